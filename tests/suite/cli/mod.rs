@@ -1,0 +1,1 @@
+//! The commands, as an unprivileged user runs them.

@@ -1,0 +1,1 @@
+//! Against a real etcd and API server.

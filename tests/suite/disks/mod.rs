@@ -1,0 +1,1 @@
+//! Volumes on loop devices, with the real tools. Needs root.

@@ -1,0 +1,1 @@
+//! The input formats and their envelopes.

@@ -1,0 +1,1 @@
+//! Whole boots in a virtual machine, with real systemd, containerd and kubelet.

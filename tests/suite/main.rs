@@ -1,0 +1,16 @@
+//! Every test that drives nodeboot from outside, in one binary so that it links once.
+//!
+//! `samples`, `disks`, `cluster` and `guest` are tiers that `tests/run` selects by module name.
+//! Their tests carry `#[ignore = "needs …; run tests/run"]`, so that `cargo test` alone needs
+//! nothing. A test whose name starts with `full_` runs only under `tests/run --full`.
+
+mod support;
+mod testbed;
+
+mod cli;
+mod formats;
+
+mod cluster;
+mod disks;
+mod guest;
+mod samples;

@@ -1,0 +1,1 @@
+//! Other projects' definitions and samples, from the folder that `NODEBOOT_SAMPLES` names.
