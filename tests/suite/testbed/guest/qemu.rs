@@ -1,0 +1,190 @@
+//! One run of QEMU, from power on to power off.
+
+use std::fs;
+use std::io::{BufRead, BufReader, Write};
+use std::os::unix::net::UnixStream;
+use std::path::Path;
+
+use serde_json::{Value, json};
+
+use super::agent::Agent;
+use super::disk::{Bus, Disk};
+use super::root::PARTITION_UUID;
+use super::{PATIENCE, ROOT_SERIAL};
+use crate::testbed::process::Daemon;
+use crate::testbed::provided;
+use crate::testbed::wait::wait_for;
+
+pub const CONSOLE: &str = "console.txt";
+
+const KERNEL_OPTIONS: &[&str] = &[
+    "rw rootwait console=ttyS0 net.ifnames=0 panic=-1",
+    // All of these save time under emulation.
+    "quiet systemd.show_status=error mitigations=off nokaslr norandmaps audit=0",
+    "selinux=0 apparmor=0 cryptomgr.notests init_on_alloc=0 no_timer_check tsc=reliable nowatchdog",
+];
+
+pub struct Hardware<'a> {
+    pub root: &'a Path,
+    pub disks: &'a [Disk],
+    pub dmi: &'a [String],
+}
+
+/// Dropping it cuts the power.
+pub struct Machine {
+    qemu: Daemon,
+    pub agent: Agent,
+    monitor: BufReader<UnixStream>,
+    hot_plugged: usize,
+}
+
+impl Machine {
+    pub fn start(hardware: &Hardware, folder: &Path) -> Self {
+        assert_offline();
+        let program = Path::new("qemu-system-x86_64");
+        let mut qemu = Daemon::start(program, arguments(hardware), folder);
+        let mut connect = |name: &str| {
+            wait_for("QEMU to start", PATIENCE, || {
+                qemu.assert_running();
+                UnixStream::connect(folder.join(name)).ok()
+            })
+        };
+        let agent = Agent::new(connect("agent.sock"));
+        let monitor = connect("monitor.sock");
+        monitor.set_read_timeout(Some(PATIENCE)).unwrap();
+        let mut machine = Self {
+            qemu,
+            agent,
+            monitor: BufReader::new(monitor),
+            hot_plugged: 0,
+        };
+        machine.execute("qmp_capabilities", json!({}));
+        machine
+    }
+
+    pub fn is_running(&mut self) -> bool {
+        self.qemu.is_running()
+    }
+
+    pub fn log(&self) -> String {
+        self.qemu.log()
+    }
+
+    pub fn hot_plug(&mut self, disk: &Disk) {
+        assert!(
+            matches!(disk.bus, Bus::Nvme { .. }),
+            "only NVMe disks can be hot-plugged"
+        );
+        self.hot_plugged += 1;
+        let name = format!("late{}", self.hot_plugged);
+        self.execute("blockdev-add", backend(&name, disk.path()));
+        self.execute("device_add", device(&name, &disk.bus));
+    }
+
+    fn execute(&mut self, command: &str, arguments: Value) {
+        let request = json!({"execute": command, "arguments": arguments});
+        writeln!(self.monitor.get_mut(), "{request}").unwrap();
+        let reply = (&mut self.monitor)
+            .lines()
+            .map_while(Result::ok)
+            .map(|line| serde_json::from_str::<Value>(&line).unwrap())
+            .find(|message| message.get("return").or(message.get("error")).is_some());
+        let succeeded = reply.as_ref().is_some_and(|r| r.get("return").is_some());
+        assert!(succeeded, "{request}: {reply:?}\n{}", self.log());
+    }
+}
+
+/// The value of one `-smbios` option.
+pub fn smbios(table: u8, fields: &[(&str, &str)]) -> String {
+    let fields = fields
+        .iter()
+        .map(|(name, value)| format!(",{name}={}", value.replace(',', ",,")));
+    format!("type={table}{}", fields.collect::<String>())
+}
+
+/// QEMU passes the guest's traffic to wherever this process could send it.
+fn assert_offline() {
+    let routes = fs::read_to_string("/proc/net/route").unwrap();
+    assert!(
+        routes.lines().count() <= 1,
+        "guests start only where there is no network; run this test through tests/run"
+    );
+}
+
+fn arguments(hardware: &Hardware) -> Vec<String> {
+    let mut args = Vec::from(["-nodefaults", "-no-reboot"].map(str::to_owned));
+    let mut add = |option: &str, value: &str| args.extend([option, value].map(str::to_owned));
+
+    if provided("NODEBOOT_GUEST_ACCEL") == Path::new("kvm") {
+        add("-accel", "kvm");
+        add("-cpu", "host");
+    } else {
+        add("-accel", "tcg");
+    }
+    // This chipset hot-plugs into its main bus, with no ports to set aside.
+    add("-machine", "pc");
+    add("-smp", "2");
+    add("-m", "2048");
+    add("-display", "none");
+    let kernel = provided("NODEBOOT_GUEST_IMAGE").join("kernel");
+    add("-kernel", kernel.to_str().unwrap());
+    let options = KERNEL_OPTIONS.join(" ");
+    add(
+        "-append",
+        &format!("root=PARTUUID={PARTITION_UUID} {options}"),
+    );
+    for table in hardware.dmi {
+        add("-smbios", table);
+    }
+
+    add("-serial", &format!("file:{CONSOLE}"));
+    add("-chardev", "socket,id=agent,path=agent.sock,server=on");
+    add("-qmp", "unix:monitor.sock,server=on,wait=off");
+    add("-device", "virtio-serial-pci,max_ports=2");
+    add("-device", "virtserialport,chardev=agent,nr=1");
+    add("-device", "virtio-rng-pci");
+    add("-netdev", "user,id=net,ipv6=off");
+    add("-device", "virtio-net-pci,netdev=net,romfile=");
+
+    let is_scsi = |disk: &Disk| matches!(disk.bus, Bus::Scsi { .. });
+    if hardware.disks.iter().any(is_scsi) {
+        add("-device", "virtio-scsi-pci");
+    }
+    let serial = ROOT_SERIAL.to_owned();
+    let root = (hardware.root, &Bus::Nvme { serial });
+    let data = hardware.disks.iter().map(|disk| (disk.path(), &disk.bus));
+    for (index, (image, bus)) in std::iter::once(root).chain(data).enumerate() {
+        let name = format!("disk{index}");
+        add("-blockdev", &backend(&name, image).to_string());
+        add("-device", &device(&name, bus).to_string());
+    }
+    args
+}
+
+/// Flushes are skipped: a write that has reached the host outlives QEMU anyway.
+fn backend(name: &str, image: &Path) -> Value {
+    json!({
+        "driver": "file",
+        "node-name": name,
+        "filename": image,
+        "discard": "unmap",
+        "cache": {"no-flush": true},
+    })
+}
+
+fn device(drive: &str, bus: &Bus) -> Value {
+    match bus {
+        Bus::Nvme { serial } => json!({"driver": "nvme", "drive": drive, "serial": serial}),
+        Bus::Virtio { serial } => {
+            json!({"driver": "virtio-blk-pci", "drive": drive, "serial": serial})
+        }
+        Bus::Scsi { lun } => json!({
+            "driver": "scsi-hd",
+            "drive": drive,
+            "scsi-id": 0,
+            "lun": lun,
+            "vendor": "Msft",
+            "product": "Virtual Disk",
+        }),
+    }
+}
