@@ -1,0 +1,3 @@
+//! Arguments, commands and terminal output.
+
+pub mod offline;

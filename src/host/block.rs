@@ -1,0 +1,4 @@
+//! The block-device inventory.
+
+/// A whole disk as the kernel shows it.
+pub struct Disk;

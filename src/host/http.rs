@@ -1,0 +1,69 @@
+//! The one HTTP stack: clients that trust only what they need to, and bounded replies.
+
+use std::time::Duration;
+
+use anyhow::{Result, anyhow, bail};
+use reqwest::{Client, ClientBuilder, Response, Url};
+
+/// The most that one reply may hold.
+pub const REPLY_LIMIT: usize = 4 << 20;
+
+/// A client for `endpoint` that follows no redirect. Proxy variables apply, but never to
+/// loopback. Loading the system's trust roots takes milliseconds, so plain HTTP gets none.
+pub fn client_for(endpoint: &Url) -> ClientBuilder {
+    // The only failure is that an earlier client has installed it.
+    let _ = rustls::crypto::ring::default_provider().install_default();
+    let mut builder = Client::builder()
+        .user_agent(concat!("nodeboot/", env!("CARGO_PKG_VERSION")))
+        .redirect(reqwest::redirect::Policy::none())
+        .connect_timeout(Duration::from_secs(5));
+    if endpoint.scheme() != "https" {
+        builder = builder.tls_certs_only([]);
+    }
+    if is_loopback(endpoint) {
+        builder = builder.no_proxy();
+    }
+    builder
+}
+
+fn is_loopback(endpoint: &Url) -> bool {
+    match endpoint.host() {
+        Some(url::Host::Ipv4(address)) => address.is_loopback(),
+        Some(url::Host::Ipv6(address)) => address.is_loopback(),
+        other => other == Some(url::Host::Domain("localhost")),
+    }
+}
+
+/// Why a body could not be had.
+#[derive(Debug)]
+pub struct TooLarge;
+
+impl std::error::Error for TooLarge {}
+
+impl std::fmt::Display for TooLarge {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("the reply is larger than the limit")
+    }
+}
+
+/// The whole body, or [`TooLarge`] as soon as it passes `limit`.
+pub async fn body(mut response: Response, limit: usize) -> Result<Vec<u8>> {
+    let mut body = Vec::new();
+    while let Some(chunk) = response.chunk().await.map_err(explain)? {
+        if body.len() + chunk.len() > limit {
+            bail!(anyhow!(TooLarge).context(format!("more than {} MiB", limit >> 20)));
+        }
+        body.extend_from_slice(&chunk);
+    }
+    Ok(body)
+}
+
+/// A transport error as its root cause, without the layers that each say "error sending".
+pub fn explain(error: reqwest::Error) -> anyhow::Error {
+    match (error.is_connect(), error.is_timeout()) {
+        (true, true) => anyhow!("cannot connect: timed out"),
+        (false, true) => anyhow!("connected, but got no answer in time"),
+        (true, false) => anyhow!("cannot connect: {}", anyhow!(error).root_cause()),
+        (false, false) => anyhow!("{}", anyhow!(error).root_cause()),
+    }
+}

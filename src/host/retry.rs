@@ -1,0 +1,129 @@
+//! The one retry policy: full jitter under a deadline, on the monotonic clock.
+
+use std::time::Duration;
+
+use anyhow::{Error, Result};
+use tokio::time::{Instant, sleep, timeout_at};
+
+use super::progress;
+
+/// Why an attempt failed, and so whether another is worth making.
+#[derive(Debug)]
+pub enum Failure {
+    Passing(Error),
+    Lasting(Error),
+}
+
+impl Failure {
+    pub fn into_error(self) -> Error {
+        match self {
+            Self::Passing(error) | Self::Lasting(error) => error,
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Policy {
+    /// The longest pause after the first failure. It doubles up to `longest`.
+    pub first: Duration,
+    pub longest: Duration,
+    /// For all attempts and pauses together.
+    pub deadline: Duration,
+}
+
+/// Pauses drawn evenly from zero to a doubling ceiling, which spreads a fleet out.
+pub struct Backoff {
+    ceiling: Duration,
+    longest: Duration,
+}
+
+impl Backoff {
+    pub fn new(first: Duration, longest: Duration) -> Self {
+        let ceiling = first;
+        Self { ceiling, longest }
+    }
+
+    pub async fn pause(&mut self) {
+        let pause = self.ceiling.mul_f64(fastrand::f64());
+        self.ceiling = (self.ceiling * 2).min(self.longest);
+        sleep(pause).await;
+    }
+}
+
+impl Policy {
+    /// Repeats `attempt` while it fails in a passing way. `what` names the thing awaited.
+    pub async fn run<T>(
+        self,
+        what: &str,
+        mut attempt: impl AsyncFnMut() -> Result<T, Failure>,
+    ) -> Result<T> {
+        let mut backoff = Backoff::new(self.first, self.longest);
+        let mut attempts = 0_u32;
+        let mut last = None;
+        let trying = async {
+            loop {
+                attempts += 1;
+                match attempt().await {
+                    Ok(value) => return Ok(value),
+                    Err(Failure::Lasting(error)) => return Err(error),
+                    Err(Failure::Passing(error)) => {
+                        progress::retrying(what, attempts, &error);
+                        last = Some(error);
+                    }
+                }
+                backoff.pause().await;
+            }
+        };
+        timeout_at(Instant::now() + self.deadline, trying)
+            .await
+            .unwrap_or_else(|_| {
+                let limit = humantime::format_duration(self.deadline);
+                let cause = last.unwrap_or_else(|| Error::msg("no answer"));
+                Err(cause.context(format!(
+                    "gave up on {what} after {limit} and {attempts} attempts"
+                )))
+            })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const POLICY: Policy = Policy {
+        first: Duration::from_millis(100),
+        longest: Duration::from_secs(1),
+        deadline: Duration::from_secs(30),
+    };
+
+    #[tokio::test(start_paused = true)]
+    async fn a_passing_failure_ends_at_the_deadline_with_its_cause() {
+        let started = Instant::now();
+        let refused = async || Err::<(), _>(Failure::Passing(Error::msg("refused")));
+        let error = format!("{:#}", POLICY.run("the door", refused).await.unwrap_err());
+        assert_eq!(started.elapsed().as_secs(), 30);
+        assert!(
+            error.starts_with("gave up on the door after 30s"),
+            "{error}"
+        );
+        assert!(error.ends_with(": refused"), "{error}");
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_lasting_failure_is_tried_once() {
+        let mut attempts = 0;
+        let denied = async || {
+            attempts += 1;
+            Err::<(), _>(Failure::Lasting(Error::msg("denied")))
+        };
+        assert!(POLICY.run("the door", denied).await.is_err());
+        assert_eq!(attempts, 1);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn an_attempt_that_hangs_cannot_outlast_the_deadline() {
+        let hangs = async || std::future::pending::<Result<(), Failure>>().await;
+        let error = POLICY.run("the door", hangs).await.unwrap_err();
+        assert!(format!("{error:#}").ends_with("no answer"));
+    }
+}

@@ -1,0 +1,67 @@
+//! Labels and taints written as raw flags or kubelet configuration join the declared ones.
+//!
+//! Left where they were, a second taint list would replace the first, and no label in a flag
+//! would be checked.
+
+use super::merge::merge;
+use super::tree::{Node, Table, Value};
+use crate::spec::kubelet::Flag;
+
+/// Moves one layer's raw labels and taints to `kubelet.labels` and `kubelet.taints`.
+pub fn hoist(layer: &mut Node) {
+    let Some(kubelet) = layer.child_mut("kubelet") else {
+        return;
+    };
+    let mut found = configured_taints(kubelet);
+    if let Some(Value::List(flags)) = kubelet.child_mut("flags").map(|flags| &mut flags.value) {
+        flags.retain(|flag| from_flag(flag).map(|entry| found.push(entry)).is_none());
+    }
+    for (key, node) in found {
+        let origin = node.origin.clone();
+        let kubelet = Node::new(Value::Table(Table::from([(key.to_owned(), node)])), &origin);
+        let addition = Table::from([("kubelet".to_owned(), kubelet)]);
+        merge(layer, Node::new(Value::Table(addition), &origin));
+    }
+}
+
+fn from_flag(node: &Node) -> Option<(&'static str, Node)> {
+    let flag: Flag = node.text()?.parse().ok()?;
+    let text = |text: &str| Node::new(Value::Text(text.trim().to_owned()), &node.origin);
+    let (key, value) = if let Some(labels) = flag.value_of("node-labels") {
+        let pairs = items(labels).map(|pair| pair.split_once('=').unwrap_or((pair, "")));
+        let pairs = pairs.map(|(key, value)| (key.trim().to_owned(), text(unquoted(value))));
+        ("labels", Value::Table(pairs.collect()))
+    } else {
+        let taints = items(flag.value_of("register-with-taints")?);
+        ("taints", Value::List(taints.map(text).collect()))
+    };
+    Some((key, Node::new(value, &node.origin)))
+}
+
+fn items(list: &str) -> impl Iterator<Item = &str> {
+    unquoted(list)
+        .split(',')
+        .filter(|item| !item.trim().is_empty())
+}
+
+/// Flags copied from a shell line often keep their quotes. No label or taint can hold one.
+fn unquoted(text: &str) -> &str {
+    text.trim_matches(['"', '\''])
+}
+
+fn configured_taints(kubelet: &mut Node) -> Vec<(&'static str, Node)> {
+    let Some(Value::Table(config)) = kubelet.child_mut("config").map(|node| &mut node.value) else {
+        return Vec::new();
+    };
+    let Some(mut taints) = config.remove("registerWithTaints") else {
+        return Vec::new();
+    };
+    if let Value::List(list) = &mut taints.value {
+        for taint in list {
+            let part = |key| taint.child(key).and_then(Node::text).unwrap_or_default();
+            let text = format!("{}={}:{}", part("key"), part("value"), part("effect"));
+            taint.value = Value::Text(text);
+        }
+    }
+    vec![("taints", taints)]
+}

@@ -1,0 +1,77 @@
+//! Layering: how a later source changes what earlier ones said.
+
+use std::collections::BTreeMap;
+
+use super::tree::{Node, Value};
+use crate::spec::volume::SELECTOR_KEYS;
+use crate::spec::{Secret, Taint};
+
+/// Lays `later` over `base`. Tables merge by key, named entries by name, taints by key and
+/// effect; flags accumulate; anything else is replaced.
+pub fn merge(base: &mut Node, later: Node) {
+    merge_at(base, later, "");
+}
+
+fn merge_at(base: &mut Node, later: Node, path: &str) {
+    if is_whole_secret(base, &later, path) {
+        *base = later;
+        return;
+    }
+    match (&mut base.value, later.value) {
+        (Value::Table(table), Value::Table(entries)) => {
+            let has_disks = matches!(path, "/volumes/*" | "/volume-groups/*");
+            if has_disks && SELECTOR_KEYS.iter().any(|key| entries.contains_key(*key)) {
+                table.retain(|key, _| !SELECTOR_KEYS.contains(&key.as_str()));
+            }
+            for (key, value) in entries {
+                match table.get_mut(&key) {
+                    Some(earlier) => merge_at(earlier, value, &format!("{path}/{key}")),
+                    None => drop(table.insert(key, value)),
+                }
+            }
+        }
+        (Value::List(list), Value::List(items)) if path == "/kubelet/flags" => list.extend(items),
+        (Value::List(list), Value::List(items)) if is_keyed(path) => merge_keyed(list, items, path),
+        (_, value) => *base = Node { value, ..later },
+    }
+}
+
+/// Two references to a secret do not merge into one with both a file and a command.
+fn is_whole_secret(base: &Node, later: &Node, path: &str) -> bool {
+    let is_secret = |node: &Node| <Secret as serde::Deserialize>::deserialize(node).is_ok();
+    !path.starts_with("/kubelet/") && is_secret(later) && is_secret(base)
+}
+
+fn is_keyed(path: &str) -> bool {
+    matches!(
+        path,
+        "/volumes" | "/volume-groups" | "/scripts" | "/lifecycle/hooks" | "/kubelet/taints"
+    )
+}
+
+fn identity(entry: &Node) -> Option<String> {
+    match entry.text() {
+        Some(taint) => Some(taint.parse::<Taint>().ok()?.identity()),
+        None => Some(
+            entry
+                .child("name")
+                .or(entry.child("mount"))?
+                .text()?
+                .to_owned(),
+        ),
+    }
+}
+
+/// Each earlier entry is matched once, so that a repeat within one source is still seen.
+fn merge_keyed(list: &mut Vec<Node>, items: Vec<Node>, path: &str) {
+    let mut unmatched: BTreeMap<String, usize> = (list.iter().enumerate())
+        .filter_map(|(index, entry)| Some((identity(entry)?, index)))
+        .collect();
+    for item in items {
+        let index = identity(&item).and_then(|key| unmatched.remove(&key));
+        match index.and_then(|index| list.get_mut(index)) {
+            Some(earlier) => merge_at(earlier, item, &format!("{path}/*")),
+            None => list.push(item),
+        }
+    }
+}

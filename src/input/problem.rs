@@ -1,0 +1,85 @@
+//! A fault in the configuration: where it is, what it is, and how to mend it.
+
+use std::fmt;
+
+use super::tree::{Node, Origin, Value};
+use crate::spec::{Flaw, Invalid};
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Problem {
+    pub origin: Origin,
+    /// The key as a user would write it, such as `volumes[0].mount`. May be empty.
+    pub key: String,
+    pub invalid: Invalid,
+}
+
+impl Problem {
+    pub fn new(origin: &Origin, message: impl Into<String>, fix: impl Into<String>) -> Self {
+        Self {
+            origin: origin.clone(),
+            key: String::new(),
+            invalid: Invalid::new(message, fix),
+        }
+    }
+
+    /// Finds where in `tree` a flaw was written.
+    pub fn locate(tree: &Node, flaw: Flaw) -> Self {
+        let mut key = String::new();
+        let mut node = Some(tree);
+        for step in &flaw.path {
+            let child = node.and_then(|node| node.child(step));
+            if let (Some(Value::List(list)), Some(child)) = (node.map(|node| &node.value), child) {
+                let index = list.iter().position(|item| std::ptr::eq(item, child));
+                key += &format!("[{}]", index.unwrap_or_default());
+            } else {
+                key.extend((!key.is_empty()).then_some('.'));
+                key.extend(step.escape_debug().take(100));
+            }
+            node = child;
+        }
+        Self {
+            origin: tree.nearest(&flaw.path).origin.clone(),
+            key,
+            invalid: flaw.invalid,
+        }
+    }
+}
+
+impl fmt::Display for Problem {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.key.as_str() {
+            "" => write!(f, "{}: {}", self.origin, self.invalid),
+            key => write!(f, "{}: {key}: {}", self.origin, self.invalid),
+        }
+    }
+}
+
+/// The error that means "bad configuration", and so exit status 2.
+#[derive(Debug)]
+pub struct BadConfiguration(String);
+
+impl BadConfiguration {
+    pub fn new(message: impl Into<String>) -> Self {
+        Self(message.into())
+    }
+
+    pub fn of<'a>(problems: impl IntoIterator<Item = &'a Problem>) -> Self {
+        let listed: Vec<String> = problems.into_iter().map(Problem::to_string).collect();
+        let count = match listed.len() {
+            1 => "1 problem".to_owned(),
+            many => format!("{many} problems"),
+        };
+        Self(format!(
+            "the configuration has {count}\n{}",
+            listed.join("\n")
+        ))
+    }
+}
+
+impl fmt::Display for BadConfiguration {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+impl std::error::Error for BadConfiguration {}

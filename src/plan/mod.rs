@@ -1,0 +1,3 @@
+//! Spec and Facts in, Plan out. No I/O.
+
+pub mod expect;

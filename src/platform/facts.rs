@@ -1,0 +1,37 @@
+//! What the platform has said about this machine.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::spec::Fact;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Facts(BTreeMap<Fact, String>);
+
+impl Facts {
+    pub fn get(&self, fact: &Fact) -> Option<&str> {
+        self.0.get(fact).map(String::as_str)
+    }
+
+    /// Every platform gives this one.
+    pub fn instance_id(&self) -> &str {
+        self.get(&Fact::Id).unwrap_or_default()
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (&Fact, &str)> {
+        self.0.iter().map(|(fact, value)| (fact, value.as_str()))
+    }
+}
+
+impl Extend<(Fact, String)> for Facts {
+    fn extend<I: IntoIterator<Item = (Fact, String)>>(&mut self, facts: I) {
+        self.0.extend(facts);
+    }
+}
+
+impl FromIterator<(Fact, String)> for Facts {
+    fn from_iter<I: IntoIterator<Item = (Fact, String)>>(facts: I) -> Self {
+        Self(facts.into_iter().collect())
+    }
+}

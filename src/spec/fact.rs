@@ -1,0 +1,165 @@
+//! The facts that configuration may name, and the templates that name them.
+
+use std::fmt;
+use std::str::FromStr;
+
+use super::Invalid;
+use super::text::{nearest, written_as_text};
+
+/// One thing that a platform can say about this machine.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Fact {
+    Id,
+    Type,
+    Image,
+    Architecture,
+    Account,
+    Region,
+    Zone,
+    ZoneId,
+    Hostname,
+    Ipv4,
+    Ipv6,
+    CapacityType,
+    ProviderId,
+    Role,
+    Profile,
+    /// Ids and names, comma-separated.
+    SecurityGroups,
+    PlacementGroup,
+    PlacementPartition,
+    Tag(String),
+}
+
+const NAMES: [(Fact, &str); 18] = [
+    (Fact::Id, "instance.id"),
+    (Fact::Type, "instance.type"),
+    (Fact::Image, "instance.image"),
+    (Fact::Architecture, "instance.architecture"),
+    (Fact::Account, "instance.account"),
+    (Fact::Region, "instance.region"),
+    (Fact::Zone, "instance.zone"),
+    (Fact::ZoneId, "instance.zone-id"),
+    (Fact::Hostname, "instance.hostname"),
+    (Fact::Ipv4, "instance.ipv4"),
+    (Fact::Ipv6, "instance.ipv6"),
+    (Fact::CapacityType, "instance.capacity-type"),
+    (Fact::ProviderId, "instance.provider-id"),
+    (Fact::Role, "instance.role"),
+    (Fact::Profile, "instance.profile"),
+    (Fact::SecurityGroups, "instance.security-groups"),
+    (Fact::PlacementGroup, "placement.group"),
+    (Fact::PlacementPartition, "placement.partition"),
+];
+
+impl Fact {
+    /// Every fact but the tags.
+    pub fn all() -> impl Iterator<Item = Self> {
+        NAMES.into_iter().map(|(fact, _)| fact)
+    }
+}
+
+impl FromStr for Fact {
+    type Err = Invalid;
+
+    fn from_str(name: &str) -> Result<Self, Invalid> {
+        // A key of only dots would be a step in a URL's path.
+        let tag = name.strip_prefix("tag.");
+        if let Some(key) = tag.filter(|key| key.contains(|c| c != '.')) {
+            return Ok(Self::Tag(key.to_owned()));
+        }
+        let found = NAMES.into_iter().find(|(_, known)| *known == name);
+        found.map(|(fact, _)| fact).ok_or_else(|| {
+            let names = NAMES.map(|(_, name)| name);
+            let fix = match nearest(name, names) {
+                Some(meant) => format!("write {{{meant}}}"),
+                None => format!("use tag.NAME or one of {}", names.join(", ")),
+            };
+            Invalid::new(format!("there is no fact {{{}}}", name.escape_debug()), fix)
+        })
+    }
+}
+
+impl fmt::Display for Fact {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if let Self::Tag(key) = self {
+            return write!(f, "tag.{key}");
+        }
+        let named = NAMES.into_iter().find(|(fact, _)| fact == self);
+        f.write_str(named.map_or("", |(_, name)| name))
+    }
+}
+
+written_as_text!(Fact, "The name of a fact, such as instance.id");
+
+/// Text in which `{instance.id}` and the like stand for facts.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Template(Vec<Piece>);
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+enum Piece {
+    Text(String),
+    Fact(Fact),
+}
+
+impl Template {
+    pub fn facts(&self) -> impl Iterator<Item = &Fact> {
+        self.0.iter().filter_map(|piece| match piece {
+            Piece::Fact(fact) => Some(fact),
+            Piece::Text(_) => None,
+        })
+    }
+
+    /// The text with every fact in place, or the first fact that is not known.
+    /// A fact's own text is never looked into again.
+    pub fn fill<'a>(&self, value_of: impl Fn(&Fact) -> Option<&'a str>) -> Result<String, &Fact> {
+        (self.0.iter())
+            .map(|piece| match piece {
+                Piece::Text(text) => Ok(text.as_str()),
+                Piece::Fact(fact) => value_of(fact).ok_or(fact),
+            })
+            .collect()
+    }
+
+    /// The most harmless text that it could become. If this is invalid, every filling is.
+    pub fn best_case(&self) -> String {
+        self.fill(|_| Some("x")).unwrap_or_default()
+    }
+}
+
+impl From<Fact> for Template {
+    fn from(fact: Fact) -> Self {
+        Self(vec![Piece::Fact(fact)])
+    }
+}
+
+impl FromStr for Template {
+    type Err = Invalid;
+
+    fn from_str(mut rest: &str) -> Result<Self, Invalid> {
+        let mut pieces = Vec::new();
+        while let Some((text, opened)) = rest.split_once('{') {
+            let (name, after) = opened.split_once('}').ok_or_else(|| {
+                Invalid::new("a { is never closed", "write facts as {instance.type}")
+            })?;
+            pieces.extend([Piece::Text(text.to_owned()), Piece::Fact(name.parse()?)]);
+            rest = after;
+        }
+        pieces.push(Piece::Text(rest.to_owned()));
+        Ok(Self(pieces))
+    }
+}
+
+impl fmt::Display for Template {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.iter().try_for_each(|piece| match piece {
+            Piece::Text(text) => f.write_str(text),
+            Piece::Fact(fact) => write!(f, "{{{fact}}}"),
+        })
+    }
+}
+
+written_as_text!(
+    Template,
+    "Text that may name facts, such as {instance.type}"
+);

@@ -1,0 +1,223 @@
+//! `[kubelet]`: what the node tells the cluster about itself, and how the kubelet is run.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+use serde::de::{Error, Visitor};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+use super::text::{checked_text, repeats};
+use super::{
+    AbsolutePath, AnnotationKey, Flaw, Invalid, LabelKey, LabelValue, NodeName, Span, Taint,
+    TaintKey, Template,
+};
+
+/// The API server's limit on all of one object's annotations together.
+const ANNOTATION_BYTES: usize = 256 << 10;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
+pub struct Kubelet {
+    pub flavor: Flavor,
+    pub max_pods: Option<MaxPods>,
+    pub pod_network: PodNetwork,
+    /// The default is `{instance.hostname}`.
+    pub node_name: Option<Template>,
+    /// The default is `{instance.provider-id}`. Empty leaves it to a cloud controller.
+    pub provider_id: Option<Template>,
+    pub labels: BTreeMap<LabelKey, Template>,
+    pub taints: Vec<Taint>,
+    /// Put on the Node once it is Ready.
+    pub annotations: BTreeMap<AnnotationKey, String>,
+    /// Given after nodeboot's own flags.
+    pub flags: Vec<Flag>,
+    /// KubeletConfiguration fields, merged over nodeboot's own.
+    pub config: serde_json::Map<String, serde_json::Value>,
+    /// The kubelet binary, if it is not in one of systemd's usual folders.
+    pub program: Option<AbsolutePath>,
+    /// How long the Node may take to turn Ready.
+    pub ready_timeout: Span,
+    /// Keys of taints that must be gone before the Node counts as Ready.
+    pub ready_without_taints: Vec<TaintKey>,
+}
+
+impl Default for Kubelet {
+    fn default() -> Self {
+        Self {
+            flavor: Flavor::default(),
+            max_pods: None,
+            pod_network: PodNetwork::default(),
+            node_name: None,
+            provider_id: None,
+            labels: BTreeMap::new(),
+            taints: Vec::new(),
+            annotations: BTreeMap::new(),
+            flags: Vec::new(),
+            config: serde_json::Map::new(),
+            program: None,
+            ready_timeout: Span::seconds(15 * 60),
+            ready_without_taints: Vec::new(),
+        }
+    }
+}
+
+impl Kubelet {
+    pub fn flaws(&self) -> Vec<Flaw> {
+        let taints = self.taints.iter().map(Taint::identity);
+        let mut flaws = repeats(&["kubelet", "taints"], taints);
+        for (key, value) in &self.labels {
+            if let Err(fault) = value.best_case().parse::<LabelValue>() {
+                flaws.push(fault.at(&["kubelet", "labels", key.as_str()]));
+            }
+        }
+        if let Some(name) = &self.node_name
+            && let Err(fault) = name.best_case().to_lowercase().parse::<NodeName>()
+        {
+            flaws.push(fault.at(&["kubelet", "node-name"]));
+        }
+        let sizes = (self.annotations.iter()).map(|(key, value)| key.as_str().len() + value.len());
+        if sizes.sum::<usize>() > ANNOTATION_BYTES {
+            let fault = Invalid::new("the annotations pass 256 KiB", "shorten or remove some");
+            flaws.push(fault.at(&["kubelet", "annotations"]));
+        }
+        flaws
+    }
+}
+
+/// Who set the kubelet up, and so which files nodeboot writes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum Flavor {
+    #[default]
+    Generic,
+    Eks,
+    Kubeadm,
+    K3s,
+    Rke2,
+    Cce,
+}
+
+/// Inputs to `max-pods = "auto"` on EC2.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
+pub struct PodNetwork {
+    pub prefix_delegation: bool,
+    /// Network interfaces that carry no pods.
+    pub reserved_enis: u16,
+    /// Pods that use the host's address.
+    pub host_pods: u16,
+    /// The most that "auto" may give.
+    pub cap: Option<std::num::NonZeroU16>,
+}
+
+impl Default for PodNetwork {
+    fn default() -> Self {
+        Self {
+            prefix_delegation: false,
+            reserved_enis: 0,
+            host_pods: 2,
+            cap: None,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum MaxPods {
+    Auto,
+    Count(u32),
+}
+
+impl Serialize for MaxPods {
+    fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+        match self {
+            Self::Auto => to.serialize_str("auto"),
+            Self::Count(count) => to.serialize_u32(*count),
+        }
+    }
+}
+
+struct MaxPodsVisitor;
+
+impl MaxPodsVisitor {
+    fn refusal<E: Error>() -> E {
+        let fix = r#"write a number from 1 up, without quotes, or "auto""#;
+        E::custom(Invalid::new("this is not a number of pods", fix))
+    }
+}
+
+impl Visitor<'_> for MaxPodsVisitor {
+    type Value = MaxPods;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(r#"a number or "auto""#)
+    }
+
+    fn visit_str<E: Error>(self, text: &str) -> Result<MaxPods, E> {
+        (text == "auto")
+            .then_some(MaxPods::Auto)
+            .ok_or_else(Self::refusal)
+    }
+
+    fn visit_i64<E: Error>(self, count: i64) -> Result<MaxPods, E> {
+        match i32::try_from(count) {
+            Ok(count @ 1..) => Ok(MaxPods::Count(count.unsigned_abs())),
+            _ => Err(Self::refusal()),
+        }
+    }
+
+    fn visit_u64<E: Error>(self, count: u64) -> Result<MaxPods, E> {
+        self.visit_i64(count.try_into().unwrap_or(i64::MAX))
+    }
+}
+
+impl<'de> Deserialize<'de> for MaxPods {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        from.deserialize_any(MaxPodsVisitor)
+    }
+}
+
+impl JsonSchema for MaxPods {
+    fn schema_name() -> std::borrow::Cow<'static, str> {
+        "MaxPods".into()
+    }
+
+    fn json_schema(_: &mut SchemaGenerator) -> Schema {
+        json_schema!({ "anyOf": [{ "type": "integer", "minimum": 1 }, { "const": "auto" }] })
+    }
+}
+
+/// Flags that no supported kubelet has. An unknown flag stops it from starting.
+const REMOVED_FLAGS: [&str; 4] = [
+    "network-plugin",
+    "cni-bin-dir",
+    "cni-conf-dir",
+    "container-runtime",
+];
+
+checked_text!(
+    /// One argument of the kubelet: `--name` or `--name=value`.
+    Flag,
+    |text| {
+        let name = text.split('=').next().unwrap_or_default();
+        let is_plain = |c: char| c.is_ascii_alphanumeric() || "-_".contains(c);
+        let bare = name.trim_start_matches('-');
+        if bare == name || bare.is_empty() || !bare.chars().all(is_plain) || text.contains('\0') {
+            let fix = "give each flag as an item of its own, written --name=value";
+            return Err(Invalid::new("this is not one flag", fix));
+        }
+        if REMOVED_FLAGS.contains(&bare) {
+            let message = format!("the kubelet no longer has --{bare}, and would not start");
+            return Err(Invalid::new(message, "remove it"));
+        }
+        Ok(())
+    }
+);
+
+impl Flag {
+    /// Its value, if this is the flag `name`. The kubelet reads `_` in a name as `-`.
+    pub fn value_of(&self, name: &str) -> Option<&str> {
+        let (own, value) = self.as_str().split_once('=')?;
+        (own.trim_start_matches('-').replace('_', "-") == name).then_some(value)
+    }
+}

@@ -1,0 +1,128 @@
+//! The typed Spec: all that a node was asked to be, whichever format said so.
+//!
+//! Doc comments on its fields are the descriptions in the JSON Schema.
+
+pub mod cluster;
+pub mod fact;
+pub mod kubelet;
+pub mod label;
+pub mod lifecycle;
+pub mod script;
+mod secret;
+pub mod text;
+pub mod volume;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+pub use cluster::Cluster;
+pub use fact::{Fact, Template};
+pub use kubelet::{Flavor, Kubelet, MaxPods};
+pub use label::{AnnotationKey, LabelKey, LabelValue, NodeName, Taint, TaintKey};
+pub use lifecycle::{Hook, Lifecycle, Response, Transition};
+pub use script::{Script, Stage};
+pub use secret::Secret;
+pub use text::{AbsolutePath, Flaw, Hidden, Invalid, Name, Span};
+pub use volume::{Volume, VolumeGroup};
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
+pub struct Spec {
+    /// The version of this format: 1.
+    pub version: Option<u32>,
+    pub metadata: Metadata,
+    pub cluster: Option<Cluster>,
+    pub kubelet: Option<Kubelet>,
+    pub volumes: Vec<Volume>,
+    pub volume_groups: Vec<VolumeGroup>,
+    pub scripts: Vec<Script>,
+    pub lifecycle: Option<Lifecycle>,
+    pub metrics: Metrics,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
+pub struct Metadata {
+    pub tokens: Tokens,
+    /// How long the metadata service may take to give one answer, retries included.
+    pub timeout: Span,
+}
+
+impl Default for Metadata {
+    fn default() -> Self {
+        Self {
+            tokens: Tokens::default(),
+            timeout: Span::seconds(120),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum Tokens {
+    /// Never send a request without a token.
+    Required,
+    /// Ask for a token first, and go without only where the service has none to give.
+    #[default]
+    Optional,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
+pub struct Metrics {
+    /// Where to write step timings and results in Prometheus' text format.
+    pub file: Option<AbsolutePath>,
+}
+
+impl Spec {
+    /// The kubelet's settings, or `None` for a plain VM.
+    pub fn node(&self) -> Option<Kubelet> {
+        let is_node = self.cluster.is_some() || self.kubelet.is_some();
+        is_node.then(|| self.kubelet.clone().unwrap_or_default())
+    }
+
+    /// What is wrong with keys taken together.
+    pub fn flaws(&self) -> Vec<Flaw> {
+        let names = self.scripts.iter().map(|script| &script.name);
+        let mut flaws = text::repeats(&["scripts"], names);
+        flaws.extend(self.cluster.iter().flat_map(Cluster::flaws));
+        flaws.extend(self.kubelet.iter().flat_map(Kubelet::flaws));
+        flaws.extend(self.lifecycle.iter().flat_map(Lifecycle::flaws));
+        flaws.extend(volume::flaws(self));
+        flaws
+    }
+
+    /// What a boot needs that no source has given yet.
+    pub fn gaps(&self) -> Vec<Flaw> {
+        let Some(kubelet) = self.node() else {
+            return Vec::new();
+        };
+        let cluster = self.cluster.clone().unwrap_or_default();
+        let has_dns = cluster.service_cidr.is_some() || kubelet.config.contains_key("clusterDNS");
+        let needed = match kubelet.flavor {
+            Flavor::Generic => vec![
+                ("endpoint", cluster.endpoint.is_some()),
+                ("ca", cluster.ca.is_some()),
+                ("service-cidr", has_dns),
+                ("bootstrap-token", cluster.bootstrap_token.is_some()),
+            ],
+            Flavor::Eks => vec![("name", cluster.name.is_some())],
+            Flavor::Kubeadm | Flavor::K3s | Flavor::Rke2 | Flavor::Cce => Vec::new(),
+        };
+        (needed.into_iter())
+            .filter(|(_, given)| !given)
+            .map(|(key, _)| {
+                let fix = format!("set {key} under [cluster], here or in another source");
+                Invalid::new("the node cannot join without this", fix).at(&["cluster", key])
+            })
+            .collect()
+    }
+}
+
+/// The word that stands for an enum's value in configuration, such as `pre-kubelet`.
+pub fn word(value: &impl Serialize) -> String {
+    match serde_json::to_value(value) {
+        Ok(serde_json::Value::String(word)) => word,
+        _ => String::new(),
+    }
+}

@@ -1,0 +1,65 @@
+//! `[[scripts]]`: the user's own work, and when it runs.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{Hidden, Name, Span};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, rename_all = "kebab-case")]
+pub struct Script {
+    pub name: Name,
+    pub stage: Stage,
+    /// Run by bash, unless it starts with `#!`.
+    pub run: Hidden,
+    #[serde(default)]
+    pub when: When,
+    #[serde(default = "ten_minutes")]
+    pub timeout: Span,
+    #[serde(default)]
+    pub on_failure: OnFailure,
+}
+
+fn ten_minutes() -> Span {
+    Span::seconds(600)
+}
+
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
+#[serde(rename_all = "kebab-case")]
+pub enum Stage {
+    /// Before volumes and the kubelet's files.
+    PreBootstrap,
+    /// After them, with the kubelet still down.
+    PreKubelet,
+    /// Once the kubelet has been started.
+    PostBootstrap,
+    /// Once the Node is Ready, before the launch hook continues.
+    PostReady,
+    /// After the drain, each time the instance leaves service.
+    PreTerminate,
+    /// After each failed boot.
+    Failed,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum When {
+    /// Once per instance.
+    #[default]
+    Once,
+    /// Once on the way into a warm pool, and once each time into service.
+    EveryLaunch,
+    EveryBoot,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum OnFailure {
+    /// Fail the boot.
+    #[default]
+    Fail,
+    /// Warn, and go on.
+    Continue,
+}
