@@ -49,7 +49,7 @@ impl<'a> Lines<'a> {
 
     fn origin_of(&self, offset: usize) -> Origin {
         self.origin
-            .at_line(self.ends.partition_point(|end| *end < offset) + 1)
+            .below(self.ends.partition_point(|end| *end < offset) + 1)
     }
 
     fn convert(&self, value: DeValue<'_>, origin: &Origin, problems: &mut Vec<Problem>) -> Value {

@@ -17,8 +17,9 @@ impl Origin {
         Self { source, line: 0 }
     }
 
-    pub fn at_line(&self, line: usize) -> Self {
-        let source = self.source.clone();
+    /// Line `line`, from 1, of a text that starts below this origin's own line.
+    pub fn below(&self, line: usize) -> Self {
+        let (source, line) = (self.source.clone(), self.line + line);
         Self { source, line }
     }
 }

@@ -1,9 +1,235 @@
-//! YAML and JSON.
+//! YAML and JSON, read as Kubernetes' tools read them.
+
+use std::cell::Cell;
+use std::collections::BTreeMap;
+
+use saphyr_parser::{Event, Parser, ScalarStyle, Tag};
 
 use super::problem::Problem;
-use super::tree::{Node, Origin};
+use super::tree::{Node, Origin, Table, Value};
+
+const DEEPEST: usize = 64;
+
+/// What the values of one text may weigh in memory, with every alias written out.
+const HEAVIEST: usize = 24 << 20;
+const SCALAR_WEIGHT: usize = 128;
+const COLLECTION_WEIGHT: usize = 1024;
+
+/// The parser holds all of a `[...]` or `{...}` in memory before it gives the first event.
+const MOST_PUNCTUATION_AHEAD: usize = 100_000;
+
+const MERGE_KEY: &str = "<<";
 
 /// Every document in the text that is not empty.
-pub fn documents(_text: &str, origin: &Origin) -> Result<Vec<Node>, Problem> {
-    Err(Problem::new(origin, "YAML is not read yet", "use TOML"))
+pub fn documents(text: &str, origin: &Origin) -> Result<Vec<Node>, Problem> {
+    let ahead = Cell::new(0);
+    let characters = text.trim_start_matches('\u{feff}').chars().take_while(|c| {
+        ahead.set(ahead.get() + usize::from(",:?[{*&!\"'".contains(*c)));
+        ahead.get() <= MOST_PUNCTUATION_AHEAD
+    });
+    let mut builder = Builder::default();
+    for event in Parser::new_from_iter(characters) {
+        if ahead.replace(0) > MOST_PUNCTUATION_AHEAD {
+            return Err(too_large(origin));
+        }
+        let (event, span) = event.map_err(|error| {
+            let fix = "mend the YAML here; check the indentation, quotes and brackets";
+            Problem::new(&origin.below(error.marker().line()), error.info(), fix)
+        })?;
+        builder.take(event, origin.below(span.start.line()))?;
+    }
+    Ok(builder.documents)
+}
+
+fn too_large(origin: &Origin) -> Problem {
+    let message = "the YAML holds too many values, counting each use of an alias";
+    Problem::new(origin, message, "keep only what describes this node")
+}
+
+fn too_deep(origin: &Origin) -> Problem {
+    let message = format!("the YAML is nested more than {DEEPEST} deep");
+    Problem::new(origin, message, "flatten it")
+}
+
+/// A finished value, with what a copy of it would cost.
+#[derive(Clone)]
+struct Built {
+    node: Node,
+    weight: usize,
+    height: usize,
+}
+
+/// A list or table whose end has not come yet.
+struct Open {
+    built: Built,
+    anchor: usize,
+    key: Option<(String, Origin)>,
+}
+
+#[derive(Default)]
+struct Builder {
+    documents: Vec<Node>,
+    open: Vec<Open>,
+    anchors: BTreeMap<usize, Built>,
+    weight: usize,
+}
+
+impl Builder {
+    fn take(&mut self, event: Event<'_>, origin: Origin) -> Result<(), Problem> {
+        match event {
+            Event::Scalar(text, style, anchor, tag) => {
+                let is_text = style != ScalarStyle::Plain || self.wants_key();
+                let value = match tag.as_deref().map_or(Ok(false), is_string_tag) {
+                    Ok(false) if !is_text => plain(&text),
+                    Ok(_) => Value::Text(text.as_ref().to_owned()),
+                    Err(message) => return Err(Problem::new(&origin, message, "write the value")),
+                };
+                let built = self.leaf(value, SCALAR_WEIGHT + text.len(), &origin)?;
+                self.finish(built, anchor)
+            }
+            Event::Alias(anchor) => {
+                let unfinished = || Problem::new(&origin, "an alias holds itself", "remove it");
+                let built = self.anchors.get(&anchor).ok_or_else(unfinished)?;
+                if self.open.len() + built.height > DEEPEST {
+                    return Err(too_deep(&origin));
+                }
+                let built = built.clone();
+                self.spend(built.weight, &origin)?;
+                self.finish(built, 0)
+            }
+            Event::SequenceStart(anchor, _) => self.begin(Value::List(Vec::new()), anchor, &origin),
+            Event::MappingStart(anchor, _) => {
+                self.begin(Value::Table(Table::new()), anchor, &origin)
+            }
+            Event::SequenceEnd | Event::MappingEnd => match self.open.pop() {
+                Some(mut open) => {
+                    apply_merge_key(&mut open.built.node)?;
+                    self.finish(open.built, open.anchor)
+                }
+                None => Ok(()),
+            },
+            _ => Ok(()),
+        }
+    }
+
+    fn wants_key(&self) -> bool {
+        (self.open.last()).is_some_and(|open| {
+            matches!(open.built.node.value, Value::Table(_)) && open.key.is_none()
+        })
+    }
+
+    fn spend(&mut self, weight: usize, origin: &Origin) -> Result<(), Problem> {
+        self.weight += weight;
+        match self.weight > HEAVIEST {
+            true => Err(too_large(origin)),
+            false => Ok(()),
+        }
+    }
+
+    fn leaf(&mut self, value: Value, weight: usize, origin: &Origin) -> Result<Built, Problem> {
+        self.spend(weight, origin)?;
+        Ok(Built {
+            node: Node::new(value, origin),
+            weight,
+            height: 1,
+        })
+    }
+
+    fn begin(&mut self, value: Value, anchor: usize, origin: &Origin) -> Result<(), Problem> {
+        if self.open.len() >= DEEPEST {
+            return Err(too_deep(origin));
+        }
+        let (built, key) = (self.leaf(value, COLLECTION_WEIGHT, origin)?, None);
+        self.open.push(Open { built, anchor, key });
+        Ok(())
+    }
+
+    fn finish(&mut self, built: Built, anchor: usize) -> Result<(), Problem> {
+        if anchor != 0 {
+            self.spend(built.weight, &built.node.origin)?;
+            self.anchors.insert(anchor, built.clone());
+        }
+        let Some(parent) = self.open.last_mut() else {
+            if !matches!(built.node.value, Value::Null) {
+                self.documents.push(built.node);
+            }
+            return Ok(());
+        };
+        parent.built.weight += built.weight;
+        parent.built.height = parent.built.height.max(built.height + 1);
+        let Node { value, origin } = built.node;
+        match (&mut parent.built.node.value, parent.key.take(), value) {
+            (Value::List(list), _, value) => list.push(Node { value, origin }),
+            (Value::Table(table), Some((key, origin)), value) => {
+                drop(table.insert(key, Node { value, origin }));
+            }
+            (Value::Table(table), None, Value::Text(key)) if table.contains_key(&key) => {
+                let message = format!("the key `{:.100}` is given twice", key.escape_debug());
+                return Err(Problem::new(&origin, message, "remove one"));
+            }
+            (_, _, Value::Text(key)) => parent.key = Some((key, origin)),
+            _ => {
+                let fix = "if this is a template such as {{ name }}, render it first";
+                return Err(Problem::new(&origin, "a key is not text", fix));
+            }
+        }
+        Ok(())
+    }
+}
+
+fn is_string_tag(tag: &Tag) -> Result<bool, &'static str> {
+    match (tag.is_yaml_core_schema(), tag.suffix.as_str()) {
+        (true, "str") | (false, "!") => Ok(true),
+        (true, "int" | "float" | "bool" | "null" | "timestamp" | "merge") => Ok(false),
+        _ => Err("this YAML tag is another tool's to resolve"),
+    }
+}
+
+/// `<<` brings in the keys of other tables. A table's own keys win, then the earliest.
+fn apply_merge_key(node: &mut Node) -> Result<(), Problem> {
+    let Value::Table(table) = &mut node.value else {
+        return Ok(());
+    };
+    let others = match table.remove(MERGE_KEY) {
+        Some(Node {
+            value: Value::List(others),
+            ..
+        }) => others,
+        other => Vec::from_iter(other),
+    };
+    for other in others {
+        let Value::Table(entries) = other.value else {
+            let fix = "give it a table, or a list of tables";
+            return Err(Problem::new(&other.origin, "`<<` cannot merge this", fix));
+        };
+        for (key, value) in entries {
+            table.entry(key).or_insert(value);
+        }
+    }
+    Ok(())
+}
+
+/// The value of a scalar that has no quotes.
+fn plain(text: &str) -> Value {
+    match text {
+        "" | "~" | "null" | "Null" | "NULL" => Value::Null,
+        "true" | "True" | "TRUE" => Value::Bool(true),
+        "false" | "False" | "FALSE" => Value::Bool(false),
+        _ => number(text).unwrap_or_else(|| Value::Text(text.to_owned())),
+    }
+}
+
+fn number(text: &str) -> Option<Value> {
+    let (sign, digits) = match text.strip_prefix('-') {
+        Some(digits) => (-1, digits),
+        None => (1, text.strip_prefix('+').unwrap_or(text)),
+    };
+    let prefixed = [("0x", 16), ("0o", 8), ("0", 8), ("", 10)];
+    let whole = prefixed.into_iter().find_map(|(prefix, radix)| {
+        let digits = digits.strip_prefix(prefix)?;
+        let unsigned = !digits.starts_with(['+', '-']);
+        i64::from_str_radix(digits, radix).ok().filter(|_| unsigned)
+    });
+    let fraction = || text.parse().ok().filter(|number: &f64| number.is_finite());
+    (whole.map(|whole| Value::Integer(sign * whole))).or_else(|| fraction().map(Value::Float))
 }
