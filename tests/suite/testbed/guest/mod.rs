@@ -151,6 +151,7 @@ impl Guest {
         eprintln!("---- serial console\n{}", tail(&self.console(), 40));
         let Some(machine) = &self.machine else { return };
         let script = r#"
+            set +e
             show() { echo "---- journal of $1"; journalctl -b -o short-monotonic --no-hostname -n "$2" -u "$1" | cut -c -400; }
             show 'nodeboot*' 100; show kubelet 25; show containerd 10
             echo '---- jobs and failed units'; systemctl list-jobs; systemctl --failed"#;

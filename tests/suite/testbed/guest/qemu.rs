@@ -21,7 +21,7 @@ const KERNEL_OPTIONS: &[&str] = &[
     "rw rootwait console=ttyS0 net.ifnames=0 panic=-1",
     // All of these save time under emulation.
     "quiet systemd.show_status=error mitigations=off nokaslr norandmaps audit=0",
-    "selinux=0 apparmor=0 cryptomgr.notests init_on_alloc=0 no_timer_check tsc=reliable nowatchdog",
+    "lsm=yama cryptomgr.notests init_on_alloc=0 no_timer_check tsc=reliable nowatchdog",
 ];
 
 pub struct Hardware<'a> {
