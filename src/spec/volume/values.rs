@@ -1,0 +1,237 @@
+//! The text that reaches mkfs, mount, LVM and fstab, checked so that it stays text.
+
+use std::fmt;
+use std::path::Path;
+
+use crate::spec::Invalid;
+use crate::spec::text::{checked_text, written_as_text};
+
+/// Nothing may be mounted on these, above them or beneath them.
+const PROTECTED: [&str; 17] = [
+    "/var/lib/nodeboot",
+    "/run/nodeboot",
+    "/run/systemd",
+    "/run/udev",
+    "/var/run",
+    "/bin",
+    "/boot",
+    "/dev",
+    "/etc",
+    "/lib",
+    "/lib64",
+    "/proc",
+    "/sbin",
+    "/sys",
+    "/usr/bin",
+    "/usr/lib",
+    "/usr/sbin",
+];
+
+/// A directory that a volume may cover, with no doubled or trailing slash.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct MountPoint(String);
+
+impl MountPoint {
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+
+    pub fn path(&self) -> &Path {
+        Path::new(&self.0)
+    }
+
+    pub fn last_part(&self) -> &str {
+        self.0.rsplit('/').next().unwrap_or_default()
+    }
+
+    pub fn numbered(&self, number: usize) -> Self {
+        Self(format!("{self}/{number}"))
+    }
+}
+
+impl std::str::FromStr for MountPoint {
+    type Err = Invalid;
+
+    fn from_str(text: &str) -> Result<Self, Invalid> {
+        let parts: Vec<&str> = text
+            .split('/')
+            .filter(|p| !matches!(*p, "" | "."))
+            .collect();
+        if !text.starts_with('/') || parts.contains(&"..") || text.contains(char::is_control) {
+            return Err(Invalid::new(
+                "this is not a plain absolute path",
+                "start it with /, and leave out .. and control characters",
+            ));
+        }
+        if text.len() > 200 {
+            let fix = "keep it to 200 bytes, so that systemd can name its unit";
+            return Err(Invalid::new("this mount point is too long", fix));
+        }
+        let point = Self(format!("/{}", parts.join("/")));
+        let overlaps =
+            |kept: &&&str| point.path().starts_with(kept) || Path::new(kept).starts_with(&point.0);
+        match PROTECTED.iter().find(overlaps) {
+            None => Ok(point),
+            Some(kept) => Err(Invalid::new(
+                format!("a volume here would hide files in {kept}"),
+                "choose a directory for data, such as /data or /var/lib/containerd",
+            )),
+        }
+    }
+}
+
+impl fmt::Display for MountPoint {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+written_as_text!(MountPoint, "An absolute path for a volume to cover");
+
+checked_text!(
+    /// One mount option, such as noatime.
+    MountOption,
+    |text| {
+        // An SELinux context holds commas, inside quotes.
+        let pieces: Vec<&str> = text.split('"').collect();
+        let has_bare_comma = pieces.iter().step_by(2).any(|piece| piece.contains(','));
+        let is_plain = text.chars().all(|c| c.is_ascii_graphic() && c != '\\');
+        if text.is_empty() || !is_plain || has_bare_comma || pieces.len().is_multiple_of(2) {
+            let fix = r#"write one option to a string, such as ["noatime", "prjquota"]"#;
+            return Err(Invalid::new("this is not one mount option", fix));
+        }
+        let key = text.split('=').next().unwrap_or_default();
+        let reserved = ["bind", "rbind", "move", "remount", "loop", "auto", "noauto"];
+        if reserved.contains(&key) || key.starts_with("x-systemd.") {
+            let message = "nodeboot decides how and when a volume is mounted";
+            return Err(Invalid::new(message, "remove this option"));
+        }
+        Ok(())
+    }
+);
+
+checked_text!(
+    /// One word of a command line.
+    Argument,
+    |text| {
+        if !text.is_empty() && !text.contains(char::is_control) {
+            return Ok(());
+        }
+        let fix = r#"write one word to a string, such as ["-i", "size=512"]"#;
+        Err(Invalid::new("this cannot be an argument", fix))
+    }
+);
+
+checked_text!(
+    /// A filesystem label.
+    Label,
+    |text| {
+        if (1..=16).contains(&text.len()) && !text.contains(char::is_control) {
+            return Ok(());
+        }
+        let fix = "use 1 to 12 bytes for xfs, or up to 16 otherwise";
+        Err(Invalid::new("this cannot be a filesystem label", fix))
+    }
+);
+
+checked_text!(
+    /// The name of an LVM volume group or logical volume.
+    LvmName,
+    |text| {
+        let allowed = |c: char| c.is_ascii_alphanumeric() || "+_.-".contains(c);
+        let starts_well = !text.starts_with(['-', '.']);
+        if (1..=60).contains(&text.len()) && text.chars().all(allowed) && starts_well {
+            return Ok(());
+        }
+        let fix = "use up to 60 letters, digits and + _ . -, starting with a letter or digit";
+        Err(Invalid::new("LVM would refuse this name", fix))
+    }
+);
+
+checked_text!(
+    /// `user`, `user:group` or `:group`, by name or number.
+    Owner,
+    |text| {
+        let allowed = |c: char| c.is_ascii_alphanumeric() || "_.-$".contains(c);
+        let (user, group) = text.split_once(':').unwrap_or((text, ""));
+        if !text.is_empty() && !text.ends_with(':') && user.chars().chain(group.chars()).all(allowed)
+        {
+            return Ok(());
+        }
+        let fix = r#"write "user", "user:group" or numbers such as "1000:1000""#;
+        Err(Invalid::new("this is not an owner", fix))
+    }
+);
+
+impl Owner {
+    pub fn user_and_group(&self) -> [Option<&str>; 2] {
+        let (user, group) = self.0.split_once(':').unwrap_or((&self.0, ""));
+        [user, group].map(|name| Some(name).filter(|name| !name.is_empty()))
+    }
+}
+
+/// Permission bits, written in octal.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Mode(u32);
+
+impl Mode {
+    pub fn bits(self) -> u32 {
+        self.0
+    }
+}
+
+impl std::str::FromStr for Mode {
+    type Err = Invalid;
+
+    fn from_str(text: &str) -> Result<Self, Invalid> {
+        match u32::from_str_radix(text, 8) {
+            Ok(bits) if bits <= 0o7777 => Ok(Self(bits)),
+            _ => Err(Invalid::new(
+                "this is not a file mode",
+                r#"write octal digits in quotes, such as "0750""#,
+            )),
+        }
+    }
+}
+
+impl fmt::Display for Mode {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:04o}", self.0)
+    }
+}
+
+written_as_text!(Mode, "Permission bits in octal, such as 0750");
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_mount_point_cannot_hide_the_system_or_nodeboots_state() {
+        let hiding = [
+            "/",
+            "//",
+            "/var",
+            "/var/lib/",
+            "/var/lib/nodeboot/x",
+            "/usr",
+        ];
+        let malformed = ["data", "/data/../etc", "/a\nb", "/./etc", ""];
+        for text in hiding.into_iter().chain(malformed) {
+            assert!(text.parse::<MountPoint>().is_err(), "{text}");
+        }
+        for (text, plain) in [("/data//a b/", "/data/a b"), ("/library", "/library")] {
+            assert_eq!(text.parse::<MountPoint>().unwrap().as_str(), plain);
+        }
+    }
+
+    #[test]
+    fn a_mount_option_is_one_option() {
+        for text in ["noatime", r#"context="system_u:object_r:x:s0:c1,c2""#] {
+            assert!(text.parse::<MountOption>().is_ok(), "{text}");
+        }
+        for text in ["a,b", "a b", "a\"", "", "bind", "x-systemd.makefs"] {
+            assert!(text.parse::<MountOption>().is_err(), "{text}");
+        }
+    }
+}
