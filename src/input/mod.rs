@@ -1,19 +1,28 @@
 //! From sources to a Spec: read each into a layer, merge the layers, and check the whole.
 
+mod dispatch;
+mod encoding;
+pub mod envelope;
 mod hoist;
 mod merge;
 mod native;
+mod nodeconfig;
+mod notes;
 mod problem;
 pub mod source;
+mod syntax;
 pub mod tree;
 pub mod typed;
 pub mod yaml;
 
+pub use notes::Unused;
 pub use problem::{BadConfiguration, Problem};
 pub use source::Source;
 
 use crate::spec::{Flaw, Spec};
-use tree::{Node, Origin, Table, Value};
+use envelope::{Addressee, Part};
+use notes::Notes;
+use tree::{Budget, Node, Origin, Table, Value};
 
 pub struct Loaded {
     /// All that was sound. Act on it only if [`Loaded::verdict`] allows.
@@ -29,6 +38,10 @@ pub struct Loaded {
     pub found: bool,
     /// Whether there are parts for cloud-init to run.
     pub has_cloud_init_parts: bool,
+    /// The parts that are cloud-init's, or some other program's.
+    pub others_parts: Vec<Part>,
+    /// Fields that have no effect on a node.
+    pub unused: Vec<Unused>,
 }
 
 pub fn load(sources: &[Source]) -> Loaded {
@@ -40,14 +53,19 @@ pub fn load(sources: &[Source]) -> Loaded {
         warnings: Vec::new(),
         found: false,
         has_cloud_init_parts: false,
+        others_parts: Vec::new(),
+        unused: Vec::new(),
     };
+    let mut notes = Notes::default();
     for source in sources {
-        if let Some(mut layer) = loaded.layer_of(source) {
+        for mut layer in loaded.layers_of(source, &mut notes) {
             loaded.found = true;
             hoist::hoist(&mut layer);
             merge::merge(&mut loaded.tree, layer);
         }
     }
+    (loaded.problems, loaded.warnings) = (notes.problems, notes.warnings);
+    loaded.unused = notes.unused;
     let every_source_was_read = loaded.problems.is_empty();
     loaded.spec = typed::read(&mut loaded.tree, &mut loaded.problems).unwrap_or_default();
     loaded.problems.extend(loaded.located(loaded.spec.flaws()));
@@ -57,7 +75,7 @@ pub fn load(sources: &[Source]) -> Loaded {
     let rank = |origin: &Origin| {
         sources
             .iter()
-            .position(|source| *source.name == *origin.source)
+            .rposition(|source| origin.source.starts_with(&source.name))
     };
     (loaded.problems).sort_by_key(|problem| (rank(&problem.origin), problem.origin.line));
     loaded
@@ -91,33 +109,36 @@ impl Loaded {
             .collect()
     }
 
-    fn layer_of(&mut self, source: &Source) -> Option<Node> {
-        let origin = Origin::whole(&source.name);
-        let text = match &source.bytes {
-            Err(error) => Err((
+    fn layers_of(&mut self, source: &Source, notes: &mut Notes) -> Vec<Node> {
+        let parts = match &source.bytes {
+            Ok(bytes) => envelope::open(&source.name, bytes),
+            Err(error) => Err(Problem::new(
+                &Origin::whole(&source.name),
                 format!("cannot be read: {error}"),
                 "check the path and its mode",
             )),
-            Ok(bytes) if bytes.len() > source::SIZE_LIMIT => {
-                Err(("is larger than 4 MiB".to_owned(), "move bulk out of it"))
-            }
-            Ok(bytes) => (str::from_utf8(bytes))
-                .map_err(|_| ("is not UTF-8 text".to_owned(), "save it as UTF-8")),
         };
-        let text = match text {
-            Ok(text) => text.trim_start_matches('\u{feff}').replace("\r\n", "\n"),
-            Err((message, fix)) => {
-                self.problems.push(Problem::new(&origin, message, fix));
-                return None;
+        notes.budget = Budget::default();
+        let mut reader = dispatch::Reader::default();
+        for part in notes.accept(parts).unwrap_or_default() {
+            match part.addressee {
+                Addressee::CloudInit | Addressee::Stranger => self.leave(part, notes),
+                _ => reader.read(&part, notes),
             }
-        };
-        if text.starts_with("#!") || text.starts_with("#cloud-config") {
+        }
+        reader.finish(notes)
+    }
+
+    fn leave(&mut self, part: Part, notes: &mut Notes) {
+        if part.addressee == Addressee::Stranger {
+            let message = "neither nodeboot nor cloud-init knows this part's Content-Type";
+            notes.warn(&part.origin, format!("skipped: {message}"));
+        } else {
             self.has_cloud_init_parts = true;
-            return None;
+            if let Some(damage) = envelope::windows_damage(&part.body) {
+                notes.warn(&part.origin, format!("cloud-init's part has {damage}"));
+            }
         }
-        if text.trim().is_empty() {
-            return None;
-        }
-        native::parse(&text, &origin, &mut self.problems)
+        self.others_parts.push(part);
     }
 }

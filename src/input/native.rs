@@ -2,13 +2,17 @@
 
 use toml::de::{DeTable, DeValue};
 
+use super::notes::Notes;
 use super::problem::Problem;
 use super::tree::{Node, Origin, Value};
+use super::typed;
+use crate::spec::Spec;
 
 const VERSION: i64 = 1;
 
 /// One layer, or `None` if the text is not TOML or is of a version that we do not know.
-pub fn parse(text: &str, origin: &Origin, problems: &mut Vec<Problem>) -> Option<Node> {
+pub fn parse(text: &str, origin: &Origin, notes: &mut Notes) -> Option<Node> {
+    let problems = &mut notes.problems;
     let lines = Lines::of(text, origin);
     let (table, errors) = DeTable::parse_recoverable(text);
     if !errors.is_empty() {
@@ -25,12 +29,21 @@ pub fn parse(text: &str, origin: &Origin, problems: &mut Vec<Problem>) -> Option
         return None;
     }
     let value = lines.convert(DeValue::Table(table.into_inner()), origin, problems);
-    let layer = Node::new(value, origin);
+    layer(Node::new(value, origin), notes)
+}
+
+/// Whether a YAML or JSON document is in the native shape.
+pub fn claims(document: &Node) -> bool {
+    let is_section = |key: &String| typed::fields_of::<Spec>().contains(&key.as_str());
+    matches!(&document.value, Value::Table(table) if table.keys().any(is_section))
+}
+
+pub fn layer(layer: Node, notes: &mut Notes) -> Option<Node> {
     if let Some(version) = layer.child("version")
         && !matches!(version.value, Value::Integer(VERSION))
     {
         let fix = "write version = 1, or use a newer nodeboot";
-        problems.push(Problem::new(&version.origin, "unknown version", fix));
+        notes.refuse(&version.origin, "unknown version", fix);
         return None;
     }
     Some(layer)

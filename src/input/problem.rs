@@ -22,6 +22,12 @@ impl Problem {
         }
     }
 
+    /// For a source that has run through its [`Budget`](super::tree::Budget).
+    pub fn too_many_values(origin: &Origin) -> Self {
+        let message = "this holds too many values, counting each use of a YAML alias";
+        Self::new(origin, message, "keep only what describes this node")
+    }
+
     /// Finds where in `tree` a flaw was written.
     pub fn locate(tree: &Node, flaw: Flaw) -> Self {
         let mut key = String::new();

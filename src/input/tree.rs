@@ -61,6 +61,41 @@ impl Node {
         Self { value, origin }
     }
 
+    pub fn string(text: impl Into<String>, origin: &Origin) -> Self {
+        Self::new(Value::Text(text.into()), origin)
+    }
+
+    pub fn table<'a>(entries: impl IntoIterator<Item = (&'a str, Self)>, origin: &Origin) -> Self {
+        let entries = (entries.into_iter()).map(|(key, node)| (key.to_owned(), node));
+        Self::new(Value::Table(entries.collect()), origin)
+    }
+
+    /// Sets the value at `path`, making the tables on the way to it.
+    pub fn put(&mut self, path: &[&str], node: Self) {
+        if let Some(slot) = self.slot(path, &node.origin) {
+            *slot = node;
+        }
+    }
+
+    /// Adds to the list at `path`, making it and the tables on the way to it.
+    pub fn push(&mut self, path: &[&str], node: Self) {
+        match self.slot(path, &node.origin).map(|slot| &mut slot.value) {
+            Some(Value::List(list)) => list.push(node),
+            Some(other) => *other = Value::List(vec![node]),
+            None => {}
+        }
+    }
+
+    fn slot(&mut self, path: &[&str], origin: &Origin) -> Option<&mut Self> {
+        path.iter()
+            .try_fold(self, |node, key| match &mut node.value {
+                Value::Table(table) => Some(
+                    (table.entry((*key).to_owned())).or_insert_with(|| Self::table([], origin)),
+                ),
+                _ => None,
+            })
+    }
+
     pub fn text(&self) -> Option<&str> {
         match &self.value {
             Value::Text(text) => Some(text),
@@ -111,5 +146,25 @@ impl Node {
             Value::Table(table) => table.values().any(Self::holds_rejected),
             _ => self.is_rejected(),
         }
+    }
+}
+
+/// Roughly the bytes of memory that the values of one source may still take.
+pub struct Budget(usize);
+
+impl Default for Budget {
+    fn default() -> Self {
+        Self(24 << 20)
+    }
+}
+
+impl Budget {
+    pub const SCALAR: usize = 128;
+    pub const COLLECTION: usize = 1024;
+
+    /// Whether there was that much left.
+    pub fn spend(&mut self, weight: usize) -> bool {
+        self.0 = self.0.saturating_sub(weight);
+        self.0 > 0
     }
 }

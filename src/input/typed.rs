@@ -10,7 +10,7 @@ use serde::de::{
 };
 
 use super::problem::Problem;
-use super::tree::{Node, Value};
+use super::tree::{Node, Origin, Value};
 use crate::spec::text::nearest;
 use crate::spec::{Flaw, Invalid};
 
@@ -44,11 +44,21 @@ pub fn read<T: DeserializeOwned>(tree: &mut Node, problems: &mut Vec<Problem>) -
     None
 }
 
+/// The keys of a struct that denies all others, which serde gives only when it meets one.
+pub fn fields_of<T: DeserializeOwned>() -> &'static [&'static str] {
+    let nowhere = Origin::default();
+    let stray = Node::table([("", Node::new(Value::Null, &nowhere))], &nowhere);
+    T::deserialize(&stray)
+        .err()
+        .map_or(&[], |fault| fault.known)
+}
+
 #[derive(Debug)]
 pub struct Fault {
     invalid: Invalid,
     path_upwards: Vec<String>,
     missing: Option<&'static str>,
+    known: &'static [&'static str],
 }
 
 impl Fault {
@@ -57,6 +67,7 @@ impl Fault {
             invalid: Invalid::new(message, fix),
             path_upwards: Vec::new(),
             missing: None,
+            known: &[],
         }
     }
 
@@ -90,6 +101,14 @@ fn plain_words(expected: &dyn Expected) -> String {
             _ => words,
         },
     }
+}
+
+pub fn unknown_key(typed: &str, known: &[&str]) -> Invalid {
+    let fix = match nearest(typed, known.iter().copied()) {
+        Some(meant) => format!("write `{meant}`"),
+        None => format!("move or remove it; the keys here are {}", known.join(", ")),
+    };
+    Invalid::new("unknown key", fix)
 }
 
 impl de::Error for Fault {
@@ -128,11 +147,11 @@ impl de::Error for Fault {
     }
 
     fn unknown_field(typed: &str, known: &'static [&'static str]) -> Self {
-        let fix = match nearest(typed, known.iter().copied()) {
-            Some(meant) => format!("write `{meant}`"),
-            None => format!("move or remove it; the keys here are {}", known.join(", ")),
-        };
-        Self::new("unknown key", fix)
+        let Invalid { message, fix } = unknown_key(typed, known);
+        Self {
+            known,
+            ..Self::new(message, fix)
+        }
     }
 
     fn missing_field(key: &'static str) -> Self {

@@ -6,14 +6,9 @@ use std::collections::BTreeMap;
 use saphyr_parser::{Event, Parser, ScalarStyle, Tag};
 
 use super::problem::Problem;
-use super::tree::{Node, Origin, Table, Value};
+use super::tree::{Budget, Node, Origin, Table, Value};
 
 const DEEPEST: usize = 64;
-
-/// What the values of one text may weigh in memory, with every alias written out.
-const HEAVIEST: usize = 24 << 20;
-const SCALAR_WEIGHT: usize = 128;
-const COLLECTION_WEIGHT: usize = 1024;
 
 /// The parser holds all of a `[...]` or `{...}` in memory before it gives the first event.
 const MOST_PUNCTUATION_AHEAD: usize = 100_000;
@@ -22,15 +17,28 @@ const MERGE_KEY: &str = "<<";
 
 /// Every document in the text that is not empty.
 pub fn documents(text: &str, origin: &Origin) -> Result<Vec<Node>, Problem> {
+    documents_within(text, origin, &mut Budget::default())
+}
+
+pub fn documents_within(
+    text: &str,
+    origin: &Origin,
+    budget: &mut Budget,
+) -> Result<Vec<Node>, Problem> {
     let ahead = Cell::new(0);
     let characters = text.trim_start_matches('\u{feff}').chars().take_while(|c| {
         ahead.set(ahead.get() + usize::from(",:?[{*&!\"'".contains(*c)));
         ahead.get() <= MOST_PUNCTUATION_AHEAD
     });
-    let mut builder = Builder::default();
+    let mut builder = Builder {
+        documents: Vec::new(),
+        open: Vec::new(),
+        anchors: BTreeMap::new(),
+        budget,
+    };
     for event in Parser::new_from_iter(characters) {
         if ahead.replace(0) > MOST_PUNCTUATION_AHEAD {
-            return Err(too_large(origin));
+            return Err(Problem::too_many_values(origin));
         }
         let (event, span) = event.map_err(|error| {
             let fix = "mend the YAML here; check the indentation, quotes and brackets";
@@ -39,11 +47,6 @@ pub fn documents(text: &str, origin: &Origin) -> Result<Vec<Node>, Problem> {
         builder.take(event, origin.below(span.start.line()))?;
     }
     Ok(builder.documents)
-}
-
-fn too_large(origin: &Origin) -> Problem {
-    let message = "the YAML holds too many values, counting each use of an alias";
-    Problem::new(origin, message, "keep only what describes this node")
 }
 
 fn too_deep(origin: &Origin) -> Problem {
@@ -66,15 +69,14 @@ struct Open {
     key: Option<(String, Origin)>,
 }
 
-#[derive(Default)]
-struct Builder {
+struct Builder<'a> {
     documents: Vec<Node>,
     open: Vec<Open>,
     anchors: BTreeMap<usize, Built>,
-    weight: usize,
+    budget: &'a mut Budget,
 }
 
-impl Builder {
+impl Builder<'_> {
     fn take(&mut self, event: Event<'_>, origin: Origin) -> Result<(), Problem> {
         match event {
             Event::Scalar(text, style, anchor, tag) => {
@@ -84,7 +86,7 @@ impl Builder {
                     Ok(_) => Value::Text(text.as_ref().to_owned()),
                     Err(message) => return Err(Problem::new(&origin, message, "write the value")),
                 };
-                let built = self.leaf(value, SCALAR_WEIGHT + text.len(), &origin)?;
+                let built = self.leaf(value, Budget::SCALAR + text.len(), &origin)?;
                 self.finish(built, anchor)
             }
             Event::Alias(anchor) => {
@@ -119,10 +121,9 @@ impl Builder {
     }
 
     fn spend(&mut self, weight: usize, origin: &Origin) -> Result<(), Problem> {
-        self.weight += weight;
-        match self.weight > HEAVIEST {
-            true => Err(too_large(origin)),
-            false => Ok(()),
+        match self.budget.spend(weight) {
+            true => Ok(()),
+            false => Err(Problem::too_many_values(origin)),
         }
     }
 
@@ -139,7 +140,7 @@ impl Builder {
         if self.open.len() >= DEEPEST {
             return Err(too_deep(origin));
         }
-        let (built, key) = (self.leaf(value, COLLECTION_WEIGHT, origin)?, None);
+        let (built, key) = (self.leaf(value, Budget::COLLECTION, origin)?, None);
         self.open.push(Open { built, anchor, key });
         Ok(())
     }

@@ -1,0 +1,176 @@
+//! From one part to its layers, by way of the format that each document is in.
+
+use std::collections::BTreeMap;
+
+use super::encoding::clean;
+use super::envelope::{Addressee, NODEBOOT_TYPE, Part};
+use super::notes::Notes;
+use super::syntax::{self, Syntax};
+use super::tree::{Node, Value};
+use super::{native, nodeconfig, yaml};
+
+const MOST_DOCUMENTS: usize = 256;
+
+const FORMATS: &str = "use native TOML, an InstanceGroup, a NodeConfig, a MachinePool or \
+    install-config, a Crossplane PlacementGroup or CCE Node, or RKE's Azure cloud provider";
+
+/// A format whose documents have an `apiVersion` and a `kind`.
+struct Kind {
+    name: &'static str,
+    groups: &'static [&'static str],
+    /// Whether a node can belong to only one object of this kind.
+    is_exclusive: bool,
+    layers: fn(Node, &mut Notes) -> Vec<Node>,
+}
+
+const KINDS: [Kind; 1] = [Kind {
+    name: "NodeConfig",
+    groups: &["node.eks.aws"],
+    is_exclusive: false,
+    layers: |document, notes| Vec::from_iter(nodeconfig::layer(document, notes)),
+}];
+
+/// Reads the parts of one source.
+#[derive(Default)]
+pub struct Reader {
+    pub layers: Vec<Node>,
+    documents: usize,
+    names: BTreeMap<&'static str, String>,
+    /// Kubernetes objects that say nothing of nodes. Beside one that does, they are no error.
+    bystanders: Vec<Node>,
+}
+
+impl Reader {
+    pub fn read(&mut self, part: &Part, notes: &mut Notes) {
+        let (problems, layers) = (notes.problems.len(), self.layers.len());
+        let bystanders = self.bystanders.len();
+        self.read_text(part, notes);
+        if part.addressee == Addressee::Anyone && self.layers.len() == layers {
+            notes.problems.truncate(problems);
+            self.bystanders.truncate(bystanders);
+            let advice = format!("if it is meant for nodeboot, give it the type {NODEBOOT_TYPE}");
+            notes.warn(&part.origin, format!("this part was skipped; {advice}"));
+        }
+    }
+
+    pub fn finish(self, notes: &mut Notes) -> Vec<Node> {
+        for document in self.bystanders {
+            let kind = document.child("kind").and_then(Node::text).unwrap_or("");
+            let kind: String = kind.escape_debug().take(64).collect();
+            let message = format!("nodeboot does not read this kind of document ({kind})");
+            match self.layers.is_empty() {
+                true => notes.refuse(&document.origin, message, FORMATS),
+                false => notes.warn(&document.origin, format!("skipped: {message}")),
+            }
+        }
+        self.layers
+    }
+
+    fn read_text(&mut self, part: &Part, notes: &mut Notes) {
+        let origin = &part.origin;
+        let saved = match str::from_utf8(&part.body) {
+            Ok(text) if !text.contains('\0') => text,
+            other => {
+                let sound = other.err().map_or(0, |error| error.valid_up_to());
+                let above = part.body.iter().take(sound).filter(|byte| **byte == b'\n');
+                let origin = origin.below(above.count() + 1);
+                return notes.refuse(&origin, "this is not UTF-8 text", "save it as UTF-8");
+            }
+        };
+        let text = clean(saved);
+        if text.len() != saved.len() {
+            notes.warn(origin, "read without its byte-order mark or CRLF line ends");
+        }
+        match (part.addressee, syntax::of(&text)) {
+            (_, Syntax::Nothing) => {}
+            (Addressee::Nodeadm, _) => {
+                let documents = yaml::documents_within(&text, origin, &mut notes.budget);
+                for document in notes.accept(documents).unwrap_or_default() {
+                    if self.has_room(&document, notes) {
+                        self.layers.extend(nodeconfig::layer(document, notes));
+                    }
+                }
+            }
+            (_, Syntax::Toml) => self.layers.extend(native::parse(&text, origin, notes)),
+            (_, Syntax::Yaml) => {
+                let documents = yaml::documents_within(&text, origin, &mut notes.budget);
+                for document in notes.accept(documents).unwrap_or_default() {
+                    self.document(document, notes);
+                }
+            }
+            (_, Syntax::Hcl) => notes.refuse(origin, "Terraform is not read yet", FORMATS),
+            (_, Syntax::Unknown(line)) => {
+                let fix = format!("{FORMATS}; start a script with #!; check that base64 is whole");
+                let message = "this is not TOML, YAML, JSON, Terraform, MIME or cloud-init's";
+                notes.refuse(&origin.below(line), message, fix);
+            }
+        }
+    }
+
+    fn has_room(&mut self, document: &Node, notes: &mut Notes) -> bool {
+        self.documents += 1;
+        if self.documents == MOST_DOCUMENTS + 1 {
+            let message = format!("there are more than {MOST_DOCUMENTS} documents");
+            let fix = "keep those that describe this node";
+            notes.refuse(&document.origin, message, fix);
+        }
+        self.documents <= MOST_DOCUMENTS
+    }
+
+    fn document(&mut self, mut document: Node, notes: &mut Notes) {
+        if !self.has_room(&document, notes) {
+            return;
+        }
+        if let Some(items) = take_items(&mut document) {
+            return (items.into_iter()).for_each(|item| self.document(item, notes));
+        }
+        let text = |key| document.child(key).and_then(Node::text);
+        let group = text("apiVersion").and_then(|version| version.split('/').next());
+        let by_group = (KINDS.iter()).find(|kind| group.is_some_and(|g| kind.groups.contains(&g)));
+        let by_name = (KINDS.iter()).find(|kind| Some(kind.name) == text("kind"));
+        match (by_name, by_group) {
+            (Some(kind), _) if group.is_none_or(|group| kind.groups.contains(&group)) => {
+                self.object(kind, document, notes);
+            }
+            (None, Some(kind)) if text("kind").is_none_or(|name| is_near(name, kind.name)) => {
+                let fix = format!("write kind: {}", kind.name);
+                notes.refuse(&document.origin, "the kind is missing or misspelt", fix);
+            }
+            _ if text("kind").is_some() => self.bystanders.push(document),
+            _ if native::claims(&document) => self.layers.extend(native::layer(document, notes)),
+            _ => {
+                let message = "this document is in no format that nodeboot reads";
+                notes.refuse(&document.origin, message, FORMATS);
+            }
+        }
+    }
+
+    fn object(&mut self, kind: &Kind, document: Node, notes: &mut Notes) {
+        let name = (document.child("metadata")).and_then(|metadata| metadata.child("name")?.text());
+        if let Some(name) = name.filter(|_| kind.is_exclusive)
+            && *self.names.entry(kind.name).or_insert(name.to_owned()) != name
+        {
+            let message = format!("this is a second {}, of another name", kind.name);
+            let fix = "keep only the one that this node belongs to";
+            return notes.refuse(&document.origin, message, fix);
+        }
+        self.layers.extend((kind.layers)(document, notes));
+    }
+}
+
+fn is_near(typed: &str, kind: &str) -> bool {
+    crate::spec::text::nearest(typed, [kind]).is_some()
+}
+
+/// The items of a plain list, a `List`, or a list of one kind such as `InstanceGroupList`.
+fn take_items(document: &mut Node) -> Option<Vec<Node>> {
+    let kind = document.child("kind").and_then(Node::text);
+    let list = match kind.is_some_and(|kind| kind.ends_with("List")) {
+        true => document.child_mut("items")?,
+        false => document,
+    };
+    match &mut list.value {
+        Value::List(items) => Some(std::mem::take(items)),
+        _ => None,
+    }
+}

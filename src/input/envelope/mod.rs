@@ -1,0 +1,231 @@
+//! Envelopes: gzip, base64 and MIME, opened down to the parts that they hold.
+
+mod cloud_init;
+mod mime;
+
+use std::io::Read;
+
+use flate2::bufread::MultiGzDecoder;
+
+use super::encoding::{as_text, from_base64, without_mark};
+use super::problem::Problem;
+use super::source::SIZE_LIMIT;
+use super::tree::Origin;
+
+pub use cloud_init::windows_damage;
+pub use mime::{NODEBOOT_TYPE, compose};
+
+const DEEPEST: usize = 8;
+const MOST_PARTS: usize = 256;
+const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Addressee {
+    Nodeboot,
+    Nodeadm,
+    CloudInit,
+    /// A part of a type such as `text/plain`, which only its content can place.
+    Anyone,
+    /// A part of a type that neither we nor cloud-init know.
+    Stranger,
+}
+
+pub struct Part {
+    /// Its line is the last one before the part's body.
+    pub origin: Origin,
+    pub addressee: Addressee,
+    /// Its MIME headers as written, less the transfer encoding.
+    pub headers: Vec<String>,
+    pub body: Vec<u8>,
+}
+
+/// Every part of a source, in order. Damage anywhere yields none of them.
+pub fn open(name: &str, bytes: &[u8]) -> Result<Vec<Part>, Problem> {
+    let place = Place {
+        name,
+        number: Vec::new(),
+        is_decoded: false,
+        line: 0,
+        depth: 0,
+        addressee: None,
+        headers: Vec::new(),
+    };
+    let mut opener = Opener::default();
+    if bytes.len() > SIZE_LIMIT {
+        return Err(too_large(&place));
+    }
+    opener.content(bytes, place)?;
+    Ok(opener.parts)
+}
+
+/// Where some bytes lie within a source, and what their envelopes said of them.
+#[derive(Clone)]
+struct Place<'a> {
+    name: &'a str,
+    /// `[2, 1]` is the first part within the second.
+    number: Vec<usize>,
+    /// Whether lines count from the start of decoded text, and not of the source.
+    is_decoded: bool,
+    line: usize,
+    depth: usize,
+    addressee: Option<Addressee>,
+    headers: Vec<String>,
+}
+
+impl Place<'_> {
+    fn origin(&self) -> Origin {
+        let number: Vec<String> = self.number.iter().map(usize::to_string).collect();
+        let (name, number) = (self.name, number.join("."));
+        let source = match (number.is_empty(), self.is_decoded) {
+            (true, false) => name.to_owned(),
+            (true, true) => format!("{name} (decoded)"),
+            (false, false) => format!("{name} (part {number})"),
+            (false, true) => format!("{name} (part {number}, decoded)"),
+        };
+        Origin::whole(&source).below(self.line)
+    }
+
+    /// A problem at the given line of these bytes, from 1.
+    fn problem(&self, line: usize, message: impl Into<String>, fix: &str) -> Problem {
+        Problem::new(&self.origin().below(line), message, fix)
+    }
+
+    fn deeper(mut self) -> Result<Self, Problem> {
+        self.depth += 1;
+        if self.depth > DEEPEST {
+            let message = format!("there are more than {DEEPEST} levels of envelope");
+            return Err(self.problem(0, message, "wrap it fewer times"));
+        }
+        Ok(self)
+    }
+
+    fn decoded(self) -> Result<Self, Problem> {
+        Ok(Self {
+            is_decoded: true,
+            line: 0,
+            ..self.deeper()?
+        })
+    }
+}
+
+fn too_large(place: &Place<'_>) -> Problem {
+    let message = "this is larger than 4 MiB, once unpacked";
+    place.problem(0, message, "have a script fetch the bulk instead")
+}
+
+#[derive(Default)]
+struct Opener {
+    parts: Vec<Part>,
+    entities: usize,
+    inflated: usize,
+    kept: usize,
+}
+
+impl Opener {
+    fn content(&mut self, bytes: &[u8], place: Place<'_>) -> Result<(), Problem> {
+        if matches!(
+            place.addressee,
+            Some(Addressee::CloudInit | Addressee::Stranger)
+        ) {
+            return self.keep(bytes, place);
+        }
+        if bytes.starts_with(&GZIP_MAGIC) {
+            let inflated = self.inflate(bytes, &place)?;
+            return self.content(&inflated, place.decoded()?);
+        }
+        let text = without_mark(bytes);
+        if mime::has_headers(text) {
+            return self.entity(text, place);
+        }
+        let is_content = |bytes: &Vec<u8>| {
+            let start = bytes.trim_ascii_start();
+            start.starts_with(&GZIP_MAGIC)
+                || start.starts_with(b"#")
+                || mime::has_headers(start)
+                || as_text(bytes).is_some()
+        };
+        match from_base64(text).filter(is_content) {
+            Some(decoded) => self.content(&decoded, place.decoded()?),
+            None => self.keep(bytes, place),
+        }
+    }
+
+    fn inflate(&mut self, bytes: &[u8], place: &Place<'_>) -> Result<Vec<u8>, Problem> {
+        let room = SIZE_LIMIT.saturating_sub(self.inflated);
+        let mut inflated = Vec::new();
+        let mut decoder = MultiGzDecoder::new(bytes).take(room as u64 + 1);
+        if decoder.read_to_end(&mut inflated).is_err() && !ends_in_blank(bytes, &inflated) {
+            let fix = "compress it again, and pass it on as bytes or base64, never as text";
+            return Err(place.problem(0, "the gzip data is damaged or cut short", fix));
+        }
+        self.inflated += inflated.len();
+        match inflated.len() > room {
+            true => Err(too_large(place)),
+            false => Ok(inflated),
+        }
+    }
+
+    /// Headers, a blank line and a body.
+    fn entity(&mut self, bytes: &[u8], place: Place<'_>) -> Result<(), Problem> {
+        self.entities += 1;
+        if self.entities > MOST_PARTS {
+            let message = format!("there are more than {MOST_PARTS} parts");
+            return Err(place.problem(1, message, "join some of them"));
+        }
+        let entity = mime::Entity::parse(bytes, &place)?;
+        let mut place = Place {
+            line: place.line + entity.header_lines,
+            addressee: Some(entity.addressee()),
+            headers: entity.kept_headers(),
+            ..place
+        };
+        let decoded = entity.decode(&place)?;
+        if decoded.is_some() {
+            place = place.decoded()?;
+        }
+        let body = decoded.as_deref().unwrap_or(entity.body);
+        let Some(boundary) = &entity.boundary else {
+            return self.content(body, place);
+        };
+        let place = place.deeper()?;
+        for (index, (line, bytes)) in mime::split(body, boundary, &place)?.into_iter().enumerate() {
+            let mut inner = place.clone();
+            inner.number.push(index + 1);
+            inner.line += line;
+            self.entity(bytes, inner)?;
+        }
+        Ok(())
+    }
+
+    fn keep(&mut self, body: &[u8], place: Place<'_>) -> Result<(), Problem> {
+        self.kept += body.len();
+        if self.kept > SIZE_LIMIT {
+            return Err(too_large(&place));
+        }
+        let (mut headers, by_first_line) = (place.headers.clone(), cloud_init::type_of(body));
+        let addressee = match (place.addressee, by_first_line) {
+            (None | Some(Addressee::Anyone), Some(content_type)) => {
+                headers = vec![format!("Content-Type: {content_type}")];
+                Addressee::CloudInit
+            }
+            (addressee, _) => addressee.unwrap_or(Addressee::Nodeboot),
+        };
+        if !cloud_init::is_empty(body) {
+            self.parts.push(Part {
+                origin: place.origin(),
+                addressee,
+                headers,
+                body: body.to_vec(),
+            });
+        }
+        Ok(())
+    }
+}
+
+/// Whether whole gzip data is followed only by a line end, as `echo` and MIME writers add.
+fn ends_in_blank(bytes: &[u8], inflated: &[u8]) -> bool {
+    let mut sum = flate2::Crc::new();
+    sum.update(inflated);
+    let trailer = [sum.sum().to_le_bytes(), sum.amount().to_le_bytes()].concat();
+    bytes.trim_ascii_end().ends_with(&trailer)
+}
