@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use super::encoding::clean;
 use super::envelope::{Addressee, NODEBOOT_TYPE, Part};
+use super::formats::{cce, instance_group, machine_pool, placement_group, rke};
 use super::notes::Notes;
 use super::syntax::{self, Syntax};
 use super::tree::{Node, Value};
@@ -23,12 +24,32 @@ struct Kind {
     layers: fn(Node, &mut Notes) -> Vec<Node>,
 }
 
-const KINDS: [Kind; 1] = [Kind {
-    name: "NodeConfig",
-    groups: &["node.eks.aws"],
-    is_exclusive: false,
-    layers: |document, notes| Vec::from_iter(nodeconfig::layer(document, notes)),
-}];
+const KINDS: [Kind; 4] = [
+    Kind {
+        name: "NodeConfig",
+        groups: &["node.eks.aws"],
+        is_exclusive: false,
+        layers: |document, notes| Vec::from_iter(nodeconfig::layer(document, notes)),
+    },
+    Kind {
+        name: "InstanceGroup",
+        groups: &["instancemgr.keikoproj.io"],
+        is_exclusive: true,
+        layers: instance_group::layers,
+    },
+    Kind {
+        name: "PlacementGroup",
+        groups: &["ec2.aws.upbound.io", "ec2.aws.m.upbound.io"],
+        is_exclusive: true,
+        layers: |document, notes| vec![placement_group::layer(document, notes)],
+    },
+    Kind {
+        name: "Node",
+        groups: &["cce.flexibleengine.upbound.io"],
+        is_exclusive: true,
+        layers: |document, notes| vec![cce::layer(document, notes)],
+    },
+];
 
 /// Reads the parts of one source.
 #[derive(Default)]
@@ -98,7 +119,9 @@ impl Reader {
                     self.document(document, notes);
                 }
             }
-            (_, Syntax::Hcl) => notes.refuse(origin, "Terraform is not read yet", FORMATS),
+            (_, Syntax::Hcl) => self
+                .layers
+                .extend(rke::terraform_layer(&text, origin, notes)),
             (_, Syntax::Unknown(line)) => {
                 let fix = format!("{FORMATS}; start a script with #!; check that base64 is whole");
                 let message = "this is not TOML, YAML, JSON, Terraform, MIME or cloud-init's";
@@ -137,6 +160,10 @@ impl Reader {
                 notes.refuse(&document.origin, "the kind is missing or misspelt", fix);
             }
             _ if text("kind").is_some() => self.bystanders.push(document),
+            _ if rke::claims(&document) => self.layers.push(rke::layer(document, notes)),
+            _ if machine_pool::claims(&document) => {
+                self.layers.push(machine_pool::layer(document, notes));
+            }
             _ if native::claims(&document) => self.layers.extend(native::layer(document, notes)),
             _ => {
                 let message = "this document is in no format that nodeboot reads";

@@ -1,8 +1,10 @@
 //! From sources to a Spec: read each into a layer, merge the layers, and check the whole.
 
 mod dispatch;
+pub mod emit;
 mod encoding;
 pub mod envelope;
+mod formats;
 mod hoist;
 mod merge;
 mod native;
@@ -64,10 +66,15 @@ pub fn load(sources: &[Source]) -> Loaded {
             merge::merge(&mut loaded.tree, layer);
         }
     }
+    notes.settle_hooks(&mut loaded.tree);
     (loaded.problems, loaded.warnings) = (notes.problems, notes.warnings);
     loaded.unused = notes.unused;
     let every_source_was_read = loaded.problems.is_empty();
     loaded.spec = typed::read(&mut loaded.tree, &mut loaded.problems).unwrap_or_default();
+    let kubelet = loaded.tree.child("kubelet");
+    if kubelet.is_none_or(|kubelet| kubelet.child("flavor").is_none()) {
+        loaded.spec.apply_default_flavor();
+    }
     loaded.problems.extend(loaded.located(loaded.spec.flaws()));
     if every_source_was_read {
         loaded.gaps = loaded.located(loaded.spec.gaps());
@@ -104,6 +111,7 @@ impl Loaded {
     /// Gives flaws their file and line, leaving out those that only follow from a rejection.
     pub fn located(&self, flaws: Vec<Flaw>) -> Vec<Problem> {
         (flaws.into_iter())
+            .take(problem::MOST_PROBLEMS)
             .filter(|flaw| !self.tree.nearest(&flaw.path).holds_rejected())
             .map(|flaw| Problem::locate(&self.tree, flaw))
             .collect()

@@ -3,12 +3,12 @@
 use toml::de::{DeTable, DeValue};
 
 use super::notes::Notes;
-use super::problem::Problem;
-use super::tree::{Node, Origin, Value};
+use super::problem::{MOST_PROBLEMS, Problem};
+use super::tree::{Lines, Node, Origin, Value};
 use super::typed;
 use crate::spec::Spec;
 
-const VERSION: i64 = 1;
+pub const VERSION: i64 = 1;
 
 /// One layer, or `None` if the text is not TOML or is of a version that we do not know.
 pub fn parse(text: &str, origin: &Origin, notes: &mut Notes) -> Option<Node> {
@@ -17,7 +17,7 @@ pub fn parse(text: &str, origin: &Origin, notes: &mut Notes) -> Option<Node> {
     let (table, errors) = DeTable::parse_recoverable(text);
     if !errors.is_empty() {
         // The parser's own rendering quotes the line, which may hold a secret.
-        let mut found: Vec<Problem> = (errors.iter().take(50))
+        let mut found: Vec<Problem> = (errors.iter().take(MOST_PROBLEMS))
             .map(|error| {
                 let origin = lines.origin_of(error.span().map_or(0, |span| span.start));
                 let fix = "mend the TOML here; strings need quotes, and a key comes once";
@@ -28,7 +28,7 @@ pub fn parse(text: &str, origin: &Origin, notes: &mut Notes) -> Option<Node> {
         problems.extend(found);
         return None;
     }
-    let value = lines.convert(DeValue::Table(table.into_inner()), origin, problems);
+    let value = convert(&lines, DeValue::Table(table.into_inner()), origin, problems);
     layer(Node::new(value, origin), notes)
 }
 
@@ -49,60 +49,48 @@ pub fn layer(layer: Node, notes: &mut Notes) -> Option<Node> {
     Some(layer)
 }
 
-struct Lines<'a> {
-    ends: Vec<usize>,
-    origin: &'a Origin,
-}
-
-impl<'a> Lines<'a> {
-    fn of(text: &str, origin: &'a Origin) -> Self {
-        let ends = text.match_indices('\n').map(|(at, _)| at).collect();
-        Self { ends, origin }
-    }
-
-    fn origin_of(&self, offset: usize) -> Origin {
-        self.origin
-            .below(self.ends.partition_point(|end| *end < offset) + 1)
-    }
-
-    fn convert(&self, value: DeValue<'_>, origin: &Origin, problems: &mut Vec<Problem>) -> Value {
-        let mut node_at = |offset: usize, value: DeValue<'_>| {
-            let origin = self.origin_of(offset);
-            let value = self.convert(value, &origin, problems);
-            Node { value, origin }
-        };
-        let converted = match value {
-            DeValue::String(text) => Some(Value::Text(text.into_owned())),
-            DeValue::Boolean(value) => Some(Value::Bool(value)),
-            DeValue::Datetime(time) => Some(Value::Text(time.to_string())),
-            DeValue::Integer(number) => i64::from_str_radix(number.as_str(), number.radix())
-                .ok()
-                .map(Value::Integer),
-            DeValue::Float(number) => {
-                let number = number.as_str().parse::<f64>().ok();
-                number.filter(|number| number.is_finite()).map(Value::Float)
-            }
-            DeValue::Array(items) => Some(Value::List(
-                (items.into_iter())
-                    .map(|item| node_at(item.span().start, item.into_inner()))
-                    .collect(),
-            )),
-            DeValue::Table(table) => Some(Value::Table(
-                (table.into_iter())
-                    .map(|(key, value)| {
-                        let node = node_at(key.span().start, value.into_inner());
-                        (key.into_inner().into_owned(), node)
-                    })
-                    .collect(),
-            )),
-        };
-        converted.unwrap_or_else(|| {
-            problems.push(Problem::new(
-                origin,
-                "this number is out of range",
-                "use a smaller one",
-            ));
-            Value::Rejected
-        })
-    }
+fn convert(
+    lines: &Lines<'_>,
+    value: DeValue<'_>,
+    origin: &Origin,
+    problems: &mut Vec<Problem>,
+) -> Value {
+    let mut node_at = |offset: usize, value: DeValue<'_>| {
+        let origin = lines.origin_of(offset);
+        let value = convert(lines, value, &origin, problems);
+        Node { value, origin }
+    };
+    let converted = match value {
+        DeValue::String(text) => Some(Value::Text(text.into_owned())),
+        DeValue::Boolean(value) => Some(Value::Bool(value)),
+        DeValue::Datetime(time) => Some(Value::Text(time.to_string())),
+        DeValue::Integer(number) => i64::from_str_radix(number.as_str(), number.radix())
+            .ok()
+            .map(Value::Integer),
+        DeValue::Float(number) => {
+            let number = number.as_str().parse::<f64>().ok();
+            number.filter(|number| number.is_finite()).map(Value::Float)
+        }
+        DeValue::Array(items) => Some(Value::List(
+            (items.into_iter())
+                .map(|item| node_at(item.span().start, item.into_inner()))
+                .collect(),
+        )),
+        DeValue::Table(table) => Some(Value::Table(
+            (table.into_iter())
+                .map(|(key, value)| {
+                    let node = node_at(key.span().start, value.into_inner());
+                    (key.into_inner().into_owned(), node)
+                })
+                .collect(),
+        )),
+    };
+    converted.unwrap_or_else(|| {
+        problems.push(Problem::new(
+            origin,
+            "this number is out of range",
+            "use a smaller one",
+        ));
+        Value::Rejected
+    })
 }

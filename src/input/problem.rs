@@ -5,6 +5,15 @@ use std::fmt;
 use super::tree::{Node, Origin, Value};
 use crate::spec::{Flaw, Invalid};
 
+/// A document that is all faults must end somewhere.
+pub const MOST_PROBLEMS: usize = 50;
+
+/// The key `name` under `key`, safe to print whatever it holds.
+pub fn subkey(key: &str, name: &str) -> String {
+    let dot = (!key.is_empty()).then_some('.');
+    (key.chars().chain(dot).chain(name.escape_debug().take(100))).collect()
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct Problem {
     pub origin: Origin,
@@ -38,8 +47,7 @@ impl Problem {
                 let index = list.iter().position(|item| std::ptr::eq(item, child));
                 key += &format!("[{}]", index.unwrap_or_default());
             } else {
-                key.extend((!key.is_empty()).then_some('.'));
-                key.extend(step.escape_debug().take(100));
+                key = subkey(&key, step);
             }
             node = child;
         }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::rc::Rc;
 
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Origin {
     pub source: Rc<str>,
     /// From 1; 0 stands for the source as a whole.
@@ -21,6 +21,28 @@ impl Origin {
     pub fn below(&self, line: usize) -> Self {
         let (source, line) = (self.source.clone(), self.line + line);
         Self { source, line }
+    }
+
+    /// The start of a text that is held in the value here, and has lines of its own.
+    pub fn within(&self, key: &str) -> Self {
+        Self::whole(&format!("{self} ({key})"))
+    }
+}
+
+/// Finds the line of a byte in a text.
+pub struct Lines<'a> {
+    ends: Vec<usize>,
+    origin: &'a Origin,
+}
+
+impl<'a> Lines<'a> {
+    pub fn of(text: &str, origin: &'a Origin) -> Self {
+        let ends = text.match_indices('\n').map(|(at, _)| at).collect();
+        Self { ends, origin }
+    }
+
+    pub fn origin_of(&self, offset: usize) -> Origin {
+        (self.origin).below(self.ends.partition_point(|end| *end < offset) + 1)
     }
 }
 

@@ -9,17 +9,14 @@ use serde::de::{
     self, DeserializeOwned, DeserializeSeed, Expected, IntoDeserializer, Unexpected, Visitor,
 };
 
-use super::problem::Problem;
+use super::problem::{MOST_PROBLEMS, Problem};
 use super::tree::{Node, Origin, Value};
 use crate::spec::text::nearest;
 use crate::spec::{Flaw, Invalid};
 
-/// Each fault costs one more reading, so a document that is all faults must end somewhere.
-const MOST_FAULTS: usize = 50;
-
 /// Reads what is sound in `tree`, leaving what is not marked as rejected.
 pub fn read<T: DeserializeOwned>(tree: &mut Node, problems: &mut Vec<Problem>) -> Option<T> {
-    for _ in 0..MOST_FAULTS {
+    for _ in 0..MOST_PROBLEMS {
         let fault = match T::deserialize(&*tree) {
             Ok(value) => return Some(value),
             Err(fault) => fault,
@@ -71,6 +68,10 @@ impl Fault {
         }
     }
 
+    pub fn into_invalid(self) -> Invalid {
+        self.invalid
+    }
+
     fn under(mut self, key: impl ToString) -> Self {
         self.path_upwards.push(key.to_string());
         self
@@ -104,7 +105,10 @@ fn plain_words(expected: &dyn Expected) -> String {
 }
 
 pub fn unknown_key(typed: &str, known: &[&str]) -> Invalid {
-    let fix = match nearest(typed, known.iter().copied()) {
+    let ending = typed.to_ascii_lowercase();
+    let mut longer = (known.iter()).filter(|key| key.to_ascii_lowercase().ends_with(&ending));
+    let only_longer = longer.next().filter(|_| longer.next().is_none());
+    let fix = match nearest(typed, known.iter().copied()).or(only_longer.copied()) {
         Some(meant) => format!("write `{meant}`"),
         None => format!("move or remove it; the keys here are {}", known.join(", ")),
     };

@@ -2,7 +2,9 @@
 //!
 //! Doc comments on its fields are the descriptions in the JSON Schema.
 
+pub mod azure;
 pub mod cluster;
+pub mod expect;
 pub mod fact;
 pub mod kubelet;
 pub mod label;
@@ -15,7 +17,9 @@ pub mod volume;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+pub use azure::Azure;
 pub use cluster::Cluster;
+pub use expect::Expect;
 pub use fact::{Fact, Template};
 pub use kubelet::{Flavor, Kubelet, MaxPods};
 pub use label::{AnnotationKey, LabelKey, LabelValue, NodeName, Taint, TaintKey};
@@ -30,6 +34,8 @@ pub use volume::{Volume, VolumeGroup};
 pub struct Spec {
     /// The version of this format: 1.
     pub version: Option<u32>,
+    /// The kubelet's flavor if no source names one, and none gives a bootstrap token.
+    pub default_flavor: Option<Flavor>,
     pub metadata: Metadata,
     pub cluster: Option<Cluster>,
     pub kubelet: Option<Kubelet>,
@@ -37,6 +43,8 @@ pub struct Spec {
     pub volume_groups: Vec<VolumeGroup>,
     pub scripts: Vec<Script>,
     pub lifecycle: Option<Lifecycle>,
+    pub expect: Expect,
+    pub azure: Azure,
     pub metrics: Metrics,
 }
 
@@ -81,6 +89,14 @@ impl Spec {
         is_node.then(|| self.kubelet.clone().unwrap_or_default())
     }
 
+    /// For when no source has named a flavor. A bootstrap token means the generic one.
+    pub fn apply_default_flavor(&mut self) {
+        let has_token = (self.cluster.as_ref()).is_some_and(|it| it.bootstrap_token.is_some());
+        if let Some(flavor) = self.default_flavor.filter(|_| !has_token) {
+            self.kubelet = self.node().map(|kubelet| Kubelet { flavor, ..kubelet });
+        }
+    }
+
     /// What is wrong with keys taken together.
     pub fn flaws(&self) -> Vec<Flaw> {
         let names = self.scripts.iter().map(|script| &script.name);
@@ -89,6 +105,7 @@ impl Spec {
         flaws.extend(self.kubelet.iter().flat_map(Kubelet::flaws));
         flaws.extend(self.lifecycle.iter().flat_map(Lifecycle::flaws));
         flaws.extend(volume::flaws(self));
+        flaws.extend(self.azure.flaws());
         flaws
     }
 

@@ -1,10 +1,15 @@
 //! The commands that need only files.
 
+mod check;
+mod convert;
+mod size;
+
 use std::path::PathBuf;
 
 use anyhow::Result;
 
-use crate::input::{self, BadConfiguration, Source};
+use crate::input::{self, BadConfiguration, Loaded, Source};
+use crate::spec::Spec;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -14,21 +19,64 @@ pub enum Command {
         #[arg(required = true)]
         files: Vec<PathBuf>,
     },
+    /// Print any accepted input as native TOML, and on stderr the fields that have no effect
+    Convert {
+        /// Layered in the order given
+        #[arg(required = true)]
+        files: Vec<PathBuf>,
+        /// Print MIME user data, which also keeps any parts for cloud-init
+        #[arg(long)]
+        mime: bool,
+    },
+    /// Print the JSON Schema of the native format, for editors
+    Schema,
 }
 
 impl Command {
     /// Returns what goes to stdout. Notes for the user go through `tracing`.
     pub fn execute(self) -> Result<String> {
-        let Self::Check { files } = self;
-        let sources: Vec<Source> = files.iter().map(|path| Source::file(path)).collect();
-        let loaded = input::load(&sources);
-        if !loaded.problems.is_empty() {
-            return Err(BadConfiguration::of(&loaded.problems).into());
+        match self {
+            Self::Check { files } => check::execute(&load(&files)?),
+            Self::Convert { files, mime } => convert::execute(&load(&files)?, mime),
+            Self::Schema => schema(),
         }
-        let gaps = loaded
-            .gaps
-            .iter()
-            .map(|gap| format!("another source must supply {}\n", gap.key));
-        Ok(gaps.collect::<String>() + "valid\n")
     }
+}
+
+/// Configuration that is valid as far as it goes.
+fn load(files: &[PathBuf]) -> Result<Loaded> {
+    let sources: Vec<Source> = files.iter().map(|path| Source::file(path)).collect();
+    let loaded = input::load(&sources);
+    for warning in &loaded.warnings {
+        tracing::warn!("{warning}");
+    }
+    if !loaded.problems.is_empty() {
+        return Err(BadConfiguration::of(&loaded.problems).into());
+    }
+    if !loaded.found && !loaded.has_cloud_init_parts {
+        return Err(BadConfiguration::new("no configuration was found in these files").into());
+    }
+    Ok(loaded)
+}
+
+/// What the user should know of a valid configuration, a line for each thing.
+fn remarks(loaded: &Loaded) -> Vec<String> {
+    let mut unused: Vec<_> = loaded.unused.iter().collect();
+    unused.sort();
+    let unused = (unused.into_iter())
+        .map(|field| format!("{}: {} has no effect on a node", field.origin, field.key));
+    let left = (loaded.others_parts.iter())
+        .filter(|part| part.addressee == input::envelope::Addressee::CloudInit)
+        .map(|part| format!("{}: left to cloud-init", part.origin.below(1)));
+    let gaps = (loaded.gaps.iter()).map(|gap| format!("another source must supply {}", gap.key));
+    let nothing = (!loaded.found).then(|| "another source must configure nodeboot".to_owned());
+    unused.chain(left).chain(gaps).chain(nothing).collect()
+}
+
+/// Draft 7 is the one that TOML editors know.
+fn schema() -> Result<String> {
+    let settings = schemars::generate::SchemaSettings::draft07();
+    let mut schema = settings.into_generator().into_root_schema_for::<Spec>();
+    schema.insert("title".to_owned(), "nodeboot configuration".into());
+    Ok(serde_json::to_string_pretty(&schema)? + "\n")
 }

@@ -1,0 +1,32 @@
+//! Whether user data fits each cloud.
+
+use std::io::Read;
+
+use flate2::Compression;
+use flate2::bufread::GzEncoder;
+
+/// In KiB, before any base64.
+const LIMITS: [(&str, usize); 3] = [("EC2", 16), ("CCE", 32), ("Azure", 64)];
+
+pub fn warn(user_data: &str) {
+    let Some(limits) = passed(user_data.len()) else {
+        return;
+    };
+    let mut packed = Vec::new();
+    let mut encoder = GzEncoder::new(user_data.as_bytes(), Compression::default());
+    let packed = encoder.read_to_end(&mut packed).unwrap_or(user_data.len());
+    let outcome = passed(packed).map_or("which fits".to_owned(), |limits| format!("past {limits}"));
+    tracing::warn!(
+        "as MIME user data this is {} bytes, past the limit of {limits}; \
+         with gzip it is about {packed} bytes, {outcome}",
+        user_data.len()
+    );
+}
+
+fn passed(bytes: usize) -> Option<String> {
+    let passed: Vec<String> = (LIMITS.iter())
+        .filter(|(_, kib)| bytes > kib << 10)
+        .map(|(cloud, kib)| format!("{cloud} ({kib} KiB)"))
+        .collect();
+    (!passed.is_empty()).then(|| passed.join(", "))
+}
