@@ -1,12 +1,41 @@
 //! Volumes: found, judged, formatted, mounted and kept.
+//!
+//! `select` picks disks and `decision` judges them, both without I/O. `run` takes every volume
+//! through `volume` at once, and then writes down what must hold at the next boot.
+
+mod array;
+mod carry;
+mod copy;
+mod decision;
+mod filesystem;
+mod forecast;
+mod fstab;
+mod group;
+mod inventory;
+mod ledger;
+mod mark;
+mod members;
+mod mounting;
+mod order;
+mod place;
+mod probe;
+mod release;
+mod run;
+mod select;
+mod services;
+mod volume;
 
 use anyhow::Result;
-use serde::Serialize;
+
+pub use forecast::Forecast;
+pub use inventory::Sighting;
 
 use crate::host::Host;
+use crate::host::block::{self, mounts::Mounts};
 use crate::host::state::State;
 use crate::platform::disk::DiskNamer;
 use crate::spec::Spec;
+use run::Run;
 
 pub struct Storage<'a> {
     pub host: &'a Host,
@@ -17,51 +46,35 @@ pub struct Storage<'a> {
     pub consumers: &'a [String],
 }
 
-/// What `run` would do about one volume, and why.
-#[derive(Serialize)]
-pub struct Forecast {
-    pub volume: String,
-    pub disks: Vec<String>,
-    /// `format`, `reuse`, `refuse`, `wait` and so on.
-    pub action: String,
-    pub reason: String,
-}
-
-/// One disk, as `facts` shows it.
-#[derive(Serialize)]
-pub struct Sighting {
-    pub device: String,
-}
-
-impl std::fmt::Display for Sighting {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str(&self.device)
-    }
-}
-
 impl Storage<'_> {
     /// Brings every volume to its mount, each as a step. Also called with no volumes, to
-    /// forget those that have left the configuration; that starts no program.
+    /// forget those that have left the configuration; unless one has, that starts no program.
     pub async fn prepare(&self) -> Result<()> {
-        Ok(())
+        Run::new(self)?.prepare().await
     }
 
     /// Changes nothing and waits for nothing.
     pub async fn forecast(&self) -> Result<Vec<Forecast>> {
-        Ok(Vec::new())
+        forecast::all(&Run::new(self)?).await
     }
 
-    /// Lets go of instance store before a hibernation blanks it under its mounts.
+    /// Lets go of instance store before a hibernation blanks it under its mounts. The next
+    /// [`Self::prepare`] starts the services that this stops.
     pub async fn release_instance_store(&self) -> Result<()> {
-        Ok(())
+        release::instance_store(&Run::new(self)?).await
     }
 }
 
-pub fn survey(_host: &Host, _namer: &dyn DiskNamer) -> Result<Vec<Sighting>> {
-    Ok(Vec::new())
+pub fn survey(host: &Host, namer: &dyn DiskNamer) -> Result<Vec<Sighting>> {
+    let (disks, _) = inventory::look(host, namer, &[])?;
+    Ok(disks.iter().map(Sighting::of).collect())
 }
 
 /// The size in bytes of the disk beneath `/`, if it can be told.
-pub fn root_disk_size(_host: &Host) -> Option<u64> {
-    None
+pub fn root_disk_size(host: &Host) -> Option<u64> {
+    let disks = block::list(host).ok()?;
+    let beneath = block::beneath(host, &disks, &Mounts::read(host).ok()?, "/");
+    let name = beneath.first().filter(|_| beneath.len() == 1)?;
+    let root = disks.iter().find(|disk| disk.name == *name)?;
+    Some(root.size)
 }

@@ -49,6 +49,7 @@ pub fn flaws(spec: &Spec) -> Vec<Flaw> {
         check_logical(entry, volume, spec);
         check_format(entry, volume);
         check_places(entry, volume, &mut taken);
+        check_nesting(entry, volume, spec);
     }
     flaws
 }
@@ -262,12 +263,24 @@ fn check_places(entry: &mut Entry, volume: &Volume, taken: &mut Taken) {
             &format!("two directories would share `{}`", point.last_part()),
             "keep one of them on another volume",
         );
-        let nested = volume.mount.iter().any(|mount| {
-            mount.path().starts_with(point.path()) || point.path().starts_with(mount.path())
-        });
-        let message = "this overlaps the volume's own mount point";
-        entry.refuse_if(nested, &key, message, "mount the volume elsewhere");
+        let nested = (volume.mount.iter()).any(|mount| point.path().starts_with(mount.path()));
+        let message = "this is on the volume already";
+        entry.refuse_if(nested, &key, message, "remove it");
     }
+}
+
+/// Parents mount before children and volumes before their binds, which must not form a circle.
+fn check_nesting(entry: &mut Entry, volume: &Volume, spec: &Spec) {
+    let Some(mount) = volume.mount.as_ref().filter(|_| !volume.bind.is_empty()) else {
+        return;
+    };
+    let mut binds = spec.volumes.iter().flat_map(|other| &other.bind);
+    entry.refuse_if(
+        binds.any(|bind| bind != mount && mount.path().starts_with(bind.path())),
+        "mount",
+        "a volume with `bind` cannot be mounted beneath a bound directory",
+        "mount it elsewhere, such as under /mnt",
+    );
 }
 
 #[cfg(test)]
@@ -305,6 +318,7 @@ mod tests {
             (r#"lun = 1, mount = "/b", filesystem = "swap""#, ".mount"),
             (r#"lun = 1, mount = "/b", bind = ["/b/c"]"#, ".bind.0"),
             (r#"lun = 1, mount = "/b", bind = ["/c/x", "/x"]"#, ".bind.1"),
+            (r#"lun = 1, mount = "/b/c", bind = ["/b"]"#, ".mount"),
             (r#"lun = 1, mount = "/b", percent = 5"#, ".percent"),
             (r#"lun = 1, mount = "/b", fallback.lun = 2"#, ".fallback"),
             (

@@ -163,13 +163,6 @@ checked_text!(
     }
 );
 
-impl Owner {
-    pub fn user_and_group(&self) -> [Option<&str>; 2] {
-        let (user, group) = self.0.split_once(':').unwrap_or((&self.0, ""));
-        [user, group].map(|name| Some(name).filter(|name| !name.is_empty()))
-    }
-}
-
 /// Permission bits, written in octal.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Mode(u32);

@@ -1,0 +1,195 @@
+//! Reading, locking and erasing a disk, none of which may hang the boot.
+
+use std::fs::{File, OpenOptions, TryLockError};
+use std::io::{self, ErrorKind};
+use std::os::unix::fs::{FileExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, bail};
+use nix::fcntl::{OFlag, PosixFadviseAdvice, posix_fadvise};
+use tokio::time::{Instant, sleep, timeout};
+
+use super::Disk;
+use super::superblock::{self, Superblock};
+use crate::host::progress;
+
+/// How much of each end of a disk is read to prove it blank, and zeroed to make it so.
+const END: u64 = 1 << 20;
+const BLOCK: usize = 4096;
+/// A volume made from a snapshot fetches each block when it is first read.
+const PATIENCE: Duration = Duration::from_secs(60);
+
+/// What fills the two ends of a disk.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Fill {
+    /// All bits are the same.
+    Even,
+    /// Random throughout, as an encrypted volume reads before it is written to.
+    Noise,
+    Data,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Sample {
+    pub fill: Fill,
+    pub superblock: Option<Superblock>,
+}
+
+/// Runs `work` on a thread that nothing joins, so a call stuck in the kernel cannot hold up exit.
+pub async fn on_thread<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T> + Send + 'static,
+) -> Result<T> {
+    let (sender, receiver) = tokio::sync::oneshot::channel();
+    std::thread::Builder::new().spawn(move || drop(sender.send(work())))?;
+    receiver.await?
+}
+
+async fn bounded<T: Send + 'static>(
+    disk: &Disk,
+    work: impl FnOnce(&Path, u64) -> io::Result<T> + Send + 'static,
+) -> Result<T> {
+    let (node, size) = (disk.node.clone(), disk.size);
+    let work = timeout(PATIENCE, on_thread(move || Ok(work(&node, size)?)));
+    let answer = progress::patiently(&format!("{disk} to answer"), work).await;
+    answer.map_err(|_| anyhow!("no answer in {} seconds", PATIENCE.as_secs()))?
+}
+
+fn open_uncached(node: &Path) -> io::Result<File> {
+    let file = File::open(node)?;
+    posix_fadvise(&file, 0, 0, PosixFadviseAdvice::POSIX_FADV_DONTNEED)?;
+    posix_fadvise(&file, 0, 0, PosixFadviseAdvice::POSIX_FADV_RANDOM)?;
+    Ok(file)
+}
+
+fn read(file: &File, at: u64, length: u64) -> io::Result<Vec<u8>> {
+    let mut bytes = vec![0; length as usize];
+    file.read_exact_at(&mut bytes, at)?;
+    Ok(bytes)
+}
+
+/// Reads both ends of the disk.
+pub async fn sample(disk: &Disk) -> Result<Sample> {
+    bounded(disk, |node, size| {
+        let (file, length) = (open_uncached(node)?, size.min(END));
+        let (superblock, first) = {
+            let head = read(&file, 0, length)?;
+            (Superblock::parse(&head), fill_of(&head))
+        };
+        let last = fill_of(&read(&file, size - length, length)?);
+        let fill = if first == last { first } else { Fill::Data };
+        Ok(Sample { fill, superblock })
+    })
+    .await
+}
+
+/// Reads only the superblock.
+pub async fn superblock(disk: &Disk) -> Result<Option<Superblock>> {
+    bounded(disk, |node, size| {
+        let head = read(&open_uncached(node)?, 0, size.min(superblock::SPAN as u64))?;
+        Ok(Superblock::parse(&head))
+    })
+    .await
+}
+
+fn fill_of(bytes: &[u8]) -> Fill {
+    // 4,096 random bytes miss more than 16 of the 256 values less than once in 10^90 times.
+    let is_noise = |block: &[u8]| {
+        let mut seen = [false; 256];
+        for byte in block {
+            seen[usize::from(*byte)] = true;
+        }
+        seen.iter().filter(|seen| **seen).count() >= 240
+    };
+    let is_all = |even: [u8; BLOCK]| bytes.chunks(BLOCK).all(|block| even.starts_with(block));
+    if is_all([0; BLOCK]) || is_all([0xff; BLOCK]) {
+        Fill::Even
+    } else if bytes.len() >= BLOCK && bytes.chunks_exact(BLOCK).all(is_noise) {
+        Fill::Noise
+    } else {
+        Fill::Data
+    }
+}
+
+/// Whether the kernel has given the disk to someone, in any mount namespace.
+pub async fn is_claimed(disk: &Disk) -> Result<bool> {
+    bounded(disk, |node, _| {
+        let mut options = OpenOptions::new();
+        options.read(true).custom_flags(OFlag::O_EXCL.bits());
+        match options.open(node) {
+            Err(error) if error.kind() == ErrorKind::ResourceBusy => Ok(true),
+            other => other.map(|_| false),
+        }
+    })
+    .await
+}
+
+/// Zeroes what [`sample`] reads.
+pub async fn zero_ends(disk: &Disk) -> Result<()> {
+    let zeroed = bounded(disk, |node, size| {
+        let file = OpenOptions::new().write(true).open(node)?;
+        let zeros = vec![0; size.min(END) as usize];
+        file.write_all_at(&zeros, size - size.min(END))?;
+        file.write_all_at(&zeros, 0)?;
+        file.sync_all()
+    });
+    zeroed.await.with_context(|| format!("cannot erase {disk}"))
+}
+
+/// An exclusive `flock`. On a whole disk, udev and other careful programs keep off meanwhile.
+pub struct Flock {
+    file: File,
+    path: PathBuf,
+}
+
+impl Flock {
+    pub async fn take(path: &Path, patience: Duration) -> Result<Self> {
+        let shown = path.display();
+        let file = File::open(path).with_context(|| format!("cannot open {shown}"))?;
+        let deadline = Instant::now() + patience;
+        let polling = async {
+            loop {
+                match file.try_lock() {
+                    Ok(()) => return Ok(()),
+                    Err(TryLockError::Error(error)) => bail!("cannot lock {shown}: {error}"),
+                    Err(TryLockError::WouldBlock) if Instant::now() >= deadline => {
+                        bail!("{shown} is locked by another program")
+                    }
+                    Err(TryLockError::WouldBlock) => sleep(Duration::from_millis(5)).await,
+                }
+            }
+        };
+        progress::patiently(&format!("another program to unlock {shown}"), polling).await?;
+        let path = path.to_owned();
+        Ok(Self { file, path })
+    }
+
+    /// A handle for a child to inherit, so that the lock lasts for as long as the child does.
+    pub fn share(&self) -> Result<File> {
+        Ok(self.file.try_clone()?)
+    }
+
+    /// Unlocks a disk that has changed. udev looks again when a writer closes it.
+    pub fn announce(self) {
+        drop(self.file);
+        // Only udev's links are lost if this fails, and nodeboot needs none of them.
+        let _ = OpenOptions::new().write(true).open(self.path);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_even_bits_or_pure_noise_can_be_blank() {
+        let mut bytes = vec![0; 16 * BLOCK];
+        assert_eq!(fill_of(&bytes), Fill::Even);
+        bytes[9 * BLOCK] = 1;
+        assert_eq!(fill_of(&bytes), Fill::Data);
+        fastrand::Rng::with_seed(1).fill(&mut bytes);
+        assert_eq!(fill_of(&bytes), Fill::Noise);
+        bytes[BLOCK..2 * BLOCK].fill(0);
+        assert_eq!(fill_of(&bytes), Fill::Data);
+    }
+}

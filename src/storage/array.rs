@@ -1,0 +1,140 @@
+//! Instance store as one md array, known by its members' superblocks and never by a name.
+
+use std::collections::BTreeSet;
+
+use anyhow::{Context, Result, bail, ensure};
+use uuid::Uuid;
+
+use super::decision::Role;
+use super::filesystem::{erase, uuid_on};
+use super::ledger::intent_key;
+use super::mark;
+use super::members::Members;
+use super::run::Run;
+use super::select::Pick;
+use crate::host::block::Disk;
+use crate::host::block::access::Flock;
+use crate::host::process::Program;
+use crate::spec::volume::{InstanceStore, LvmName, Volume};
+
+/// The RAID level that a volume needs on these disks, if any.
+pub fn level(volume: &Volume, picks: &[Pick]) -> Result<Option<&'static str>> {
+    let is_local = picks.iter().all(|pick| pick.seen.identity.instance_store);
+    match (volume.instance_store, picks) {
+        (Some(InstanceStore::Raid10), [only]) if is_local => {
+            bail!(
+                "raid10 needs two disks or more, and there is only {}",
+                only.seen.disk
+            )
+        }
+        (Some(InstanceStore::Raid10), [_, _, ..]) => Ok(Some("raid10")),
+        (Some(InstanceStore::Raid0), [_, _, ..]) => Ok(Some("raid0")),
+        _ => Ok(None),
+    }
+}
+
+pub fn members<'a>(run: &'a Run<'a>, volume: &Volume, picks: &'a [Pick]) -> Members<'a> {
+    Members {
+        run,
+        title: volume.title(),
+        role: Role::ArrayMember,
+        picks,
+        wipe: volume.wipe,
+    }
+}
+
+/// The running array that holds every member.
+pub fn running(members: &Members) -> Option<Disk> {
+    let mut holders = members.disks().map(Disk::holders);
+    let first = holders.next()?;
+    let name = first
+        .first()
+        .filter(|_| holders.all(|other| other == first))?;
+    Disk::named(members.run.host, name).filter(|array| array.size > 0)
+}
+
+/// Makes, assembles or finds the array, and says which.
+pub async fn provide(
+    run: &Run<'_>,
+    volume: &Volume,
+    level: &str,
+    picks: &[Pick],
+) -> Result<(Disk, String)> {
+    let members = members(run, volume, picks);
+    let locks = members.lock(volume.wait).await?;
+    stop_half_made(&members).await?;
+    let judgement = members.judge().await?;
+    let name = volume
+        .name
+        .as_ref()
+        .and_then(|n| n.as_str().parse::<LvmName>().ok());
+    let name = name.map_or_else(
+        || "nodeboot".to_owned(),
+        |name| format!("{:.24}", name.as_str()),
+    );
+    let nodes = || members.disks().map(|disk| &disk.node);
+    let mdadm = |mode| Program::new("mdadm").args([mode, &*format!("/dev/md/{name}")]);
+    let started = || running(&members).context("mdadm left no array that holds all its disks");
+
+    let (uuids, verb) = if judgement.ground.is_some() {
+        let first = members.disks().next().context("it has no disks")?;
+        let uuid = mark::new(first, volume.wipe);
+        let uuids = vec![uuid; picks.len()];
+        members.begin(&judgement, &uuids).await?;
+        // 256 KiB is the largest stripe that the xfs log can align to.
+        let create = mdadm("--create")
+            .args(["--run", "--metadata=1.2", "--homehost=any", "--chunk=256"])
+            .args([format!("--name={name}"), format!("--uuid={uuid}")])
+            .args([
+                format!("--level={level}"),
+                format!("--raid-devices={}", picks.len()),
+            ])
+            // Mirrors need not agree about blocks that have never been written.
+            .args((level == "raid10").then_some("--assume-clean"));
+        run.tool(create.args(nodes())).await?;
+        // Its first block lies further into the disks than the proof of blankness reached.
+        let array = started()?;
+        erase(run, &array).await?;
+        run.ledger.close_intent(&intent_key(&array));
+        locks.into_iter().for_each(Flock::announce);
+        (uuids, "made")
+    } else {
+        let uuids = judgement.uuids();
+        let is_one = uuids.iter().collect::<BTreeSet<&Uuid>>().len() == 1;
+        ensure!(is_one, "{} belong to different arrays", members.names());
+        if running(&members).is_none() {
+            run.tool(mdadm("--assemble").args(nodes())).await?;
+        }
+        (uuids, "found")
+    };
+    let array = started()?;
+    let found = array.attribute("md/level").unwrap_or_default();
+    ensure!(found == level, "{array} is {found}, not {level}");
+    members.finish(&uuids).await?;
+    Ok((array, format!("{verb} {level} of {}", members.names())))
+}
+
+/// Stops an array of nodeboot's that udev has only begun to assemble, or whose making was cut
+/// short. Neither can be in use.
+async fn stop_half_made(members: &Members<'_>) -> Result<()> {
+    let run = members.run;
+    for disk in members.disks() {
+        for holder in disk.holders().iter().filter(|name| name.starts_with("md")) {
+            let (Some(array), Some(uuid)) = (Disk::named(run.host, holder), uuid_on(disk).await)
+            else {
+                continue;
+            };
+            let is_unfinished = run.ledger.intent(&intent_key(disk)) == Some(uuid);
+            let is_idle = array.attribute("md/array_state").as_deref() == Some("inactive");
+            if mark::is_ours(uuid) && (is_unfinished || is_idle) {
+                stop(run, &array).await?;
+            }
+        }
+    }
+    Ok(())
+}
+
+pub async fn stop(run: &Run<'_>, array: &Disk) -> Result<()> {
+    let stop = Program::new("mdadm").arg("--stop").arg(&array.node);
+    run.tool(stop).await.map(drop)
+}

@@ -1,0 +1,213 @@
+//! The one decision: from what was observed of a disk to format, reuse or refuse.
+
+use std::collections::BTreeSet;
+use std::fmt;
+
+use uuid::Uuid;
+
+use super::mark;
+use crate::host::block::access::{Fill, Sample};
+use crate::host::block::superblock::{ARRAY_MEMBER, GROUP_MEMBER, Superblock};
+use crate::spec::volume::Filesystem;
+
+const PARTITION_TABLES: [&str; 3] = ["gpt", "PMBR", "dos"];
+
+/// What a disk is wanted as.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Role {
+    Filesystem(Filesystem),
+    ArrayMember,
+    GroupMember,
+}
+
+impl Role {
+    fn signature(self) -> &'static str {
+        match self {
+            Self::Filesystem(filesystem) => filesystem.word(),
+            Self::ArrayMember => ARRAY_MEMBER,
+            Self::GroupMember => GROUP_MEMBER,
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Use {
+    Free,
+    /// In use in the way that its role calls for: mounted where it belongs, say.
+    Serving,
+    /// Anything else, as the end of a sentence about the disk.
+    Barred(String),
+}
+
+/// What was observed. An `Err` is a look that failed, or was not taken.
+#[derive(Clone, Debug)]
+pub struct Evidence {
+    pub usage: Use,
+    /// nodeboot's own read.
+    pub sample: Result<Sample, String>,
+    /// Every magic number that wipefs sees, damaged or not.
+    pub signatures: Result<BTreeSet<String>, String>,
+    /// The one type that blkid vouches for.
+    pub recognised: Option<String>,
+    /// As the kernel counts them.
+    pub partitions: usize,
+}
+
+impl Evidence {
+    pub fn superblock(&self) -> Option<&Superblock> {
+        self.sample.as_ref().ok()?.superblock.as_ref()
+    }
+}
+
+/// What is known of a disk from elsewhere than the disk.
+#[derive(Clone, Debug, Default)]
+pub struct History {
+    /// The UUID that nodeboot began to write to this disk, and did not see finished.
+    pub intent: Option<Uuid>,
+    /// A wipe was asked for, and has not been done.
+    pub wipe_due: bool,
+    /// The disk stands where a pinned one stood, which held one of these.
+    pub replaces: Option<Vec<Uuid>>,
+    pub factory_fresh: bool,
+}
+
+/// Why a disk may be formatted. There are no other grounds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Ground {
+    Blank,
+    Interrupted,
+    Wipe,
+    Factory,
+}
+
+impl fmt::Display for Ground {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Blank => "proven blank",
+            Self::Interrupted => "nodeboot's own formatting was interrupted",
+            Self::Wipe => "a wipe was asked for",
+            Self::Factory => "as the cloud delivered it",
+        })
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Verdict {
+    Format(Ground),
+    Reuse,
+    /// Reuse its only partition if that can be reused, and otherwise refuse.
+    TryPartition,
+    /// The end of a sentence about the disk.
+    Refuse(String),
+}
+
+pub fn decide(role: Role, evidence: &Evidence, history: &History) -> Verdict {
+    judge(role, evidence, history).unwrap_or_else(Verdict::Refuse)
+}
+
+fn judge(role: Role, evidence: &Evidence, history: &History) -> Result<Verdict, String> {
+    if let Use::Barred(why) = &evidence.usage {
+        return Err(why.clone());
+    }
+    let unreadable = |cause: &String| format!("cannot be read: {cause}");
+    let sample = evidence.sample.as_ref().map_err(unreadable)?;
+    let superblock = sample.superblock.as_ref();
+    if evidence.usage == Use::Serving {
+        if history.wipe_due {
+            return Err("is in use, so it cannot be wiped as asked".to_owned());
+        }
+        let found = superblock.ok_or("is in use, and holds something else")?;
+        return reusable(role, found.kind, superblock).map(|()| Verdict::Reuse);
+    }
+
+    let unprobed = |cause: &String| format!("cannot be probed: {cause}");
+    let signatures = evidence.signatures.as_ref().map_err(unprobed)?;
+    let is_whole = evidence.partitions == 0;
+    let is_unsigned = signatures.is_empty() && superblock.is_none() && is_whole;
+    if is_unsigned && sample.fill != Fill::Data {
+        return Ok(Verdict::Format(Ground::Blank));
+    }
+    // mkfs.ext4 writes its superblock last; the others write theirs early.
+    let is_own_draft = superblock.is_some_and(|found| {
+        let is_alone = is_whole && signatures.iter().all(|kind| kind == found.kind);
+        history.intent == Some(found.uuid) && !found.used && is_alone
+    });
+    if is_own_draft || (is_unsigned && history.intent.is_some()) {
+        return Ok(Verdict::Format(Ground::Interrupted));
+    }
+
+    let is_table = |kind: &String| PARTITION_TABLES.contains(&kind.as_str());
+    let is_partitioned = !signatures.is_empty() && signatures.iter().all(is_table);
+    let is_mountable = matches!(role, Role::Filesystem(kind) if kind.is_mountable());
+    let has_one_partition = is_partitioned && evidence.partitions == 1 && is_mountable;
+    if let Some(pinned) = &history.replaces {
+        let is_copy = superblock.is_some_and(|found| pinned.contains(&found.uuid));
+        if !is_copy && !has_one_partition {
+            let advice = "to use it, select it by volume-id or serial";
+            return Err(format!(
+                "is not the disk that this volume is pinned to, and is not blank; {advice}"
+            ));
+        }
+    } else if history.wipe_due {
+        return Ok(Verdict::Format(Ground::Wipe));
+    } else if history.factory_fresh {
+        return Ok(Verdict::Format(Ground::Factory));
+    }
+
+    let kinds: Vec<&str> = signatures.iter().map(String::as_str).collect();
+    match kinds.as_slice() {
+        _ if has_one_partition => Ok(Verdict::TryPartition),
+        _ if is_partitioned => Err(format!("holds a partition table ({})", kinds.join(", "))),
+        [_, _, ..] => Err(format!("holds colliding signatures: {}", kinds.join(", "))),
+        _ if !is_whole => Err("has partitions".to_owned()),
+        [] => Err(match superblock {
+            Some(found) => format!("holds a damaged {} superblock", found.kind),
+            None => "holds data with no signature, perhaps a damaged filesystem".to_owned(),
+        }),
+        [kind] => {
+            reusable(role, kind, superblock)?;
+            let is_sound = superblock.is_some_and(|found| found.sound && found.kind == *kind);
+            if is_sound && evidence.recognised.as_deref() == Some(kind) {
+                return Ok(Verdict::Reuse);
+            }
+            Err(format!("holds a damaged or unfinished {kind} superblock"))
+        }
+    }
+}
+
+fn reusable(role: Role, kind: &str, superblock: Option<&Superblock>) -> Result<(), String> {
+    if kind != role.signature() {
+        return Err(format!("holds {kind}, not {}", role.signature()));
+    }
+    let is_marked = superblock.is_some_and(|found| mark::is_ours(found.uuid));
+    if !is_marked && !matches!(role, Role::Filesystem(_)) {
+        return Err(format!("is a {kind} that nodeboot did not make"));
+    }
+    Ok(())
+}
+
+/// For the disks of an array or group: the ground for making it anew, or `None` to reuse it.
+pub fn decide_together(members: &[(String, Verdict)]) -> Result<Option<Ground>, String> {
+    let (mut empty, mut kept, mut ground) = (Vec::new(), Vec::new(), None);
+    for (disk, verdict) in members {
+        match verdict {
+            Verdict::Refuse(why) => return Err(format!("{disk} {why}")),
+            Verdict::TryPartition => return Err(format!("{disk} holds a partition table")),
+            Verdict::Reuse => kept.push(disk.as_str()),
+            Verdict::Format(own) => {
+                empty.push(disk.as_str());
+                ground = ground.filter(|_| *own == Ground::Blank).or(Some(*own));
+            }
+        }
+    }
+    if empty.is_empty() || kept.is_empty() {
+        return Ok(ground);
+    }
+    let (kept, empty) = (kept.join(", "), empty.join(", "));
+    Err(format!(
+        "only some of its disks hold its data: {kept}, but not {empty}"
+    ))
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,136 @@
+//! What nodeboot remembers of this instance's volumes.
+
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
+
+use anyhow::Result;
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+use super::fstab::Line;
+use crate::host::block::Disk;
+use crate::host::state::{INSTANCE_FOLDER, Record, State};
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Book {
+    /// By title. An entry outlasts its volume, so that one which returns is still pinned.
+    pub entries: BTreeMap<String, Entry>,
+    /// The UUIDs being written, by [`intent_key`]. Nothing is mounted while its intent stands.
+    pub intents: BTreeMap<String, Uuid>,
+}
+
+impl Record for Book {
+    const FOLDER: &'static str = INSTANCE_FOLDER;
+    const NAME: &'static str = "volumes";
+}
+
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Entry {
+    pub pin: Option<Pin>,
+    pub wiped: bool,
+    /// The filesystem that was last brought all the way to its mount.
+    pub settled: Option<Settled>,
+    /// The directories that it covers, with links resolved, parents first.
+    pub places: Vec<String>,
+    pub lines: Vec<Line>,
+}
+
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Settled {
+    pub uuid: Uuid,
+    /// The size of the disk that it has been grown to fill.
+    pub fills: u64,
+    pub owner: Option<String>,
+    /// Another disk has the same UUID.
+    pub cloned: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Pin {
+    /// What chose the disks, in words.
+    pub selector: String,
+    pub disks: Vec<PinnedDisk>,
+}
+
+/// Never a kernel name: a disk that reports no key is known by the UUID on it.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct PinnedDisk {
+    pub key: Option<String>,
+    pub uuid: Uuid,
+    pub instance_store: bool,
+}
+
+/// A disk with no key has no UUID yet either, which leaves its place on the bus.
+pub fn intent_key(disk: &Disk) -> String {
+    disk.key.clone().unwrap_or_else(|| {
+        let place = disk.sys.join("device").canonicalize();
+        let place = place.unwrap_or_else(|_| disk.sys.clone());
+        format!("{} bytes at {}", disk.size, place.display())
+    })
+}
+
+pub struct Ledger<'a> {
+    state: &'a State,
+    book: RefCell<Book>,
+    unsaved: Cell<bool>,
+}
+
+impl<'a> Ledger<'a> {
+    pub fn open(state: &'a State) -> Result<Self> {
+        Ok(Self {
+            state,
+            book: RefCell::new(state.load()?),
+            unsaved: Cell::new(false),
+        })
+    }
+
+    pub fn read<T>(&self, look: impl FnOnce(&Book) -> T) -> T {
+        look(&self.book.borrow())
+    }
+
+    pub fn entry(&self, title: &str) -> Entry {
+        self.read(|book| book.entries.get(title).cloned().unwrap_or_default())
+    }
+
+    pub fn edit(&self, title: &str, change: impl FnOnce(&mut Entry)) {
+        let before = self.entry(title);
+        let mut entry = before.clone();
+        change(&mut entry);
+        if entry != before {
+            (self.book.borrow_mut().entries).insert(title.to_owned(), entry);
+            self.unsaved.set(true);
+        }
+    }
+
+    pub fn intent(&self, key: &str) -> Option<Uuid> {
+        self.read(|book| book.intents.get(key).copied())
+    }
+
+    pub fn open_intent(&self, key: &str, uuid: Uuid) {
+        self.book.borrow_mut().intents.insert(key.to_owned(), uuid);
+        self.unsaved.set(true);
+    }
+
+    pub fn close_intent(&self, key: &str) {
+        if self.book.borrow_mut().intents.remove(key).is_some() {
+            self.unsaved.set(true);
+        }
+    }
+
+    /// Makes every change so far durable. Volumes that get here together share one write.
+    pub async fn commit(&self) -> Result<()> {
+        if self.unsaved.get() {
+            tokio::task::yield_now().await;
+        }
+        if self.unsaved.get() {
+            self.state.save(&*self.book.borrow())?;
+            self.unsaved.set(false);
+        }
+        Ok(())
+    }
+}

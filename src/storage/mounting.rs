@@ -1,0 +1,326 @@
+//! Takes a filesystem to its mount point and its binds. Nothing here can lead to a format.
+
+use std::fs::{self, Permissions};
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+
+use super::carry;
+use super::filesystem::{self, Provided};
+use super::fstab::{Fstab, Line};
+use super::ledger::Settled;
+use super::place::{Place, make_folder};
+use super::run::Run;
+use super::services::{owners_of, unit_name};
+use super::volume::Job;
+use crate::host::block::access::on_thread;
+use crate::host::block::mounts::Mounts;
+use crate::host::process::Program;
+use crate::host::progress;
+use crate::spec::volume::{Filesystem, MountPoint};
+
+/// A mount may have a long log to replay, and an unmount much to write.
+const PATIENCE: Duration = Duration::from_secs(600);
+
+struct Placing<'a> {
+    run: &'a Run<'a>,
+    job: &'a Job<'a>,
+    provided: &'a Provided,
+    /// This filesystem has been here before, so the directory has been carried over.
+    is_known: bool,
+    settled: Settled,
+    places: Vec<String>,
+    lines: Vec<Line>,
+    notes: Vec<String>,
+}
+
+/// Says what it did.
+pub async fn place(run: &Run<'_>, job: &Job<'_>, provided: &Provided) -> Result<String> {
+    let (uuid, device, kind) = (
+        provided.uuid,
+        &provided.device,
+        job.volume.filesystem.word(),
+    );
+    let known = (run.ledger.entry(&job.title).settled).filter(|settled| settled.uuid == uuid);
+    let mut placing = Placing {
+        run,
+        job,
+        provided,
+        is_known: known.is_some(),
+        settled: known.unwrap_or_default(),
+        places: Vec::new(),
+        lines: Vec::new(),
+        notes: vec![match provided.formatted {
+            Some(ground) => format!("formatted {device} as {kind} ({ground})"),
+            None => format!("reused {kind} on {device}"),
+        }],
+    };
+    placing.settled.uuid = uuid;
+    match &job.mount {
+        Some(mount) => placing.mount_all(mount).await?,
+        None => placing.swap_on().await?,
+    }
+    // A line for instance store would only make each start wait for a UUID that has gone.
+    if !job.volume.persist || job.ephemeral || placing.settled.cloned {
+        placing.lines.clear();
+    }
+    run.ledger.edit(&job.title, |entry| {
+        entry.settled = Some(placing.settled);
+        (entry.places, entry.lines) = (placing.places, placing.lines);
+    });
+    run.placed.borrow_mut().insert(job.title.clone());
+    Ok(placing.notes.join(", "))
+}
+
+pub async fn unmount(run: &Run<'_>, target: &Path) -> Result<()> {
+    if Mounts::read(run.host)?.at(target).is_some() {
+        (run.tool(Program::new("umount").arg(target).timeout(PATIENCE))).await?;
+    }
+    Ok(())
+}
+
+impl Placing<'_> {
+    fn options(&self) -> Vec<String> {
+        let given = self.job.volume.mount_options.iter();
+        let mut options: Vec<String> = given.map(ToString::to_string).collect();
+        if self.settled.cloned && self.job.volume.filesystem == Filesystem::Xfs {
+            options.push("nouuid".to_owned());
+        }
+        options
+    }
+
+    fn add_line(&mut self, target: &str) {
+        self.lines.push(Line {
+            source: format!("UUID={}", self.provided.uuid),
+            target: target.to_owned(),
+            kind: self.job.volume.filesystem.word().to_owned(),
+            options: self.options(),
+        });
+    }
+
+    fn with_options(&self, program: Program) -> Program {
+        let options = self.options();
+        let given = (!options.is_empty()).then(|| ["-o".to_owned(), options.join(",")]);
+        let program = program.args(given.into_iter().flatten());
+        program.arg(&self.provided.device.node).timeout(PATIENCE)
+    }
+
+    async fn swap_on(&mut self) -> Result<()> {
+        let is_on =
+            || Ok::<_, anyhow::Error>(Mounts::read(self.run.host)?.is_swap(&self.provided.device));
+        if !is_on()? {
+            let outcome = self
+                .run
+                .tool(self.with_options(Program::new("swapon")))
+                .await;
+            if !is_on()? {
+                outcome?;
+            }
+        }
+        self.add_line("none");
+        Ok(())
+    }
+
+    async fn mount_all(&mut self, mount: &MountPoint) -> Result<()> {
+        let (run, volume) = (self.run, self.job.volume);
+        let configured = volume.mount.as_ref().unwrap_or(mount);
+        run.order.after_parents(configured).await?;
+        let top = Place::of(run.host, mount)?;
+        self.mount_top(&top).await?;
+        self.grow(&top).await;
+        self.set_ownership(&top).await?;
+        self.places.push(top.point.to_string());
+        self.add_line(top.point.as_str());
+        run.order.conclude(mount, true);
+
+        let mut binds: Vec<&MountPoint> = volume.bind.iter().collect();
+        binds.sort_by_key(|bind| bind.path().components().count());
+        for bind in binds {
+            run.order.after_parents(bind).await?;
+            let (place, folder) = (Place::of(run.host, bind)?, bind.last_part());
+            self.bind(&top, folder, &place).await?;
+            self.places.push(place.point.to_string());
+            self.lines.push(Line {
+                source: format!("{}/{folder}", top.point),
+                target: place.point.to_string(),
+                kind: "none".to_owned(),
+                options: vec!["bind".to_owned()],
+            });
+            run.order.conclude(bind, true);
+        }
+        Ok(())
+    }
+
+    async fn mount_top(&mut self, top: &Place) -> Result<()> {
+        let (run, device) = (self.run, &self.provided.device);
+        let staging = self.job.staging(run.host);
+        unmount(run, &staging).await?;
+        let is_mounted = top.shows(run.host, device, "")?;
+        if self.provided.formatted.is_none() && !(is_mounted && self.is_known) {
+            self.settled.cloned = filesystem::has_twin(run.host, self.provided).await?;
+        }
+        if self.settled.cloned {
+            let note = "another disk has its UUID, so it has no line in fstab";
+            self.notes.push(note.to_owned());
+        }
+        let mut was_carried = false;
+        if !is_mounted {
+            self.make_way(top).await?;
+            if !self.is_known && self.may_carry() && carry::is_worth_carrying(&top.real) {
+                make_folder(&staging)?;
+                self.mount_on(&staging).await?;
+                let carried = carry::onto_volume(&top.real, &staging).await;
+                let unmounted = unmount(run, &staging).await;
+                was_carried = carried?;
+                unmounted?;
+                self.notes.push(match was_carried {
+                    true => format!("carried {} over", top.point),
+                    false => "kept what it holds".to_owned(),
+                });
+            }
+            let outcome = self.mount_on(&top.real).await;
+            self.confirm(top, "", outcome)?;
+        }
+        if !self.job.is_read_only() && carry::is_unfinished(&top.real) {
+            let volume = top.real.clone();
+            on_thread(move || carry::finish(&volume)).await?;
+        }
+        if !self.is_known && !was_carried {
+            self.label_for_selinux(top).await;
+        }
+        Ok(())
+    }
+
+    async fn bind(&mut self, top: &Place, folder: &str, place: &Place) -> Result<()> {
+        let (run, device) = (self.run, &self.provided.device);
+        if self.is_known && !place.shows(run.host, device, folder)? {
+            let unit = unit_name(place.point.as_str(), "mount");
+            run.services.await_job(&unit).await;
+        }
+        if place.shows(run.host, device, folder)? {
+            return Ok(());
+        }
+        self.make_way(place).await?;
+        let source = top.real.join(folder);
+        ensure!(!source.is_symlink(), "{} is a link", source.display());
+        let places = run.ledger.entry(&self.job.title).places;
+        let was_bound = self.is_known && places.contains(&place.point.to_string());
+        let is_new = !was_bound && !carry::has_entries(&source);
+        let carries = is_new && self.may_carry() && carry::is_worth_carrying(&place.real);
+        if carries {
+            carry::into_folder(&place.real, &top.real, folder).await?;
+            self.notes.push(format!("carried {} over", place.point));
+        }
+        make_folder(&source)?;
+        let mount = Program::new("mount")
+            .arg("--bind")
+            .args([&source, &place.real]);
+        let outcome = run.tool(mount).await.map(drop);
+        self.confirm(place, folder, outcome)?;
+        if is_new && !carries {
+            self.label_for_selinux(place).await;
+        }
+        Ok(())
+    }
+
+    fn may_carry(&self) -> bool {
+        self.job.volume.carry_over && !self.job.is_read_only()
+    }
+
+    /// Leaves the place an ordinary directory that no service is writing to.
+    async fn make_way(&self, place: &Place) -> Result<()> {
+        let (run, point) = (self.run, &place.point);
+        let earlier = place.mounts_in_the_way(run, &self.provided.device).await?;
+        let may_be_in_use = carry::has_entries(&place.real) || owners_of(point.path()).count() > 0;
+        if may_be_in_use || !earlier.is_empty() {
+            run.vacate(point.as_str()).await?;
+        }
+        for target in earlier {
+            unmount(run, &target).await?;
+        }
+        // systemd would wait for the disk in an old line, and may undo a mount that lacks it.
+        if !self.is_known {
+            let unit = unit_name(point.as_str(), "mount");
+            let is_own = run.former_places.contains(&place.real);
+            let is_loaded = is_own && run.services.was_generated(&unit);
+            if is_loaded {
+                run.services.cancel_job(&unit).await?;
+            }
+            run.ledger
+                .edit(&self.job.title, |entry| entry.lines.clear());
+            let fstab = Fstab::read(run.host)?;
+            if let Some(bytes) = fstab.without(&[point.path()]) {
+                run.services.owe_reload()?;
+                fstab.write(&bytes)?;
+            }
+            if is_loaded {
+                run.services.reload().await?;
+            }
+        }
+        make_folder(&place.real)
+    }
+
+    async fn mount_on(&self, target: &Path) -> Result<()> {
+        let mount = Program::new("mount").args(["-t", self.job.volume.filesystem.word()]);
+        (self.run.tool(self.with_options(mount).arg(target)).await).map(drop)
+    }
+
+    /// What the kernel shows counts for more than mount's status: systemd may have been first.
+    fn confirm(&self, place: &Place, folder: &str, outcome: Result<()>) -> Result<()> {
+        let device = &self.provided.device;
+        if place.shows(self.run.host, device, folder)? {
+            return Ok(());
+        }
+        outcome?;
+        anyhow::bail!("{device} does not show on {} after mounting", place.point)
+    }
+
+    /// A filesystem that cannot be grown still serves, and the next run tries again.
+    async fn grow(&mut self, top: &Place) {
+        let (job, provided) = (self.job, self.provided);
+        if !job.volume.grow || job.is_read_only() || self.settled.fills == job.disk.size {
+            return;
+        }
+        match filesystem::grow(self.run, job, provided, &top.real).await {
+            Ok(grew) => {
+                self.notes
+                    .extend(grew.then(|| "grew it to fill the disk".to_owned()));
+                self.settled.fills = job.disk.size;
+            }
+            Err(error) => progress::warn(format!("cannot grow {}: {error:#}", top.point)),
+        }
+    }
+
+    async fn set_ownership(&mut self, top: &Place) -> Result<()> {
+        let owner = self.job.volume.owner.as_ref().map(ToString::to_string);
+        if let Some(owner) = owner.as_ref().filter(|_| owner != self.settled.owner) {
+            // A static binary cannot look up users that come from a directory service.
+            let chown = Program::new("chown").args(["--", owner]).arg(&top.real);
+            self.run.tool(chown).await?;
+        }
+        self.settled.owner = owner;
+        let current = top.real.metadata()?.permissions().mode() & 0o7777;
+        if let Some(mode) = self.job.volume.mode.filter(|mode| mode.bits() != current) {
+            fs::set_permissions(&top.real, Permissions::from_mode(mode.bits()))
+                .with_context(|| format!("cannot set the mode of {}", top.point))?;
+        }
+        Ok(())
+    }
+
+    /// A new filesystem has no label, and policy goes by the path at which it shows.
+    async fn label_for_selinux(&self, place: &Place) {
+        let is_on = self
+            .run
+            .host
+            .kernel_path("/sys/fs/selinux/enforce")
+            .exists();
+        if is_on && !self.job.is_read_only() {
+            let restorecon = Program::new("restorecon").arg(&place.real);
+            if let Err(error) = self.run.tool(restorecon).await {
+                progress::warn(format!("{} has no SELinux label: {error:#}", place.point));
+            }
+        }
+    }
+}

@@ -1,0 +1,92 @@
+//! A directory that a volume covers, and what may stand in the way of that.
+
+use std::fs::{self, Permissions};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, anyhow, bail};
+
+use super::filesystem::uuid_on;
+use super::run::Run;
+use crate::host::Host;
+use crate::host::block::mounts::Mounts;
+use crate::host::block::{self, Disk};
+use crate::spec::volume::MountPoint;
+
+/// Covering one of these hides no disk.
+const WITHOUT_A_DISK: [&str; 3] = ["tmpfs", "ramfs", "overlay"];
+
+pub struct Place {
+    /// The mount point with its links resolved, as the kernel and systemd will name it.
+    pub point: MountPoint,
+    /// The same, given `--root`.
+    pub real: PathBuf,
+}
+
+impl Place {
+    pub fn of(host: &Host, configured: &MountPoint) -> Result<Self> {
+        let root = host.path("/").canonicalize()?;
+        let given = host.path(configured.path());
+        let resolved = given.ancestors().find_map(|existing| {
+            let rest = given.strip_prefix(existing).ok()?;
+            Some(existing.canonicalize().ok()?.join(rest))
+        });
+        let inside = resolved
+            .as_ref()
+            .and_then(|r| r.strip_prefix(&root).ok()?.to_str());
+        let inside =
+            inside.with_context(|| format!("{configured} leads out of the node's root"))?;
+        let point: MountPoint = (format!("/{inside}").parse())
+            .map_err(|why: crate::spec::Invalid| anyhow!(why.message))
+            .with_context(|| format!("{configured} leads to /{inside}"))?;
+        let real = root.join(point.as_str().trim_start_matches('/'));
+        Ok(Self { point, real })
+    }
+
+    /// Whether this folder of the device's filesystem is what shows here.
+    pub fn shows(&self, host: &Host, device: &Disk, folder: &str) -> Result<bool> {
+        let (mounts, root) = (Mounts::read(host)?, Path::new("/").join(folder));
+        let top = mounts.at(&self.real);
+        Ok(top.is_some_and(|mount| mount.number == device.number && mount.root == root))
+    }
+
+    /// nodeboot's own earlier mounts on and beneath this place, innermost first. Anyone else's
+    /// is an error, since it would be hidden.
+    pub async fn mounts_in_the_way(&self, run: &Run<'_>, device: &Disk) -> Result<Vec<PathBuf>> {
+        let mut own = Vec::new();
+        for mount in Mounts::read(run.host)?.all.into_iter().rev() {
+            let is_on_top = mount.target == self.real;
+            // The kubelet binds its folder onto itself, to make it a shared mount.
+            let is_itself = mount.root == mount.target || mount.root == self.point.path();
+            let is_harmless = is_on_top && (is_itself || WITHOUT_A_DISK.contains(&&*mount.kind));
+            if !mount.target.starts_with(&self.real) || is_harmless {
+                continue;
+            }
+            let disks = block::list(run.host)?;
+            let mut all = disks.iter().flat_map(Disk::with_partitions);
+            let is_own = match all.find(|disk| disk.number == mount.number) {
+                Some(_) if !run.former_places.contains(&mount.target) => false,
+                Some(disk) if disk.number == device.number => true,
+                Some(disk) => (uuid_on(disk).await).is_some_and(|u| run.former_uuids.contains(&u)),
+                None => false,
+            };
+            if !is_own {
+                let (source, target) = (mount.source.display(), mount.target.display());
+                bail!("{source} is mounted on {target}, and {device} would hide it");
+            }
+            own.push(mount.target);
+        }
+        Ok(own)
+    }
+}
+
+/// Makes a folder and those above it, open to all whatever the umask.
+pub fn make_folder(path: &Path) -> Result<()> {
+    let missing: Vec<&Path> = path.ancestors().take_while(|p| !p.is_dir()).collect();
+    for folder in missing.into_iter().rev() {
+        fs::create_dir(folder)
+            .and_then(|()| fs::set_permissions(folder, Permissions::from_mode(0o755)))
+            .with_context(|| format!("cannot make the directory {}", folder.display()))?;
+    }
+    Ok(())
+}

@@ -1,0 +1,169 @@
+//! Gathers the evidence on one disk. Nothing here writes to it.
+
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::Result;
+
+use super::decision::{Evidence, Ground, History, Role, Use, Verdict, decide};
+use super::mark;
+use crate::host::Host;
+use crate::host::block::access::{self, Fill, Sample};
+use crate::host::block::mounts::Mounts;
+use crate::host::block::{Disk, superblock::Superblock};
+use crate::host::process::Program;
+use crate::spec::volume::Filesystem;
+
+/// udev's helpers, and a mount that is being taken down, hold a disk for a moment.
+const PASSING_CLAIM: [u64; 4] = [20, 100, 400, 1500];
+
+pub struct Probe<'a> {
+    pub host: &'a Host,
+    pub role: Role,
+    /// A filesystem mounted on one of these is serving.
+    pub own_places: &'a [PathBuf],
+}
+
+pub struct Finding {
+    /// The disk, or the partition of it that is to be reused.
+    pub device: Disk,
+    /// Never [`Verdict::TryPartition`].
+    pub verdict: Verdict,
+    pub superblock: Option<Superblock>,
+    pub serving: bool,
+}
+
+impl Finding {
+    pub fn needs_erasing(&self) -> bool {
+        matches!(self.verdict, Verdict::Format(ground) if ground != Ground::Blank)
+    }
+}
+
+impl Probe<'_> {
+    /// `peers` are the disks whose mark would show that this one's wipe has been done.
+    pub async fn examine(
+        &self,
+        disk: &Disk,
+        history: &History,
+        peers: &[&Disk],
+    ) -> Result<Finding> {
+        let mounts = Mounts::read(self.host)?;
+        let serving = (disk.with_partitions()).find(|part| self.is_serving(&mounts, part));
+        let device = serving.unwrap_or(disk);
+        let found = self.judge(&mounts, device, history, peers).await;
+        let (Verdict::TryPartition, [partition]) = (&found.verdict, &*disk.partitions) else {
+            return Ok(found);
+        };
+        let history = History {
+            replaces: history.replaces.clone(),
+            ..History::default()
+        };
+        let inner = self.judge(&mounts, partition, &history, peers).await;
+        let why = match &inner.verdict {
+            Verdict::Reuse => return Ok(inner),
+            Verdict::Refuse(why) => why,
+            Verdict::Format(_) | Verdict::TryPartition => "holds no filesystem",
+        };
+        let verdict = Verdict::Refuse(format!("holds a partition table, and {partition} {why}"));
+        Ok(Finding { verdict, ..found })
+    }
+
+    fn is_serving(&self, mounts: &Mounts, disk: &Disk) -> bool {
+        match self.role {
+            Role::Filesystem(Filesystem::Swap) => {
+                disk.partitions.is_empty() && mounts.is_swap(disk)
+            }
+            Role::Filesystem(_) => (mounts.of(disk)).any(|m| self.own_places.contains(&m.target)),
+            Role::ArrayMember | Role::GroupMember => {
+                disk.parent.is_none() && !disk.holders().is_empty()
+            }
+        }
+    }
+
+    async fn judge(
+        &self,
+        mounts: &Mounts,
+        disk: &Disk,
+        history: &History,
+        peers: &[&Disk],
+    ) -> Finding {
+        let evidence = self.gather(mounts, disk).await;
+        let superblock = evidence.superblock().cloned();
+        let was_wiped = (superblock.iter())
+            .any(|found| (peers.iter()).any(|peer| mark::records_wipe_of(found.uuid, peer)));
+        let history = History {
+            wipe_due: history.wipe_due && !was_wiped,
+            ..history.clone()
+        };
+        Finding {
+            device: disk.clone(),
+            verdict: decide(self.role, &evidence, &history),
+            superblock,
+            serving: evidence.usage == Use::Serving,
+        }
+    }
+
+    async fn gather(&self, mounts: &Mounts, disk: &Disk) -> Evidence {
+        let words = |error: anyhow::Error| format!("{error:#}");
+        let mut evidence = Evidence {
+            usage: self.usage(mounts, disk).await,
+            sample: Err("not tried".to_owned()),
+            signatures: Err("not tried".to_owned()),
+            recognised: None,
+            partitions: disk.partitions.len(),
+        };
+        match evidence.usage {
+            Use::Barred(_) => return evidence,
+            Use::Serving => {
+                let (read, fill) = (access::superblock(disk).await.map_err(words), Fill::Data);
+                evidence.sample = read.map(|superblock| Sample { fill, superblock });
+                return evidence;
+            }
+            Use::Free => evidence.sample = access::sample(disk).await.map_err(words),
+        }
+        if evidence.sample.is_ok() {
+            evidence.signatures = self.signatures(disk).await.map_err(words);
+        }
+        if evidence.superblock().is_some() {
+            match self.recognise(disk).await {
+                Ok(kind) => evidence.recognised = kind,
+                Err(error) => evidence.signatures = Err(words(error)),
+            }
+        }
+        evidence
+    }
+
+    async fn usage(&self, mounts: &Mounts, disk: &Disk) -> Use {
+        if self.is_serving(mounts, disk) {
+            return Use::Serving;
+        }
+        let read_only = disk.read_only.then(|| "is read-only".to_owned());
+        if let Some(why) = mounts.use_of(disk).or(read_only) {
+            return Use::Barred(why);
+        }
+        for pause in PASSING_CLAIM {
+            match access::is_claimed(disk).await {
+                Ok(false) => return Use::Free,
+                Ok(true) => tokio::time::sleep(Duration::from_millis(pause)).await,
+                Err(error) => return Use::Barred(format!("cannot be read: {error:#}")),
+            }
+        }
+        let why = "is busy: another program has it, or it is mounted in another namespace";
+        Use::Barred(why.to_owned())
+    }
+
+    /// With no option to erase, wipefs only lists.
+    async fn signatures(&self, disk: &Disk) -> Result<BTreeSet<String>> {
+        let listing = Program::new("wipefs").args(["--noheadings", "--output", "TYPE"]);
+        let listing = self.host.run(listing.arg(&disk.node)).await?;
+        Ok(listing.split_whitespace().map(str::to_owned).collect())
+    }
+
+    async fn recognise(&self, disk: &Disk) -> Result<Option<String>> {
+        let probe = Program::new("blkid").args(["-p", "-o", "value", "-s", "TYPE"]);
+        let output = self.host.output(probe.arg(&disk.node)).await?;
+        let kind = output.stdout.trim().to_owned();
+        Ok(output.status.success().then_some(kind))
+    }
+}
