@@ -1,3 +1,127 @@
-//! Arguments, commands and terminal output.
+//! Arguments, commands and terminal output. Results go to stdout, and all else to the log.
 
+mod arguments;
+mod facts;
 pub mod offline;
+mod plan;
+mod rehearse;
+mod run;
+mod status;
+mod waterfall;
+
+use std::io::Write;
+use std::process::ExitCode;
+
+use anyhow::{Result, bail};
+use clap::{Parser, Subcommand};
+use tokio::signal::unix::{SignalKind, signal};
+use tracing::Level;
+
+use crate::boot::report::Reported;
+use crate::host::log;
+use crate::input::BadConfiguration;
+
+/// Takes a fresh cloud virtual machine to a Ready Kubernetes node, and sees it out again.
+#[derive(Parser)]
+#[command(name = "nodeboot", version, after_help = EXIT_STATUS)]
+pub struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+const EXIT_STATUS: &str = "Exit status: 0 done, 1 a step failed, 2 bad usage or bad configuration.";
+
+#[derive(Subcommand)]
+enum Command {
+    /// Do one boot: returns when the node is in service, or parked in a warm pool
+    Run(run::Run),
+    /// Stay resident for warm pools, termination, spot and maintenance notices
+    Watch(run::Watch),
+    /// Show what `run` would do on this machine, and why, changing nothing
+    Plan(plan::Plan),
+    /// Boot against a simulated cloud and cluster, in a scratch folder, without root
+    Rehearse(rehearse::Rehearse),
+    /// Show the last boot as a waterfall of steps, with the cause of any failure
+    Status(status::Status),
+    /// Show what the platform says about this machine and its disks
+    Facts(facts::ShowFacts),
+    #[command(flatten)]
+    Offline(offline::Command),
+}
+
+pub fn main() -> ExitCode {
+    let command = Cli::parse().command;
+    match &command {
+        Command::Run(run) => log::start(Level::INFO, Some(run.sources.console())),
+        Command::Watch(watch) => log::start(Level::INFO, Some(watch.sources.console())),
+        Command::Rehearse(rehearse) => log::start(rehearse.log_level(), None),
+        Command::Offline(_) => log::start(Level::INFO, None),
+        _ => log::start(Level::WARN, None),
+    }
+    let outcome = match command {
+        Command::Run(run) => block_on(run.execute()),
+        // Being told to stop is how a watch ends.
+        Command::Watch(watch) => block_on(watch.execute())
+            .or_else(|error| error.downcast::<Stopped>().map(|_| String::new())),
+        Command::Plan(plan) => block_on(plan.execute()),
+        Command::Rehearse(rehearse) => block_on(rehearse.execute()),
+        Command::Facts(facts) => block_on(facts.execute()),
+        Command::Status(status) => status.execute(),
+        Command::Offline(offline) => offline.execute(),
+    };
+    match outcome {
+        Ok(result) => {
+            print(&result);
+            ExitCode::SUCCESS
+        }
+        Err(error) => {
+            if !error.is::<Reported>() {
+                tracing::error!("{error:#}");
+            }
+            ExitCode::from(if error.is::<BadConfiguration>() { 2 } else { 1 })
+        }
+    }
+}
+
+/// Unlike `print!`, survives a reader that has gone away.
+fn print(text: &str) {
+    let mut stdout = std::io::stdout();
+    let _ = stdout
+        .write_all(text.as_bytes())
+        .and_then(|()| stdout.flush());
+}
+
+fn json(value: &impl serde::Serialize) -> Result<String> {
+    Ok(serde_json::to_string_pretty(value)? + "\n")
+}
+
+/// One thread is enough for work that mostly waits. A signal drops the work, which ends the
+/// programs that it started; what it leaves is what a kill leaves, and the next run resumes.
+fn block_on(work: impl Future<Output = Result<String>>) -> Result<String> {
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()?;
+    let outcome = runtime.block_on(async {
+        let (mut term, mut interrupt) = (
+            signal(SignalKind::terminate())?,
+            signal(SignalKind::interrupt())?,
+        );
+        tokio::select! {
+            outcome = Box::pin(work) => outcome,
+            _ = term.recv() => bail!(Stopped),
+            _ = interrupt.recv() => bail!(Stopped),
+        }
+    });
+    // A read from a dead disk may never return.
+    runtime.shutdown_background();
+    outcome
+}
+
+#[derive(Debug)]
+struct Stopped;
+
+impl std::fmt::Display for Stopped {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("stopped by a signal")
+    }
+}

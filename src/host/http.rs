@@ -3,16 +3,26 @@
 use std::time::Duration;
 
 use anyhow::{Result, anyhow, bail};
-use reqwest::{Client, ClientBuilder, Response, Url};
+use reqwest::{Client, ClientBuilder, RequestBuilder, Response, Url};
+
+use super::progress;
 
 /// The most that one reply may hold.
 pub const REPLY_LIMIT: usize = 4 << 20;
 
+/// A rehearsal's servers put this on every reply, so that the steps that met them say so.
+pub const SIMULATED_HEADER: &str = "x-nodeboot-simulated";
+
 /// A client for `endpoint` that follows no redirect. Proxy variables apply, but never to
 /// loopback. Loading the system's trust roots takes milliseconds, so plain HTTP gets none.
 pub fn client_for(endpoint: &Url) -> ClientBuilder {
+    #[expect(
+        deprecated,
+        reason = "ring lacks post-quantum key exchange, but is the small one"
+    )]
+    let provider = rustls::crypto::ring::default_provider();
     // The only failure is that an earlier client has installed it.
-    let _ = rustls::crypto::ring::default_provider().install_default();
+    let _ = provider.install_default();
     let mut builder = Client::builder()
         .user_agent(concat!("nodeboot/", env!("CARGO_PKG_VERSION")))
         .redirect(reqwest::redirect::Policy::none())
@@ -32,6 +42,23 @@ fn is_loopback(endpoint: &Url) -> bool {
         Some(url::Host::Ipv6(address)) => address.is_loopback(),
         other => other == Some(url::Host::Domain("localhost")),
     }
+}
+
+pub async fn send(request: RequestBuilder) -> reqwest::Result<Response> {
+    let response = request.send().await?;
+    if response.headers().contains_key(SIMULATED_HEADER) {
+        progress::simulated();
+    }
+    Ok(response)
+}
+
+/// `base` with more steps in its path, each escaped so that it stays one step.
+pub fn url_under<'a>(base: &Url, steps: impl IntoIterator<Item = &'a str>) -> Url {
+    let mut url = base.clone();
+    if let Ok(mut path) = url.path_segments_mut() {
+        path.pop_if_empty().extend(steps);
+    }
+    url
 }
 
 /// Why a body could not be had.

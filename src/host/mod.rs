@@ -55,8 +55,11 @@ impl Host {
         Some(text.trim().to_owned()).filter(|text| !text.is_empty())
     }
 
+    /// Differs on every boot. The kubelet reports the same value on its Node.
     pub fn boot_id(&self) -> Option<String> {
-        self.attribute("/proc/sys/kernel/random/boot_id")
+        const PATH: &str = "/proc/sys/kernel/random/boot_id";
+        self.attribute(PATH)
+            .or_else(|| Self::new("/").attribute(PATH))
     }
 
     /// Runs a program to its end, whatever its exit status.

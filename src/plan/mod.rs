@@ -1,3 +1,68 @@
 //! Spec and Facts in, Plan out. No I/O.
+//!
+//! Volumes and scripts need no facts, so their intents are the Spec's own entries: each disk
+//! is judged under its lock, and each script against the ledger, just before acting.
 
 pub mod expect;
+mod identity;
+
+use std::collections::BTreeSet;
+
+use crate::kubelet::generic;
+use crate::kubelet::setup::{Identity, Image, Setup};
+use crate::platform::Facts;
+use crate::spec::{Fact, Flavor, Flaw, Invalid, Kubelet, Spec};
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Plan {
+    /// `None` on a plain VM.
+    pub node: Option<NodePlan>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct NodePlan {
+    pub settings: Kubelet,
+    pub identity: Identity,
+    pub setup: Setup,
+}
+
+/// The facts that scripts get beyond those that cost no request of their own.
+const SCRIPT_FACTS: [Fact; 6] = [
+    Fact::Hostname,
+    Fact::ZoneId,
+    Fact::Ipv6,
+    Fact::CapacityType,
+    Fact::PlacementGroup,
+    Fact::PlacementPartition,
+];
+
+/// The facts that this Spec uses, so that no others are read.
+pub fn needs(spec: &Spec) -> Vec<Fact> {
+    let mut needs = BTreeSet::from_iter(expect::needs(spec));
+    needs.extend(spec.node().iter().flat_map(identity::needs));
+    if !spec.scripts.is_empty() {
+        needs.extend(SCRIPT_FACTS);
+    }
+    needs.into_iter().collect()
+}
+
+pub fn make(spec: &Spec, facts: &Facts, image: &Image) -> Result<Plan, Vec<Flaw>> {
+    let Some(settings) = spec.node() else {
+        return Ok(Plan::default());
+    };
+    let identity = identity::fill(&settings, facts)?;
+    let setup = match settings.flavor {
+        Flavor::Generic => generic::setup(spec, &settings, &identity, image),
+        _ => {
+            let fault = Invalid::new("this version cannot set up that flavor", r#"use "generic""#);
+            return Err(vec![fault.at(&["kubelet", "flavor"])]);
+        }
+    };
+    Ok(Plan {
+        node: Some(NodePlan {
+            settings,
+            identity,
+            setup,
+        }),
+    })
+}

@@ -19,6 +19,12 @@ impl Facts {
         self.get(&Fact::Id).unwrap_or_default()
     }
 
+    /// The machine in a few words.
+    pub fn summary(&self) -> String {
+        let known = [Fact::Id, Fact::Type, Fact::Zone].map(|fact| self.get(&fact));
+        Vec::from_iter(known.into_iter().flatten()).join(", ")
+    }
+
     pub fn iter(&self) -> impl Iterator<Item = (&Fact, &str)> {
         self.0.iter().map(|(fact, value)| (fact, value.as_str()))
     }

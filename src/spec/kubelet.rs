@@ -63,6 +63,11 @@ impl Default for Kubelet {
 }
 
 impl Kubelet {
+    /// The value that the kubelet will take for a flag of the user's: the last one given.
+    pub fn flag(&self, name: &str) -> Option<&str> {
+        self.flags.iter().rev().find_map(|flag| flag.value_of(name))
+    }
+
     pub fn flaws(&self) -> Vec<Flaw> {
         let taints = self.taints.iter().map(Taint::identity);
         let mut flaws = repeats(&["kubelet", "taints"], taints);

@@ -1,1 +1,4 @@
-//! Whole boots in a virtual machine, with real systemd, containerd and kubelet.
+//! Whole boots of the static binary under systemd, with a real kubelet and control plane.
+
+mod boot;
+mod site;

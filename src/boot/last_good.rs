@@ -1,0 +1,41 @@
+//! The configuration and facts with which this machine last came into service.
+
+use anyhow::Result;
+use serde::{Deserialize, Serialize};
+
+use super::Context;
+use crate::host::Host;
+use crate::host::state::{INSTANCE_FOLDER, Record, State};
+use crate::platform::{self, Facts};
+use crate::spec::Spec;
+
+#[derive(Serialize, Deserialize)]
+pub struct LastGood {
+    /// Tells this machine from a clone of it when the cloud cannot be asked.
+    machine: String,
+    pub spec: Spec,
+    pub facts: Facts,
+}
+
+impl Record for LastGood {
+    const FOLDER: &'static str = INSTANCE_FOLDER;
+    const NAME: &'static str = "last-good";
+}
+
+impl LastGood {
+    pub fn of_this_machine(host: &Host) -> Result<Option<Self>> {
+        let Some(state) = State::of_last_writer::<Self>(host)? else {
+            return Ok(None);
+        };
+        let saved = state.find::<Self>()?;
+        Ok(saved.filter(|saved| saved.machine == platform::fingerprint(host)))
+    }
+
+    pub fn save(context: &Context) -> Result<()> {
+        context.state.save(&Self {
+            machine: platform::fingerprint(context.host()),
+            spec: context.spec.clone(),
+            facts: context.facts.clone(),
+        })
+    }
+}

@@ -1,0 +1,164 @@
+//! One boot: the order of its steps, their concurrency, and the report.
+
+pub mod context;
+pub mod evacuation;
+mod failure;
+mod last_good;
+mod metrics;
+pub mod report;
+mod resolve;
+mod steps;
+pub mod units;
+
+use std::cell::Cell;
+use std::path::PathBuf;
+use std::time::SystemTime;
+
+use anyhow::{Error, Result, anyhow, bail};
+use tokio::time::sleep;
+
+pub use context::Context;
+pub use resolve::{Unresolved, recall, resolve};
+
+use crate::host::{Host, progress};
+use crate::kubelet::gate;
+use crate::lifecycle::machine::{Course, Life, response_to};
+use crate::platform::notice::{Kind, Target};
+use crate::platform::{Cloud, Endpoints};
+use crate::spec::{Response, Transition};
+use report::{Ending, Recorder};
+use steps::Boot;
+
+/// Where a run looks, and what it talks to.
+#[derive(Clone)]
+pub struct Options {
+    pub host: Host,
+    pub cloud: Cloud,
+    pub endpoints: Endpoints,
+    /// In place of the machine's own files, if any are named.
+    pub config: Vec<PathBuf>,
+    pub user_data: bool,
+    pub skip: Vec<Skip>,
+    /// A simulated cluster, used whatever the kubeconfig says.
+    pub cluster_stand_in: Option<url::Url>,
+    pub pretend_scripts: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum Skip {
+    Scripts,
+    Volumes,
+    /// Its files, its start and the wait for Ready, and so the launch hook too
+    Kubelet,
+    /// End once the node is prepared
+    Start,
+    Hooks,
+}
+
+/// Why a boot stopped, and so what is owed to its launch hooks.
+enum Fault {
+    /// Something is wrong with this node.
+    Fatal(Error),
+    /// It may be the control plane's fault, or the cloud's. That is not the node's to judge.
+    Undecided(Error),
+}
+
+impl From<Error> for Fault {
+    fn from(error: Error) -> Self {
+        Self::Fatal(error)
+    }
+}
+
+/// The caller holds the lock. An error has been logged and reported when it is returned.
+pub async fn run(options: &Options) -> Result<Ending> {
+    let recorder = Recorder::new(&options.host, report::BOOT);
+    recorder.keep(Box::pin(boot(options, &recorder))).await
+}
+
+async fn boot(options: &Options, recorder: &Recorder) -> Result<Ending> {
+    // Where the node is already up, a bad edit is for its author to hear about.
+    let context = match resolve(options, !gate::is_open(&options.host)).await {
+        Ok(context) => context,
+        Err(Unresolved { error, salvage }) => {
+            recorder.fail(&error);
+            if let Some(context) = salvage {
+                failure::abandon_unchanged(&context).await;
+            }
+            return Err(error);
+        }
+    };
+    recorder.describe(&context);
+    let mut target = context.target;
+    loop {
+        match follow(&context, target, recorder).await? {
+            Some(ending) => return Ok(ending),
+            None => target = Some(Target::InService),
+        }
+    }
+}
+
+/// `None` means that the instance was called into service while it was warming.
+async fn follow(
+    context: &Context,
+    target: Option<Target>,
+    recorder: &Recorder,
+) -> Result<Option<Ending>> {
+    let mut life: Life = context.state.load()?;
+    let course = life.begin(target);
+    match course {
+        Course::Leave => bail!("this instance is being terminated, so its kubelet is not started"),
+        Course::Return => return Ok(Some(Ending::Parked)),
+        _ => context.save_life(&life)?,
+    }
+    let boot = Boot {
+        context,
+        course,
+        keeper: context.keeper(Transition::Launch, &life),
+        probed: tokio::sync::Notify::new(),
+        was_ready: Cell::new(false),
+        life,
+    };
+    let attempt = async {
+        let outcome = tokio::select! {
+            biased;
+            error = boot.missing_permission() => Err(Fault::Fatal(error)),
+            outcome = Box::pin(boot.steps()) => outcome,
+            error = overtaken(context) => Err(Fault::Undecided(error)),
+        };
+        match outcome {
+            Ok(ending) => Ok(ending),
+            Err(fault) => Err(Box::pin(failure::give_up(&boot, fault, recorder)).await),
+        }
+    };
+    boot.keeper.keep_alive_during(attempt).await
+}
+
+/// Returns if the cloud decides to end the instance, so that `watch` can have the lock.
+async fn overtaken(context: &Context) -> Error {
+    let Some(lifecycle) = &context.spec.lifecycle else {
+        return std::future::pending().await;
+    };
+    loop {
+        sleep(context.poll_interval()).await;
+        let notices = context.platform.notices(lifecycle).await;
+        if notices.target == Some(Target::Terminated) {
+            return anyhow!("the boot was given up: the instance is being terminated");
+        }
+        for notice in notices
+            .standing
+            .iter()
+            .filter(|notice| notice.kind == Kind::Spot)
+        {
+            if response_to(notice, lifecycle, SystemTime::now()) != Response::Ignore {
+                return anyhow!("the boot was given up: {}", notice.id);
+            }
+        }
+    }
+}
+
+/// Logs what cannot be helped, on a path that must go on regardless.
+pub fn tolerate<T>(result: Result<T>) -> Option<T> {
+    result
+        .map_err(|error| progress::warn(format!("{error:#}")))
+        .ok()
+}

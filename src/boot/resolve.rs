@@ -1,0 +1,226 @@
+//! From sources and metadata to a Context, or else from the last good configuration.
+
+use std::rc::Rc;
+
+use anyhow::{Error, Result};
+
+use super::last_good::LastGood;
+use super::{Context, Options, tolerate};
+use crate::host::progress;
+use crate::input::{self, BadConfiguration, Loaded, Source, source};
+use crate::kubelet::setup::Image;
+use crate::plan::{self, Plan};
+use crate::platform::{self, Facts, Platform};
+use crate::spec::{Metadata, Span, Spec};
+
+/// How long metadata may keep a node waiting that could come back without it.
+const PATIENCE_WITH_LAST_GOOD: Span = Span::seconds(20);
+/// The same for a node whose own files are already known to be wrong.
+const PATIENCE_WITH_BAD_FILES: Span = Span::seconds(3);
+
+pub struct Unresolved {
+    pub error: Error,
+    /// The machine with only its `[lifecycle]`, where that much was sound: enough for hooks.
+    pub salvage: Option<Box<Context>>,
+}
+
+impl From<Error> for Unresolved {
+    fn from(error: Error) -> Self {
+        Self {
+            error,
+            salvage: None,
+        }
+    }
+}
+
+/// Changes nothing. `forgiving` lets the last good configuration stand in for an invalid one;
+/// it always stands in when metadata cannot be read.
+pub async fn resolve(options: &Options, forgiving: bool) -> Result<Context, Unresolved> {
+    let files = source::files(&options.host, &options.config);
+    let last_good = tolerate(LastGood::of_this_machine(&options.host)).flatten();
+    let local = input::load(&files);
+    let patience = match &last_good {
+        Some(_) => Some(PATIENCE_WITH_LAST_GOOD),
+        None => (!local.problems.is_empty()).then_some(PATIENCE_WITH_BAD_FILES),
+    };
+    let settings = hurried(&local.spec.metadata, patience);
+    let platform = platform::connect(options.cloud, &options.endpoints, &settings)?;
+    let mut reading = Reading {
+        options,
+        platform: platform.clone(),
+        patience,
+        instance: None,
+    };
+    let unresolved = match reading.context(files, local).await {
+        Ok(context) => return Ok(context),
+        Err(unresolved) => unresolved,
+    };
+
+    let is_bad = unresolved.error.is::<BadConfiguration>();
+    let is_ours = |saved: &LastGood| {
+        reading
+            .instance
+            .as_deref()
+            .is_none_or(|id| id == saved.facts.instance_id())
+    };
+    let Some(saved) = last_good.filter(|saved| is_ours(saved) && (forgiving || !is_bad)) else {
+        return Err(unresolved);
+    };
+    let why = format!("{:#}", unresolved.error);
+    progress::warn(format!("using the last good configuration, because {why}"));
+    let mut context = from_saved(options, platform, saved)?;
+    if let Some(lifecycle) = context
+        .spec
+        .lifecycle
+        .as_ref()
+        .filter(|_| reading.instance.is_some())
+    {
+        context.target = context.platform.notices(lifecycle).await.target;
+    }
+    context.recalled_because = Some(why).filter(|_| context.target.is_none());
+    Ok(context)
+}
+
+/// What the last boot that joined was made from, with no request to anyone.
+pub fn recall(options: &Options, platform: Rc<dyn Platform>) -> Result<Option<Context>> {
+    let saved = LastGood::of_this_machine(&options.host)?;
+    saved
+        .map(|saved| from_saved(options, platform, saved))
+        .transpose()
+}
+
+fn from_saved(options: &Options, platform: Rc<dyn Platform>, saved: LastGood) -> Result<Context> {
+    // Nothing that was read without a token is used, so that is no longer a fault.
+    let _ = platform.adopt(&saved.spec.metadata);
+    let plan =
+        plan::make(&saved.spec, &saved.facts, &Image::observe(&options.host)).map_err(|flaws| {
+            let faults: Vec<String> = flaws.iter().map(|flaw| flaw.invalid.to_string()).collect();
+            BadConfiguration::new(faults.join("\n"))
+        })?;
+    Ok(Context::new(
+        options,
+        platform,
+        saved.spec,
+        saved.facts,
+        plan,
+    ))
+}
+
+fn hurried(settings: &Metadata, patience: Option<Span>) -> Metadata {
+    let timeout = patience.map_or(settings.timeout, |patience| patience.min(settings.timeout));
+    Metadata {
+        timeout,
+        ..settings.clone()
+    }
+}
+
+struct Reading<'a> {
+    options: &'a Options,
+    platform: Rc<dyn Platform>,
+    patience: Option<Span>,
+    /// Known once the metadata service has answered.
+    instance: Option<String>,
+}
+
+impl Reading<'_> {
+    /// Two rounds of requests after the token: what every boot needs, then what this one does.
+    async fn context(&mut self, files: Vec<Source>, local: Loaded) -> Result<Context, Unresolved> {
+        let (loaded, identity) = progress::step("configuration", self.load(files, local))
+            .await
+            .map_err(unwrap_bad)?;
+        self.instance = Some(identity.instance_id().to_owned());
+        loaded.warnings.iter().for_each(progress::warn);
+        if let Err(bad) = loaded.verdict() {
+            return Err(self.salvage(bad, &loaded, identity));
+        }
+        let spec = &loaded.spec;
+        self.platform
+            .adopt(&hurried(&spec.metadata, self.patience))?;
+        let target = async {
+            match &spec.lifecycle {
+                Some(lifecycle) => self.platform.target(lifecycle).await,
+                None => Ok(None),
+            }
+        };
+        let needs = plan::needs(spec);
+        let (facts, target) = progress::step("facts", async {
+            let (facts, target) = tokio::try_join!(self.platform.facts(&needs), target)?;
+            progress::note(facts.summary());
+            Ok((facts, target))
+        })
+        .await?;
+        self.platform.adopt(&spec.metadata)?;
+        let plan = match plan::make(spec, &facts, &Image::observe(&self.options.host)) {
+            Ok(plan) => plan,
+            Err(flaws) => {
+                return Err(self.salvage(
+                    BadConfiguration::of(&loaded.located(flaws)),
+                    &loaded,
+                    facts,
+                ));
+            }
+        };
+        let mut context = Context::new(
+            self.options,
+            self.platform.clone(),
+            loaded.spec,
+            facts,
+            plan,
+        );
+        (context.target, context.has_cloud_init_parts) = (target, loaded.has_cloud_init_parts);
+        Ok(context)
+    }
+
+    async fn load(&self, mut sources: Vec<Source>, local: Loaded) -> Result<(Loaded, Facts)> {
+        let user_data = async {
+            match self.options.user_data {
+                true => self.platform.user_data().await,
+                false => Ok(None),
+            }
+        };
+        let (user_data, identity) = match tokio::try_join!(user_data, self.platform.facts(&[])) {
+            Ok(read) => read,
+            Err(_) if !local.problems.is_empty() => {
+                return Err(BadConfiguration::of(&local.problems).into());
+            }
+            Err(error) => return Err(error),
+        };
+        let loaded = match user_data {
+            Some(bytes) => {
+                sources.push(Source::user_data(bytes));
+                input::load(&sources)
+            }
+            None => local,
+        };
+        let names: Vec<&str> = sources.iter().map(|source| source.name.as_str()).collect();
+        progress::note(names.join(", "));
+        Ok((loaded, identity))
+    }
+
+    fn salvage(&self, bad: BadConfiguration, loaded: &Loaded, facts: Facts) -> Unresolved {
+        let spec = Spec {
+            metadata: loaded.spec.metadata.clone(),
+            lifecycle: loaded.spec.lifecycle.clone(),
+            ..Spec::default()
+        };
+        let is_usable = loaded.is_sound("lifecycle") && self.platform.adopt(&spec.metadata).is_ok();
+        let context = Context::new(
+            self.options,
+            self.platform.clone(),
+            spec,
+            facts,
+            Plan::default(),
+        );
+        Unresolved {
+            error: bad.into(),
+            salvage: is_usable.then(|| Box::new(context)),
+        }
+    }
+}
+
+/// A list of problems speaks for itself, without the name of the step that found it.
+fn unwrap_bad(error: Error) -> Error {
+    error
+        .downcast::<BadConfiguration>()
+        .map_or_else(|other| other, Error::from)
+}

@@ -1,0 +1,232 @@
+//! The steps of a boot, in their order.
+
+use std::cell::Cell;
+use std::time::Duration;
+
+use anyhow::{Error, Result, bail};
+use tokio::sync::Notify;
+use tokio::time::{Instant, timeout_at};
+
+use super::last_good::LastGood;
+use super::report::Ending;
+use super::{Context, Fault, Skip, tolerate, units};
+use crate::host::progress::{self, step};
+use crate::host::systemd::systemctl;
+use crate::kube::node::{self, Severity};
+use crate::kubelet::reconcile::{self, API_RETRY, failure_of};
+use crate::kubelet::{gate, install, ready};
+use crate::lifecycle::keeper::Keeper;
+use crate::lifecycle::machine::{Course, Life};
+use crate::plan::{NodePlan, expect};
+use crate::platform::notice::Target;
+use crate::scripts::Then;
+use crate::spec::Stage;
+
+/// How long after a boot begins the kubelet's start may wait for the first heartbeat's answer.
+const PROBE_HEAD_START: Duration = Duration::from_millis(250);
+
+pub struct Boot<'a> {
+    pub context: &'a Context,
+    pub course: Course,
+    pub life: Life,
+    pub keeper: Keeper,
+    pub probed: Notify,
+    pub was_ready: Cell<bool>,
+}
+
+impl Boot<'_> {
+    /// Returns only if the first heartbeat shows that the hooks could never be completed.
+    pub async fn missing_permission(&self) -> Error {
+        match self.keeper.probe().await {
+            Err(error) if !self.was_ready.get() => return error,
+            other => drop(tolerate(other)),
+        }
+        self.probed.notify_one();
+        std::future::pending().await
+    }
+
+    /// `None` means that the instance was called into service while it was warming.
+    pub(super) async fn steps(&self) -> Result<Option<Ending>, Fault> {
+        let (context, began) = (self.context, Instant::now());
+        if self.prepare().await? == Then::Reboot {
+            return Ok(Some(self.reboot().await?));
+        }
+        if context.skips(Skip::Start) {
+            return Ok(Some(Ending::Prepared));
+        }
+        if let Course::Warm { hibernated } = self.course {
+            return self.park(hibernated).await;
+        }
+        let _ = timeout_at(began + PROBE_HEAD_START, self.probed.notified()).await;
+        match self.node() {
+            Some(node) => {
+                step(
+                    "start",
+                    install::start(context.host(), &context.state, &node.setup),
+                )
+                .await?
+            }
+            None if context.plan.node.is_none() => gate::release(context.host()).await?,
+            None => {}
+        }
+        self.scripts(Stage::PostBootstrap).await?;
+        if let Some(node) = self.node() {
+            self.join(node).await?;
+        }
+        self.scripts(Stage::PostReady).await?;
+        if context.plan.node.is_some() && self.node().is_none() {
+            return Ok(Some(Ending::Prepared));
+        }
+        // The hook goes first, so that no write to a slow disk comes between it and Ready.
+        let arrived = self.arrive(Target::InService).await;
+        tolerate(LastGood::save(context));
+        arrived?;
+        self.announce_arrival().await;
+        Ok(Some(Ending::InService))
+    }
+
+    fn node(&self) -> Option<&NodePlan> {
+        self.context
+            .plan
+            .node
+            .as_ref()
+            .filter(|_| !self.context.skips(Skip::Kubelet))
+    }
+
+    async fn scripts(&self, stage: Stage) -> Result<Then> {
+        self.context.scripts(&self.life).run(stage).await
+    }
+
+    /// All that is done with the kubelet down.
+    async fn prepare(&self) -> Result<Then> {
+        let context = self.context;
+        self.check_expectations()?;
+        if !context.skips(Skip::Start) {
+            units::take_over(context, self.node(), self.course).await?;
+        }
+        if self.scripts(Stage::PreBootstrap).await? == Then::Reboot {
+            return Ok(Then::Reboot);
+        }
+        if !context.skips(Skip::Volumes) {
+            context.storage().prepare().await?;
+        }
+        if let Some(node) = self.node() {
+            step(
+                "kubelet files",
+                install::write_files(context.host(), &context.state, &node.setup),
+            )
+            .await?;
+        }
+        self.scripts(Stage::PreKubelet).await
+    }
+
+    fn check_expectations(&self) -> Result<()> {
+        let comparisons = self.context.expectations();
+        let unmet: Vec<String> = comparisons
+            .iter()
+            .filter(|one| !one.met)
+            .map(ToString::to_string)
+            .collect();
+        if expect::is_strict(&self.context.spec) && !unmet.is_empty() {
+            bail!(
+                "this is not the machine that was expected: {}",
+                unmet.join("; ")
+            );
+        }
+        unmet.iter().for_each(progress::warn);
+        Ok(())
+    }
+
+    async fn reboot(&self) -> Result<Ending> {
+        if self.context.skips(Skip::Start) {
+            progress::warn("a script asked for a reboot, which is left to you");
+            return Ok(Ending::Rebooting);
+        }
+        // No heartbeat can be sent while the machine is down, so the timer starts from here.
+        tolerate(self.keeper.probe().await);
+        step(
+            "reboot",
+            systemctl(self.context.host(), &["reboot", "--no-block"]),
+        )
+        .await?;
+        Ok(Ending::Rebooting)
+    }
+
+    async fn park(&self, hibernated: bool) -> Result<Option<Ending>, Fault> {
+        let context = self.context;
+        // The same hook guards the way into service, where CONTINUE must mean Ready.
+        if let Some(lifecycle) = context
+            .spec
+            .lifecycle
+            .as_ref()
+            .filter(|_| context.recalled_because.is_none())
+        {
+            let target = context
+                .platform
+                .target(lifecycle)
+                .await
+                .map_err(Fault::Undecided)?;
+            if target == Some(Target::InService) {
+                return Ok(None);
+            }
+        }
+        if hibernated {
+            context.storage().release_instance_store().await?;
+        }
+        self.arrive(Target::Pool { hibernated }).await?;
+        Ok(Some(Ending::Parked))
+    }
+
+    async fn join(&self, plan: &NodePlan) -> Result<(), Fault> {
+        let (state, name) = (&self.context.state, plan.identity.name.as_str());
+        let access = self.context.access(plan);
+        let ready = ready::wait(&access, state, name, &plan.settings, &plan.setup);
+        let (api, node) = step("node ready", ready).await.map_err(Fault::Undecided)?;
+        self.was_ready.set(true);
+        if node.is_cordoned_by_us() && self.life.answered.is_empty() {
+            let attempt = async || node::uncordon(&api, name).await.map_err(failure_of);
+            step("uncordon", API_RETRY.run("the API server", attempt))
+                .await
+                .map_err(Fault::Undecided)?;
+        }
+        let reconciled = step(
+            "node metadata",
+            reconcile::apply(&api, state, &plan.identity, &node),
+        );
+        reconciled.await.map_err(Fault::Undecided)
+    }
+
+    async fn arrive(&self, target: Target) -> Result<(), Fault> {
+        let context = self.context;
+        context
+            .continue_hooks(&self.keeper, target)
+            .await
+            .map_err(Fault::Undecided)?;
+        let mut life: Life = context.state.load().map_err(Fault::Undecided)?;
+        // A hook that was skipped is still owed by a later run.
+        let mut hooks = context
+            .spec
+            .lifecycle
+            .iter()
+            .flat_map(|lifecycle| lifecycle.hooks_on(crate::spec::Transition::Launch));
+        if hooks.all(|hook| life.completed.contains(hook.name.as_str())) {
+            life.arrive();
+        }
+        context.save_life(&life).map_err(Fault::Undecided)
+    }
+
+    async fn announce_arrival(&self) {
+        let context = self.context;
+        if let Some(why) = &context.recalled_because {
+            let message = format!("Booted from the last good configuration, because {why}");
+            context
+                .announce(Severity::Warning, "LastGoodConfiguration", &message)
+                .await;
+        } else if self.course == Course::Launch {
+            let message = format!("{} is prepared and in service", context.facts.instance_id());
+            context
+                .announce(Severity::Normal, "Launched", &message)
+                .await;
+        }
+    }
+}

@@ -1,0 +1,50 @@
+//! nodeboot's own units: reporting to the one that started it, or enabling them if none did.
+
+use anyhow::Result;
+use sd_notify::NotifyState;
+
+use super::Context;
+use crate::host::Host;
+use crate::host::systemd::{self, systemctl};
+use crate::kubelet::gate;
+use crate::lifecycle::machine::Course;
+use crate::plan::NodePlan;
+
+const RUN_UNIT: &str = "nodeboot.service";
+const WATCH_UNIT: &str = "nodeboot-watch.service";
+
+/// Lets the units ordered after ours go ahead, as soon as the gate is there to stop the kubelet.
+/// From then on nothing in systemd waits for nodeboot, so no script can deadlock with it.
+pub async fn report_started(host: &Host) -> Result<()> {
+    if std::env::var_os("NOTIFY_SOCKET").is_some() {
+        gate::erect(host).await?;
+        sd_notify::notify(&[NotifyState::Ready])?;
+    }
+    Ok(())
+}
+
+/// For a run that no enabled unit came before: makes later boots safe, and this one too.
+pub async fn take_over(context: &Context, node: Option<&NodePlan>, course: Course) -> Result<()> {
+    let (host, options) = (context.host(), &context.options);
+    let is_enabled = systemd::is_enabled(host, RUN_UNIT);
+    // The units run with no flags, so they could not repeat a run that had these.
+    let is_repeatable = options.config.is_empty() && options.user_data && options.skip.is_empty();
+    if !is_enabled && is_repeatable && systemd::is_installed(host, RUN_UNIT) {
+        systemctl(host, &["enable", RUN_UNIT]).await?;
+        if systemd::is_installed(host, WATCH_UNIT) {
+            systemctl(host, &["start", "--no-block", WATCH_UNIT]).await?;
+        }
+    }
+    let Some(node) = node.filter(|_| !is_enabled && !gate::is_open(host)) else {
+        return Ok(());
+    };
+    if systemd::is_enabled(host, RUN_UNIT) {
+        gate::erect(host).await?;
+    }
+    // A kubelet that systemd keeps restarting would join as soon as its files were written.
+    // One that has a credential is already serving, and is not taken down for a first run.
+    if matches!(course, Course::Warm { .. }) || !host.path(&node.setup.kubeconfig).exists() {
+        gate::shut(host, &node.setup.unit).await?;
+    }
+    Ok(())
+}

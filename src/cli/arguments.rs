@@ -1,0 +1,93 @@
+//! The arguments that several commands share.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use clap::Args;
+use url::Url;
+
+use crate::boot::Options;
+use crate::host::Host;
+use crate::platform::{self, Cloud, Endpoints};
+
+#[derive(Args)]
+pub struct Root {
+    /// Treat this folder as / for every file that is read or written
+    #[arg(long, value_name = "DIR", default_value = "/", value_parser = absolute)]
+    root: PathBuf,
+}
+
+fn absolute(text: &str) -> std::io::Result<PathBuf> {
+    std::path::absolute(text)
+}
+
+impl Root {
+    pub fn host(&self) -> Host {
+        Host::new(&self.root)
+    }
+}
+
+#[derive(Args)]
+pub struct Machine {
+    /// The cloud, where DMI does not tell
+    #[arg(long)]
+    platform: Option<Cloud>,
+    /// The metadata service, in place of the cloud's own address
+    #[arg(long, value_name = "URL", value_parser = http_url)]
+    metadata_endpoint: Option<Url>,
+    #[command(flatten)]
+    pub root: Root,
+}
+
+fn http_url(text: &str) -> Result<Url, &'static str> {
+    let url = Url::parse(text)
+        .ok()
+        .filter(|url| matches!(url.scheme(), "http" | "https"));
+    url.ok_or("write it as http://host or http://host:port")
+}
+
+impl Machine {
+    pub fn cloud(&self) -> Result<Cloud> {
+        Ok(self
+            .platform
+            .map_or_else(|| platform::detect(&self.root.host()), Ok)?)
+    }
+
+    pub fn endpoints(&self) -> Endpoints {
+        Endpoints {
+            metadata: self.metadata_endpoint.clone(),
+            api: None,
+        }
+    }
+}
+
+#[derive(Args)]
+pub struct Sources {
+    /// Read this file instead of those in /etc/nodeboot; repeat it to layer several
+    #[arg(long, value_name = "PATH")]
+    config: Vec<PathBuf>,
+    /// Do not read the instance's user data
+    #[arg(long)]
+    no_user_data: bool,
+    #[command(flatten)]
+    pub machine: Machine,
+}
+
+impl Sources {
+    pub fn console(&self) -> PathBuf {
+        self.machine.root.host().path("/dev/console")
+    }
+
+    pub fn options(&self) -> Result<Options> {
+        Ok(Options {
+            host: self.machine.root.host(),
+            cloud: self.machine.cloud()?,
+            endpoints: self.machine.endpoints(),
+            config: self.config.clone(),
+            user_data: !self.no_user_data,
+            skip: Vec::new(),
+            cluster_stand_in: None,
+            pretend_scripts: false,
+        })
+    }
+}

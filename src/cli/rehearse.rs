@@ -1,0 +1,171 @@
+//! `rehearse`: a scenario played in a scratch folder, drawn as it goes.
+
+use std::cell::{Cell, RefCell};
+use std::convert::Infallible;
+use std::io::IsTerminal;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use clap::Args;
+use tracing::Level;
+
+use super::print;
+use super::waterfall::{Canvas, draw};
+use crate::boot::report::Report;
+use crate::host::Host;
+use crate::input::BadConfiguration;
+use crate::platform::Cloud;
+use crate::rehearsal::{self, Audience, Request, Scenario};
+
+#[derive(Args)]
+pub struct Rehearse {
+    /// Configuration, layered in the order given
+    #[arg(required = true)]
+    files: Vec<PathBuf>,
+    /// The cloud to simulate
+    #[arg(long, default_value = "aws")]
+    platform: Cloud,
+    /// The simulated machine's type
+    #[arg(long, value_name = "TYPE")]
+    instance_type: Option<String>,
+    #[arg(long, default_value = "boot")]
+    scenario: Scenario,
+    /// Really run your scripts, as you, on this machine
+    #[arg(long)]
+    run_scripts: bool,
+    /// Use this new or empty folder, and keep it afterwards
+    #[arg(long, value_name = "DIR")]
+    scratch: Option<PathBuf>,
+}
+
+impl Rehearse {
+    /// The waterfall says all that the log would, except what scripts print.
+    pub fn log_level(&self) -> Level {
+        if self.run_scripts {
+            Level::INFO
+        } else {
+            Level::ERROR
+        }
+    }
+
+    pub async fn execute(self) -> Result<String> {
+        let temporary;
+        let root = match &self.scratch {
+            Some(folder) => empty_folder(folder)?,
+            None => {
+                temporary = tempfile::Builder::new().prefix("nodeboot-").tempdir()?;
+                temporary.path().canonicalize()?
+            }
+        };
+        let screen = Screen {
+            host: Host::new(&root),
+            is_live: std::io::stdout().is_terminal() && !self.run_scripts,
+            act: RefCell::default(),
+            lines_drawn: Cell::new(0),
+        };
+        let request = Request {
+            files: self.files,
+            cloud: self.platform,
+            instance_type: self.instance_type,
+            scenario: self.scenario,
+            run_scripts: self.run_scripts,
+        };
+        tokio::select! {
+            played = rehearsal::play(&request, &root, &screen) => played?,
+            never = screen.animate() => match never {},
+        }
+        Ok(written_files(&root))
+    }
+}
+
+fn empty_folder(folder: &Path) -> Result<PathBuf> {
+    std::fs::create_dir_all(folder).with_context(|| format!("cannot make {}", folder.display()))?;
+    if folder.read_dir()?.next().is_some() {
+        bail!(BadConfiguration::new(format!(
+            "{} is not empty",
+            folder.display()
+        )));
+    }
+    Ok(folder.canonicalize()?)
+}
+
+/// What the node would have under `/etc`. A private file is named, but not shown.
+fn written_files(root: &Path) -> String {
+    let mut text = String::new();
+    for entry in walkdir::WalkDir::new(root.join("etc"))
+        .sort_by_file_name()
+        .into_iter()
+        .flatten()
+    {
+        let (Ok(found), Ok(path)) = (
+            entry.path().symlink_metadata(),
+            entry.path().strip_prefix(root),
+        ) else {
+            continue;
+        };
+        if !found.is_file() {
+            continue;
+        }
+        let mode = found.permissions().mode() & 0o777;
+        text += &format!("Wrote /{} ({mode:04o})\n", path.display());
+        let content = match mode & 0o004 {
+            0 => "(private, so not shown)".to_owned(),
+            _ => std::fs::read_to_string(entry.path()).unwrap_or_default(),
+        };
+        let content = content.replace(&*root.to_string_lossy(), "");
+        text.extend(content.lines().map(|line| format!("    {line}\n")));
+    }
+    text
+}
+
+struct Screen {
+    host: Host,
+    is_live: bool,
+    act: RefCell<Option<(String, &'static str)>>,
+    lines_drawn: Cell<usize>,
+}
+
+impl Screen {
+    async fn animate(&self) -> Infallible {
+        loop {
+            tokio::time::sleep(Duration::from_millis(100)).await;
+            if let Some(picture) = self.picture().filter(|_| self.is_live) {
+                self.erase();
+                // Long lines are clipped meanwhile, so that the rows can be counted.
+                print(&format!("\x1b[?7l{picture}\x1b[?7h"));
+                self.lines_drawn.set(picture.lines().count());
+            }
+        }
+    }
+
+    fn picture(&self) -> Option<String> {
+        let (title, name) = self.act.borrow().clone()?;
+        let report = Report::read(&self.host, name).ok()??;
+        Some(draw(&title, &report, Canvas::of_stdout()))
+    }
+
+    fn erase(&self) {
+        if let lines @ 1.. = self.lines_drawn.take() {
+            print(&format!("\x1b[{lines}F\x1b[J"));
+        }
+    }
+}
+
+impl Audience for Screen {
+    fn act_begins(&self, title: &str, report: &'static str) {
+        self.act.replace(Some((title.to_owned(), report)));
+    }
+
+    fn act_ends(&self) {
+        self.erase();
+        print(
+            &self
+                .picture()
+                .unwrap_or_else(|| "There was nothing to do.\n".to_owned()),
+        );
+        print("\n");
+        self.act.take();
+    }
+}

@@ -1,0 +1,94 @@
+//! `status`: the last boot, the lifecycle, and the last thing done about a notice.
+
+use anyhow::{Context, Result};
+use clap::Args;
+use serde::Serialize;
+
+use super::arguments::Root;
+use super::waterfall::{Canvas, draw};
+use crate::boot::report::{BOOT, NOTICE, Report};
+use crate::host::state::State;
+use crate::lifecycle::machine::{Life, Phase, Setback};
+use crate::spec::word;
+
+#[derive(Args)]
+pub struct Status {
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    root: Root,
+}
+
+#[derive(Serialize)]
+struct Shown {
+    #[serde(flatten)]
+    boot: Report,
+    /// Only root can read it.
+    lifecycle: Option<ShownLife>,
+    notice: Option<Report>,
+}
+
+#[derive(Serialize)]
+struct ShownLife {
+    phase: Phase,
+    setback: Option<Setback>,
+    completed_hooks: Vec<String>,
+    notices: Vec<String>,
+}
+
+impl Status {
+    pub fn execute(self) -> Result<String> {
+        let host = self.root.host();
+        let boot = Report::read(&host, BOOT)?
+            .context("nodeboot has not run since this machine started")?;
+        let life = boot
+            .instance
+            .as_ref()
+            .and_then(|id| State::new(&host, id).load::<Life>().ok());
+        let lifecycle = life.map(|life| ShownLife {
+            phase: life.phase,
+            setback: life.setback,
+            completed_hooks: life.completed.into_iter().collect(),
+            notices: life.answered.into_keys().collect(),
+        });
+        let shown = Shown {
+            boot,
+            lifecycle,
+            notice: Report::read(&host, NOTICE)?,
+        };
+        if self.json {
+            super::json(&shown)
+        } else {
+            Ok(shown.text())
+        }
+    }
+}
+
+impl Shown {
+    fn text(&self) -> String {
+        let canvas = Canvas::of_stdout();
+        let mut text = draw(
+            &format!("Boot at {}", self.boot.started),
+            &self.boot,
+            canvas,
+        );
+        if let Some(notice) = &self.notice {
+            text += &format!(
+                "\n{}",
+                draw(&format!("Notice at {}", notice.started), notice, canvas)
+            );
+        }
+        if let Some(life) = &self.lifecycle {
+            text += &format!("\nLifecycle: {}", word(&life.phase));
+            text.extend(life.setback.map(|setback| format!(", {}", word(&setback))));
+            text.extend(
+                life.notices
+                    .iter()
+                    .map(|notice| format!("\n  cordoned for: {notice}")),
+            );
+            text += "\n";
+        }
+        text
+    }
+}

@@ -1,0 +1,143 @@
+//! A report drawn as a waterfall: a row for each step, its bar placed where it ran.
+
+use std::io::IsTerminal;
+
+use crate::boot::report::{Ending, Report};
+use crate::host::progress::{Outcome, Step};
+use crate::spec::word;
+
+const NAME_WIDTH: usize = 34;
+const BAR_WIDTH: usize = 20;
+
+const RED: &str = "31";
+const GREEN: &str = "32";
+const YELLOW: &str = "33";
+const BOLD: &str = "1";
+const DIM: &str = "2";
+
+#[derive(Clone, Copy)]
+pub struct Canvas {
+    pub colour: bool,
+}
+
+impl Canvas {
+    pub fn of_stdout() -> Self {
+        let declined = std::env::var_os("NO_COLOR").is_some_and(|value| !value.is_empty());
+        Self {
+            colour: std::io::stdout().is_terminal() && !declined,
+        }
+    }
+
+    fn paint(self, style: &str, text: &str) -> String {
+        if self.colour {
+            format!("\x1b[{style}m{text}\x1b[0m")
+        } else {
+            text.to_owned()
+        }
+    }
+}
+
+pub fn draw(title: &str, report: &Report, canvas: Canvas) -> String {
+    let style = match report.result {
+        Ending::Failed | Ending::Interrupted => RED,
+        Ending::Running => YELLOW,
+        _ => GREEN,
+    };
+    let result = canvas.paint(style, &word(&report.result).replace('-', " "));
+    let mut text = format!(
+        "{}: {result} after {}\n",
+        canvas.paint(BOLD, title),
+        duration(report.duration_ms)
+    );
+    let longest = report
+        .steps
+        .iter()
+        .map(|step| step.name.chars().count())
+        .max();
+    let name_width = longest.unwrap_or_default().min(NAME_WIDTH);
+    text.extend(
+        report
+            .steps
+            .iter()
+            .map(|step| row(step, report.duration_ms, name_width, canvas)),
+    );
+    for comparison in &report.expectations {
+        let verdict = if comparison.met {
+            "as expected"
+        } else {
+            "NOT as expected"
+        };
+        text += &format!("  {verdict}: {comparison}\n");
+    }
+    for warning in &report.warnings {
+        text += &format!("{} {warning}\n", canvas.paint(YELLOW, "warning:"));
+    }
+    text.extend(
+        report
+            .error
+            .iter()
+            .map(|error| format!("{} {error}\n", canvas.paint(RED, "error:"))),
+    );
+    text
+}
+
+fn row(step: &Step, total_ms: f64, name_width: usize, canvas: Canvas) -> String {
+    let (mark, style) = match step.outcome {
+        Outcome::Done => ('✓', GREEN),
+        Outcome::Running => ('…', YELLOW),
+        Outcome::Skipped => ('-', DIM),
+        Outcome::Failed => ('✗', RED),
+        Outcome::Interrupted => ('!', RED),
+    };
+    let mut detail = step.detail.lines().next().unwrap_or_default().to_owned();
+    if step.simulated {
+        detail = format!("{} {detail}", canvas.paint(DIM, "[simulated]"));
+    }
+    let line = format!(
+        "  {} {:<name_width$} │{}│ {:>7}  {detail}",
+        canvas.paint(style, &mark.to_string()),
+        shortened(&step.name, name_width),
+        canvas.paint(style, &bar(step, total_ms)),
+        duration(step.duration_ms),
+    );
+    format!("{}\n", line.trim_end())
+}
+
+fn bar(step: &Step, total_ms: f64) -> String {
+    let column = |ms: f64| (ms / total_ms.max(0.001) * BAR_WIDTH as f64) as usize;
+    let first = column(step.start_ms).min(BAR_WIDTH - 1);
+    let last = column(step.start_ms + step.duration_ms).clamp(first, BAR_WIDTH - 1);
+    let ink = if column(step.duration_ms) == 0 {
+        '▏'
+    } else {
+        '█'
+    };
+    let last = if ink == '▏' { first } else { last };
+    (0..BAR_WIDTH)
+        .map(|at| {
+            if (first..=last).contains(&at) {
+                ink
+            } else {
+                ' '
+            }
+        })
+        .collect()
+}
+
+fn shortened(name: &str, width: usize) -> String {
+    if name.chars().count() <= width {
+        return name.to_owned();
+    }
+    name.chars()
+        .take(width.saturating_sub(1))
+        .chain(['…'])
+        .collect()
+}
+
+fn duration(ms: f64) -> String {
+    match ms {
+        ..10.0 => format!("{ms:.1} ms"),
+        ..1000.0 => format!("{ms:.0} ms"),
+        _ => format!("{:.1} s", ms / 1000.0),
+    }
+}

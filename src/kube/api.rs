@@ -1,0 +1,169 @@
+//! Requests to the API server, and which link failed when one does.
+
+use std::fmt;
+use std::time::Duration;
+
+use reqwest::{Client, Method, RequestBuilder, Response, Url};
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+use crate::host::http;
+use crate::spec::Hidden;
+
+const CALL_TIMEOUT: Duration = Duration::from_secs(10);
+/// A full node's pod list runs to tens of megabytes.
+const REPLY_LIMIT: usize = 64 << 20;
+
+pub struct Api {
+    pub(super) client: Client,
+    pub(super) server: Url,
+    pub(super) token: Option<Hidden>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Trouble {
+    /// The kubelet has no usable kubeconfig or certificate.
+    NoCredential(String),
+    Endpoint(String),
+    Tls(String),
+    /// The server answered, with this status and message.
+    Refused(u16, String),
+}
+
+impl Trouble {
+    pub fn status(&self) -> Option<u16> {
+        match self {
+            Self::Refused(status, _) => Some(*status),
+            _ => None,
+        }
+    }
+}
+
+impl fmt::Display for Trouble {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::NoCredential(why) => write!(f, "the kubelet has no credential yet ({why})"),
+            Self::Endpoint(why) => write!(f, "endpoint: {why}"),
+            Self::Tls(why) => write!(f, "TLS: {why}; is the cluster's CA the right one?"),
+            Self::Refused(401, _) => {
+                f.write_str("authentication: the API server rejects the credential")
+            }
+            Self::Refused(403, why) => write!(f, "authorisation: {why}"),
+            Self::Refused(status, why) => write!(f, "the API server answered HTTP {status}: {why}"),
+        }
+    }
+}
+
+impl std::error::Error for Trouble {}
+
+impl Api {
+    pub async fn get<T: DeserializeOwned>(
+        &self,
+        path: &[&str],
+        query: &[(&str, &str)],
+    ) -> Result<T, Trouble> {
+        let response = self.send(self.request(Method::GET, path, query)).await?;
+        let body = http::body(response, REPLY_LIMIT).await;
+        let body = body.map_err(|error| self.unreachable(&error))?;
+        serde_json::from_slice(&body).map_err(|_| self.unreachable(&"the reply is not the API's"))
+    }
+
+    pub async fn post(&self, path: &[&str], body: &Value) -> Result<(), Trouble> {
+        self.write(Method::POST, "application/json", path, body)
+            .await
+    }
+
+    pub async fn patch(&self, path: &[&str], body: &Value) -> Result<(), Trouble> {
+        self.write(Method::PATCH, "application/merge-patch+json", path, body)
+            .await
+    }
+
+    /// Hands each event of a watch to `seen`, until it returns something or the stream ends.
+    /// With no resource version, the stream begins with the current state.
+    pub async fn watch<T>(
+        &self,
+        path: &[&str],
+        selector: &str,
+        mut seen: impl FnMut(Value) -> Option<T>,
+    ) -> Result<Option<T>, Trouble> {
+        let query = [
+            ("fieldSelector", selector),
+            ("watch", "true"),
+            ("timeoutSeconds", "30"),
+        ];
+        let request = self.request(Method::GET, path, &query);
+        let mut response = self.send(request.timeout(Duration::from_secs(40))).await?;
+        let mut unread = Vec::new();
+        while let Some(chunk) = response.chunk().await.map_err(|error| self.broken(error))? {
+            unread.extend_from_slice(&chunk);
+            while let Some(end) = unread.iter().position(|byte| *byte == b'\n') {
+                let line: Vec<u8> = unread.drain(..=end).collect();
+                if let Some(found) = serde_json::from_slice(&line).ok().and_then(&mut seen) {
+                    return Ok(Some(found));
+                }
+            }
+            if unread.len() > http::REPLY_LIMIT {
+                return Err(self.unreachable(&http::TooLarge));
+            }
+        }
+        Ok(None)
+    }
+
+    async fn write(
+        &self,
+        method: Method,
+        kind: &str,
+        path: &[&str],
+        body: &Value,
+    ) -> Result<(), Trouble> {
+        let request = self.request(method, path, &[]).header("Content-Type", kind);
+        self.send(request.body(body.to_string())).await.map(drop)
+    }
+
+    fn request(&self, method: Method, path: &[&str], query: &[(&str, &str)]) -> RequestBuilder {
+        let mut url = http::url_under(&self.server, ["api", "v1"].iter().chain(path).copied());
+        if !query.is_empty() {
+            url.query_pairs_mut().extend_pairs(query);
+        }
+        let request = self.client.request(method, url).timeout(CALL_TIMEOUT);
+        match &self.token {
+            Some(token) => request.bearer_auth(token.reveal()),
+            None => request,
+        }
+    }
+
+    async fn send(&self, request: RequestBuilder) -> Result<Response, Trouble> {
+        let response = http::send(request)
+            .await
+            .map_err(|error| self.broken(error))?;
+        let status = response.status();
+        if status.is_success() {
+            return Ok(response);
+        }
+        let body = http::body(response, http::REPLY_LIMIT)
+            .await
+            .unwrap_or_default();
+        let explanation = serde_json::from_slice::<Value>(&body).unwrap_or_default();
+        let message = explanation["message"].as_str().unwrap_or_default();
+        Err(Trouble::Refused(
+            status.as_u16(),
+            message.chars().take(400).collect(),
+        ))
+    }
+
+    fn broken(&self, error: reqwest::Error) -> Trouble {
+        let cause = http::explain(error).to_string();
+        // rustls' error is buried in layers of io::Error that hide it from `source`.
+        if ["certificate", "fatal alert", "corrupt message"]
+            .iter()
+            .any(|sign| cause.contains(sign))
+        {
+            return Trouble::Tls(format!("{}: {cause}", self.server));
+        }
+        self.unreachable(&cause)
+    }
+
+    fn unreachable(&self, cause: &dyn fmt::Display) -> Trouble {
+        Trouble::Endpoint(format!("{}: {cause}", self.server))
+    }
+}

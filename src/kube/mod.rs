@@ -1,0 +1,8 @@
+//! The few Kubernetes API calls that a node makes about itself, with its own credential.
+
+mod api;
+pub mod drain;
+pub mod kubeconfig;
+pub mod node;
+
+pub use api::{Api, Trouble};

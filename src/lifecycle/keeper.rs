@@ -1,0 +1,169 @@
+//! Keeping one transition's hooks alive, and completing them.
+
+use std::cell::RefCell;
+use std::collections::BTreeSet;
+use std::convert::Infallible;
+use std::rc::Rc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use futures_util::future::{join_all, try_join_all};
+use tokio::time::{Instant, sleep_until};
+
+use crate::host::progress;
+use crate::host::retry::{Backoff, Failure, Policy};
+use crate::platform::hooks::{Answer, Hooks, Standing, Verdict};
+use crate::platform::notice::Target;
+use crate::spec::Hook;
+
+pub struct Keeper {
+    cloud: Rc<dyn Hooks>,
+    hooks: Vec<Hook>,
+    closed: RefCell<BTreeSet<String>>,
+}
+
+/// How a hook came to be closed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Closure {
+    Accepted,
+    WasNotOpen,
+}
+
+/// The API's allowance is shared by a whole fleet. Pauses this long keep a thousand nodes from
+/// swamping it, and yet leave none of it unused.
+fn api_retry(deadline: Duration) -> Policy {
+    Policy {
+        first: Duration::from_millis(500),
+        longest: Duration::from_secs(30).min(deadline / 4),
+        deadline,
+    }
+}
+
+impl Keeper {
+    pub fn new(cloud: Rc<dyn Hooks>, hooks: Vec<Hook>) -> Self {
+        let closed = RefCell::default();
+        Self {
+            cloud,
+            hooks,
+            closed,
+        }
+    }
+
+    pub fn hooks(&self) -> &[Hook] {
+        &self.hooks
+    }
+
+    /// One heartbeat each, to show up a missing permission. Says whether any hook may be open.
+    /// Throttling is no news and is not retried: the allowance is needed for completions.
+    pub async fn probe(&self) -> Result<bool> {
+        let probes = self.hooks.iter().map(async |hook| {
+            match self.cloud.heartbeat(hook.name.as_str()).await {
+                Ok(answer) => Ok(answer == Answer::Accepted),
+                Err(Failure::Lasting(error)) => Err(error.context(format!("hook {}", hook.name))),
+                Err(Failure::Passing(error)) => {
+                    tracing::warn!("a heartbeat for {} failed: {error:#}", hook.name);
+                    Ok(true)
+                }
+            }
+        });
+        Ok(try_join_all(probes).await?.contains(&true))
+    }
+
+    /// Sends heartbeats, each at half its hook's timeout, for as long as `work` takes.
+    pub async fn keep_alive_during<T>(&self, work: impl Future<Output = T>) -> T {
+        let beating = async {
+            join_all(self.hooks.iter().map(|hook| self.beat(hook))).await;
+            std::future::pending::<Infallible>().await
+        };
+        tokio::select! {
+            value = work => value,
+            never = beating => match never {},
+        }
+    }
+
+    async fn beat(&self, hook: &Hook) {
+        let name = hook.name.as_str();
+        let period = hook.heartbeat_timeout.duration() / 2;
+        let mut due = Instant::now() + period;
+        loop {
+            sleep_until(due).await;
+            due = Instant::now() + period;
+            if self.closed.borrow().contains(name) {
+                return;
+            }
+            // "Not open" may only be early, so it is no reason to stop.
+            let what = format!("a heartbeat for {name}");
+            if let Err(error) = api_retry(period)
+                .run(&what, async || self.cloud.heartbeat(name).await)
+                .await
+            {
+                progress::warn(format!("{error:#}"));
+            }
+        }
+    }
+
+    /// Completes one hook of the transition towards `target`.
+    pub async fn complete(&self, hook: &Hook, verdict: Verdict, target: Target) -> Result<Closure> {
+        let name = hook.name.as_str();
+        let timeout = hook.heartbeat_timeout.duration();
+        let retry = api_retry((timeout * 2).min(Duration::from_secs(900)));
+        let mut backoff = Backoff::new(
+            Duration::from_millis(500),
+            Duration::from_secs(10).min(timeout / 4),
+        );
+        let mut refused_since = None;
+        let closure = loop {
+            let attempt = async || self.cloud.complete(name, verdict).await;
+            if retry.run(&format!("the hook {name}"), attempt).await? == Answer::Accepted {
+                progress::note(verdict.word());
+                break Closure::Accepted;
+            }
+            let waited = refused_since.get_or_insert_with(Instant::now).elapsed();
+            let standing = self
+                .cloud
+                .standing(name, target)
+                .await
+                .map_err(Failure::into_error);
+            if is_closed(
+                name,
+                standing,
+                waited >= timeout.min(Duration::from_secs(60)),
+            )? {
+                break Closure::WasNotOpen;
+            }
+            backoff.pause().await;
+        };
+        self.closed.borrow_mut().insert(name.to_owned());
+        Ok(closure)
+    }
+}
+
+/// What "no active lifecycle action" meant this time. `false` is "ask again".
+fn is_closed(name: &str, standing: Result<Standing>, is_out_of_patience: bool) -> Result<bool> {
+    let why = match &standing {
+        Ok(Standing::Over) => {
+            progress::skipped("not open: completed before, timed out, or added after this launch");
+            return Ok(true);
+        }
+        Ok(Standing::Leaving) => bail!("the hook is not open: the instance is being terminated"),
+        Ok(Standing::NoSuchHook) => bail!("the group has no hook named {name}"),
+        Ok(Standing::NotInGroup) => "the instance is in no scaling group",
+        Ok(Standing::Early) => "the group has not reached it",
+        Ok(Standing::Waiting) => "the group is waiting, but perhaps for another hook",
+        Err(_) => "its state cannot be checked",
+    };
+    if !is_out_of_patience {
+        progress::waiting(&format!("the hook {name} to open: {why}"));
+        return Ok(false);
+    }
+    match standing.context(why) {
+        Ok(Standing::Waiting) => progress::warn(format!("the hook {name} is not open: {why}")),
+        Err(error) => progress::warn(format!("the hook {name} is not open, and {error:#}")),
+        Ok(_) => bail!("the hook never opened: {why}"),
+    }
+    progress::skipped(format!("not open: {why}"));
+    Ok(true)
+}
+
+#[cfg(test)]
+mod fleet;

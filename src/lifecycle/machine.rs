@@ -1,0 +1,250 @@
+//! The life of an instance, as pure functions of what was saved and what the cloud now says.
+//!
+//! A step is noted when it begins and when it ends, and each can be repeated, so a process
+//! that is killed anywhere is told the same thing to do when it comes back.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::{Duration, SystemTime};
+
+use serde::{Deserialize, Serialize};
+
+use crate::host::state::{INSTANCE_FOLDER, Record};
+use crate::platform::notice::{Kind, Notice, Notices, Target};
+use crate::scripts::ledger::Occasion;
+use crate::spec::{Lifecycle, Response};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Phase {
+    /// On the way straight into service.
+    #[default]
+    Launching,
+    Warming,
+    Warm,
+    /// On the way from the pool into service.
+    Waking,
+    InService,
+    /// On the way from service back to the pool.
+    Returning,
+    Terminating,
+    Terminated,
+}
+
+/// How the last launch ended, if it did not end well.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Setback {
+    /// Left to the hook's own default result.
+    Undecided,
+    /// Kept for inspection.
+    Held,
+    Abandoned,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "kebab-case")]
+pub struct Life {
+    pub phase: Phase,
+    pub setback: Option<Setback>,
+    pub occasion: Occasion,
+    /// The hooks completed in the present transition.
+    pub completed: BTreeSet<String>,
+    /// The notices that have been answered, and that keep the Node cordoned while they stand.
+    pub answered: BTreeMap<String, Kind>,
+    /// When the present departure began, so that a restart does not extend its deadline.
+    pub leaving_since: Option<SystemTime>,
+}
+
+impl Record for Life {
+    const FOLDER: &'static str = INSTANCE_FOLDER;
+    const NAME: &'static str = "lifecycle";
+}
+
+/// What a boot is for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Course {
+    /// Join, then complete the launch hooks.
+    Launch,
+    /// Prepare, keep the kubelet down, and complete the launch hooks that are left.
+    Warm { hibernated: bool },
+    /// Come back into service. No hook is open.
+    Rejoin,
+    /// Do nothing: `watch` is taking the instance back to its pool.
+    Return,
+    /// Do nothing: the instance is to be terminated.
+    Leave,
+}
+
+/// What `watch` is to do.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Action {
+    Launch,
+    /// Drain, run scripts and complete the termination hooks, on the way to `target`.
+    Depart {
+        target: Target,
+        spot: Option<Notice>,
+    },
+    Answer(Notice, Response),
+    /// Undo our cordon, since no notice stands any more.
+    Release,
+}
+
+impl Action {
+    /// A drain under way is broken off for an action that ranks higher.
+    pub fn urgency(&self) -> (bool, u8) {
+        match self {
+            Self::Depart { target, spot } => {
+                (spot.is_some(), 1 + u8::from(*target == Target::Terminated))
+            }
+            Self::Answer(notice, _) => (notice.kind == Kind::Spot, 0),
+            Self::Launch | Self::Release => (false, 0),
+        }
+    }
+}
+
+impl Life {
+    /// Starts a boot.
+    pub fn begin(&mut self, target: Option<Target>) -> Course {
+        use Phase::*;
+        let course = match (self.phase, target) {
+            _ if self.setback == Some(Setback::Abandoned) => return Course::Leave,
+            (Terminating | Terminated, _) | (_, Some(Target::Terminated)) => return Course::Leave,
+            (_, Some(Target::Pool { .. })) if self.has_served() => return Course::Return,
+            (Warming | Warm | Returning, Some(Target::InService)) => {
+                self.enter(Waking);
+                self.occasion.launch = self.occasion.launch.wrapping_add(1);
+                self.come_back();
+                Course::Launch
+            }
+            (Returning, _) => return Course::Return,
+            (InService, _) => Course::Rejoin,
+            (Warming | Warm, _) | (Launching, Some(Target::Pool { .. })) => {
+                if self.phase == Launching {
+                    self.enter(Warming);
+                }
+                let hibernated = target == Some(Target::Pool { hibernated: true });
+                Course::Warm { hibernated }
+            }
+            (Launching | Waking, _) => Course::Launch,
+        };
+        self.setback = None;
+        course
+    }
+
+    /// Ends a boot whose hooks are all completed.
+    pub fn arrive(&mut self) {
+        self.phase = match self.phase {
+            Phase::Launching | Phase::Waking => Phase::InService,
+            Phase::Warming => Phase::Warm,
+            other => other,
+        };
+    }
+
+    /// Starts, or goes on with, [`Action::Depart`].
+    pub fn depart(&mut self, target: Target, now: SystemTime) {
+        let phase = match target {
+            Target::Terminated => Phase::Terminating,
+            _ => Phase::Returning,
+        };
+        if self.phase != phase {
+            self.enter(phase);
+            self.leaving_since = Some(now);
+        }
+    }
+
+    /// Ends [`Action::Depart`].
+    pub fn departed(&mut self) {
+        self.leaving_since = None;
+        if self.phase == Phase::Terminating {
+            self.phase = Phase::Terminated;
+        } else {
+            // No launch hook is open in the pool, whatever its name.
+            self.phase = Phase::Warm;
+            self.setback = None;
+        }
+    }
+
+    /// Ends [`Action::Release`].
+    pub fn release(&mut self) {
+        if self.answered.values().any(|kind| *kind == Kind::Spot) {
+            self.come_back();
+        }
+        self.answered.clear();
+    }
+
+    /// Whether the launch hooks may still be waiting.
+    pub fn owes_launch(&self) -> bool {
+        matches!(
+            self.phase,
+            Phase::Launching | Phase::Warming | Phase::Waking
+        )
+    }
+
+    /// What to do about `notices`, if anything.
+    pub fn next(&self, notices: &Notices, policy: &Lifecycle, now: SystemTime) -> Option<Action> {
+        use Phase::*;
+        let due: Vec<(&Notice, Response)> = (notices.standing.iter())
+            .map(|notice| (notice, response_to(notice, policy, now)))
+            .filter(|(_, response)| *response != Response::Ignore)
+            .collect();
+        let spot = due.iter().find(|(notice, _)| notice.kind == Kind::Spot);
+        let depart = |target| {
+            let spot = spot.map(|(notice, _)| (*notice).clone());
+            Some(Action::Depart { target, spot })
+        };
+        match (self.phase, notices.target) {
+            (Terminated, _) => None,
+            (Terminating, _) | (_, Some(Target::Terminated)) => depart(Target::Terminated),
+            _ if self.setback == Some(Setback::Abandoned) => None,
+            (Warming | Warm | Returning, Some(Target::InService)) => Some(Action::Launch),
+            (Returning, None) => depart(Target::Pool { hibernated: false }),
+            (_, Some(pool @ Target::Pool { .. })) if self.has_served() => depart(pool),
+            (Waking, _) if self.setback.is_none() && spot.is_none() => Some(Action::Launch),
+            (Warming | Warm, _) => None,
+            _ if due.is_empty() && notices.trouble.is_none() && !self.answered.is_empty() => {
+                Some(Action::Release)
+            }
+            _ => (due.into_iter())
+                .filter(|(notice, _)| !self.answered.contains_key(&notice.id))
+                .max_by_key(|(notice, response)| (notice.kind, *response))
+                .map(|(notice, response)| Action::Answer(notice.clone(), response)),
+        }
+    }
+
+    /// A pool as the target is a first warming or a scale-in, and only this tells which.
+    /// A launch left undecided may have been put in service by the hook's default result.
+    fn has_served(&self) -> bool {
+        match self.phase {
+            Phase::Waking | Phase::InService | Phase::Returning => true,
+            Phase::Launching => self.setback.is_some(),
+            _ => false,
+        }
+    }
+
+    fn enter(&mut self, phase: Phase) {
+        self.phase = phase;
+        self.completed.clear();
+    }
+
+    fn come_back(&mut self) {
+        self.occasion.departure = self.occasion.departure.wrapping_add(1);
+        self.answered.clear();
+        self.leaving_since = None;
+    }
+}
+
+pub fn response_to(notice: &Notice, policy: &Lifecycle, now: SystemTime) -> Response {
+    let time_left = notice
+        .at
+        .and_then(|at| at.duration_since(now).ok())
+        .unwrap_or(Duration::ZERO);
+    match notice.kind {
+        Kind::Spot => policy.spot,
+        Kind::Rebalance => policy.rebalance,
+        Kind::Maintenance if time_left > policy.maintenance_lead.duration() => Response::Ignore,
+        Kind::Maintenance => policy.maintenance,
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,106 @@
+//! The node's name, labels and the rest, with facts filled in and checked again.
+
+use std::collections::BTreeMap;
+use std::str::FromStr;
+
+use crate::host::progress;
+use crate::kubelet::setup::Identity;
+use crate::platform::Facts;
+use crate::spec::{Fact, Flaw, Invalid, Kubelet, MaxPods, NodeName, Template};
+
+/// Added unasked, where the fact is known.
+const AUTOMATIC_LABELS: [(&str, Fact); 3] = [
+    ("nodeboot/capacity-type", Fact::CapacityType),
+    ("nodeboot/placement-group", Fact::PlacementGroup),
+    ("nodeboot/placement-partition", Fact::PlacementPartition),
+];
+
+fn name_template(kubelet: &Kubelet) -> Template {
+    kubelet.node_name.clone().unwrap_or(Fact::Hostname.into())
+}
+
+fn provider_id_template(kubelet: &Kubelet) -> Template {
+    kubelet
+        .provider_id
+        .clone()
+        .unwrap_or(Fact::ProviderId.into())
+}
+
+pub fn needs(kubelet: &Kubelet) -> Vec<Fact> {
+    let own = [name_template(kubelet), provider_id_template(kubelet)];
+    let named = own
+        .iter()
+        .chain(kubelet.labels.values())
+        .flat_map(Template::facts);
+    named
+        .cloned()
+        .chain(AUTOMATIC_LABELS.map(|(_, fact)| fact))
+        .collect()
+}
+
+pub fn fill(kubelet: &Kubelet, facts: &Facts) -> Result<Identity, Vec<Flaw>> {
+    let mut flaws = Vec::new();
+    let mut labels = BTreeMap::new();
+    for (key, fact) in AUTOMATIC_LABELS {
+        match (key.parse(), facts.get(&fact).map(str::parse)) {
+            (Ok(key), Some(Ok(value))) => drop(labels.insert(key, value)),
+            (_, Some(Err(Invalid { message, .. }))) => {
+                progress::warn(format!("the label {key} is left out: {message}"))
+            }
+            _ => {}
+        }
+    }
+    for (key, template) in &kubelet.labels {
+        let value = filled(template, facts).and_then(|text| text.parse());
+        let value = or_note(value, &["kubelet", "labels", key.as_str()], &mut flaws);
+        labels.extend(value.map(|value| (key.clone(), value)));
+    }
+    // The kubelet's own flag has the last word on its name, and it lower-cases what it gets.
+    let name = match kubelet.flag("hostname-override") {
+        Some(name) => Ok(name.to_owned()),
+        None => filled(&name_template(kubelet), facts),
+    };
+    let name = name.and_then(|name| NodeName::from_str(&name.to_lowercase()));
+    let name = or_note(name, &["kubelet", "node-name"], &mut flaws);
+    let provider_id = filled(&provider_id_template(kubelet), facts);
+    let provider_id = or_note(provider_id, &["kubelet", "provider-id"], &mut flaws);
+    let max_pods = or_note(max_pods(kubelet), &["kubelet", "max-pods"], &mut flaws).flatten();
+    match name {
+        Some(name) if flaws.is_empty() => Ok(Identity {
+            name,
+            provider_id: provider_id.filter(|id| !id.is_empty()),
+            labels,
+            taints: kubelet.taints.clone(),
+            annotations: kubelet.annotations.clone(),
+            max_pods,
+        }),
+        _ => Err(flaws),
+    }
+}
+
+fn max_pods(kubelet: &Kubelet) -> Result<Option<u32>, Invalid> {
+    match kubelet.max_pods {
+        None => Ok(None),
+        Some(MaxPods::Count(count)) => Ok(Some(count)),
+        Some(MaxPods::Auto) => Err(Invalid::new(
+            "this version cannot work max-pods out",
+            "write a number",
+        )),
+    }
+}
+
+fn or_note<T>(result: Result<T, Invalid>, path: &[&str], flaws: &mut Vec<Flaw>) -> Option<T> {
+    result.map_err(|fault| flaws.push(fault.at(path))).ok()
+}
+
+fn filled(template: &Template, facts: &Facts) -> Result<String, Invalid> {
+    template.fill(|fact| facts.get(fact)).map_err(|fact| {
+        let fix = match fact {
+            Fact::Tag(_) => {
+                "set the tag and allow tags in instance metadata, or write the value itself"
+            }
+            _ => "name a fact that `nodeboot facts` shows",
+        };
+        Invalid::new(format!("this machine has no {{{fact}}}"), fix)
+    })
+}

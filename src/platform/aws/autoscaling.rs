@@ -1,0 +1,377 @@
+//! Lifecycle hooks through the Auto Scaling API, and what each of its errors means.
+
+use std::cell::Cell;
+use std::rc::Rc;
+use std::time::{Duration, SystemTime};
+
+use anyhow::anyhow;
+use async_trait::async_trait;
+use aws_sdk_autoscaling::config::retry::RetryConfig;
+use aws_sdk_autoscaling::config::timeout::TimeoutConfig;
+use aws_sdk_autoscaling::config::{
+    BehaviorVersion, IdentityCache, Region, StalledStreamProtectionConfig,
+};
+use aws_sdk_autoscaling::error::{ProvideErrorMetadata, SdkError};
+use aws_sdk_autoscaling::{Client, Config};
+use aws_smithy_async::time::StaticTimeSource;
+use tokio::sync::OnceCell;
+
+use super::credentials::RoleCredentials;
+use super::imds::{Imds, scalar};
+use super::transport::Transport;
+use super::{is_switched_on, variable};
+use crate::host::progress;
+use crate::host::retry::Failure::{self, Lasting, Passing};
+use crate::platform::Facts;
+use crate::platform::hooks::{Answer, Hooks, Standing, Verdict};
+use crate::platform::notice::Target;
+use crate::spec::{Fact, Lifecycle};
+
+/// A difference between clocks that is worth correcting.
+const SKEW_TOLERANCE: Duration = Duration::from_secs(120);
+
+pub struct AutoScaling {
+    imds: Rc<Imds>,
+    credentials: RoleCredentials,
+    transport: Transport,
+    endpoint: Option<String>,
+    region: String,
+    instance: String,
+    group: OnceCell<String>,
+    /// The service's clock and ours at one moment, once they have been seen to differ.
+    clocks: Cell<Option<(SystemTime, SystemTime)>>,
+}
+
+/// What the service said to a call that it did not accept.
+#[derive(Default)]
+struct Rejection {
+    status: u16,
+    code: String,
+    message: String,
+    date: Option<SystemTime>,
+}
+
+#[derive(Debug, PartialEq)]
+enum Meaning {
+    NotOpen,
+    Passing,
+    StaleCredentials,
+    ClockSkew(SystemTime),
+    Denied,
+    Lasting,
+}
+
+impl AutoScaling {
+    pub fn new(
+        imds: Rc<Imds>,
+        endpoint: Option<&url::Url>,
+        lifecycle: &Lifecycle,
+        facts: &Facts,
+    ) -> Self {
+        Self {
+            credentials: RoleCredentials::new(imds.clone()),
+            imds,
+            transport: Transport::default(),
+            endpoint: (endpoint.map(url::Url::to_string))
+                .or_else(|| variable("AWS_ENDPOINT_URL_AUTO_SCALING"))
+                .or_else(|| variable("AWS_ENDPOINT_URL")),
+            region: facts.get(&Fact::Region).unwrap_or_default().to_owned(),
+            instance: facts.instance_id().to_owned(),
+            group: OnceCell::new_with(lifecycle.group.as_ref().map(ToString::to_string)),
+            clocks: Cell::new(None),
+        }
+    }
+
+    fn now(&self) -> SystemTime {
+        match self.clocks.get() {
+            Some((theirs, ours)) => theirs + ours.elapsed().unwrap_or_default(),
+            None => SystemTime::now(),
+        }
+    }
+
+    /// A client for one call. Retries, deadlines and the clock are ours, not the SDK's.
+    async fn client(&self) -> Result<Client, Failure> {
+        let credentials = self.credentials.get(self.now()).await.map_err(Lasting)?;
+        let mut config = Config::builder()
+            .behavior_version(BehaviorVersion::latest())
+            .region(Region::new(self.region.clone()))
+            .credentials_provider(credentials)
+            .identity_cache(IdentityCache::no_cache())
+            .http_client(self.transport.clone())
+            .time_source(StaticTimeSource::new(self.now()))
+            .disable_clock_skew_correction(true)
+            .retry_config(RetryConfig::disabled())
+            .timeout_config(TimeoutConfig::disabled())
+            .stalled_stream_protection(StalledStreamProtectionConfig::disabled());
+        config = match &self.endpoint {
+            Some(endpoint) => config.endpoint_url(endpoint),
+            None => config
+                .use_fips(is_switched_on("AWS_USE_FIPS_ENDPOINT"))
+                .use_dual_stack(is_switched_on("AWS_USE_DUALSTACK_ENDPOINT")),
+        };
+        Ok(Client::from_conf(config.build()))
+    }
+
+    /// One call. `None` is the service saying that no lifecycle action is active.
+    async fn call<T, E>(
+        &self,
+        action: &str,
+        send: impl AsyncFnOnce(Client) -> Result<T, SdkError<E>>,
+    ) -> Result<Option<T>, Failure>
+    where
+        E: ProvideErrorMetadata + std::error::Error + Send + Sync + 'static,
+    {
+        let error = match Box::pin(send(self.client().await?)).await {
+            Ok(output) => return Ok(Some(output)),
+            Err(error) => error,
+        };
+        let Some(response) = error.raw_response() else {
+            return Err(Passing(anyhow!(
+                "{action}: {}",
+                anyhow!(error).root_cause()
+            )));
+        };
+        let date = response.headers().get("date");
+        let rejection = Rejection {
+            status: response.status().as_u16(),
+            code: error.code().unwrap_or_default().to_owned(),
+            message: error.message().unwrap_or_default().to_owned(),
+            date: date.and_then(|date| httpdate::parse_http_date(date).ok()),
+        };
+        self.learn_from(action, &rejection)
+            .await
+            .map_or(Ok(None), Err)
+    }
+
+    async fn learn_from(&self, action: &str, rejection: &Rejection) -> Option<Failure> {
+        let Rejection {
+            status,
+            code,
+            message,
+            ..
+        } = rejection;
+        // A signature error's later lines repeat the request, session token included.
+        let message = message.lines().next().unwrap_or_default();
+        let error = anyhow!("{action}: HTTP {status} {code} {message}");
+        Some(match meaning(rejection, self.now()) {
+            Meaning::NotOpen => return None,
+            Meaning::Passing => Passing(error),
+            Meaning::Lasting => Lasting(error),
+            Meaning::Denied => Lasting(error.context(format!(
+                "the instance role may not call autoscaling:{action}"
+            ))),
+            Meaning::StaleCredentials => {
+                self.credentials.discard().await;
+                Passing(error)
+            }
+            Meaning::ClockSkew(theirs) => {
+                let ours = SystemTime::now();
+                self.clocks.set(Some((theirs, ours)));
+                let side = if theirs > ours { "behind" } else { "ahead of" };
+                let seconds = apart(theirs, ours).as_secs();
+                progress::warn(format!(
+                    "clock skew: this machine is {seconds} s {side} AWS; signing with AWS's time"
+                ));
+                Passing(error)
+            }
+        })
+    }
+
+    /// The group's name and the instance's state in it, if it is listed.
+    async fn describe(&self) -> Result<Option<(String, String)>, Failure> {
+        let send = async |client: Client| {
+            client
+                .describe_auto_scaling_instances()
+                .instance_ids(&self.instance)
+                .send()
+                .await
+        };
+        let output = self.call("DescribeAutoScalingInstances", send).await?;
+        Ok(output.and_then(|output| {
+            let listed = output.auto_scaling_instances?.into_iter().next()?;
+            Some((listed.auto_scaling_group_name?, listed.lifecycle_state?))
+        }))
+    }
+
+    /// From the configuration, else from a metadata tag where those are on, else from the API.
+    async fn group(&self) -> Result<Option<&String>, Failure> {
+        let find = || async {
+            let tag = ["meta-data", "tags", "instance", "aws:autoscaling:groupName"];
+            if let Ok(Some(group)) = self.imds.once(&tag, scalar).await {
+                return Ok(group);
+            }
+            let listed = self.describe().await.map_err(Some)?;
+            listed.map(|(group, _)| group).ok_or(None)
+        };
+        match self.group.get_or_try_init(find).await {
+            Ok(group) => Ok(Some(group)),
+            Err(failure) => failure.map_or(Ok(None), Err),
+        }
+    }
+
+    /// `None` where the role may not ask, which the least policy allows.
+    async fn has_hook(&self, group: &str, hook: &str) -> Option<bool> {
+        let send = async |client: Client| {
+            client
+                .describe_lifecycle_hooks()
+                .auto_scaling_group_name(group)
+                .send()
+                .await
+        };
+        let listed = self.call("DescribeLifecycleHooks", send).await.ok()??;
+        Some(
+            (listed.lifecycle_hooks().iter())
+                .any(|listed| listed.lifecycle_hook_name() == Some(hook)),
+        )
+    }
+}
+
+#[async_trait(?Send)]
+impl Hooks for AutoScaling {
+    async fn heartbeat(&self, hook: &str) -> Result<Answer, Failure> {
+        let Some(group) = self.group().await? else {
+            return Ok(Answer::NotOpen);
+        };
+        let send = async |client: Client| {
+            let request = client.record_lifecycle_action_heartbeat();
+            let request = request
+                .auto_scaling_group_name(group)
+                .lifecycle_hook_name(hook);
+            request.instance_id(&self.instance).send().await
+        };
+        let output = self.call("RecordLifecycleActionHeartbeat", send).await?;
+        Ok(output.map_or(Answer::NotOpen, |_| Answer::Accepted))
+    }
+
+    async fn complete(&self, hook: &str, verdict: Verdict) -> Result<Answer, Failure> {
+        let Some(group) = self.group().await? else {
+            return Ok(Answer::NotOpen);
+        };
+        let send = async |client: Client| {
+            let request = client
+                .complete_lifecycle_action()
+                .lifecycle_action_result(verdict.word());
+            let request = request
+                .auto_scaling_group_name(group)
+                .lifecycle_hook_name(hook);
+            request.instance_id(&self.instance).send().await
+        };
+        let output = self.call("CompleteLifecycleAction", send).await?;
+        Ok(output.map_or(Answer::NotOpen, |_| Answer::Accepted))
+    }
+
+    async fn standing(&self, hook: &str, target: Target) -> Result<Standing, Failure> {
+        let Some((group, state)) = self.describe().await? else {
+            return Ok(Standing::NotInGroup);
+        };
+        Ok(match standing_in(&state, target) {
+            Standing::Waiting if self.has_hook(&group, hook).await == Some(false) => {
+                Standing::NoSuchHook
+            }
+            standing => standing,
+        })
+    }
+}
+
+fn apart(one: SystemTime, other: SystemTime) -> Duration {
+    one.duration_since(other)
+        .unwrap_or_else(|later| later.duration())
+}
+
+/// The retry table. Throttling comes as HTTP 400, so the code in the body decides.
+fn meaning(rejection: &Rejection, now: SystemTime) -> Meaning {
+    let skewed = rejection
+        .date
+        .filter(|theirs| apart(*theirs, now) > SKEW_TOLERANCE);
+    match rejection.code.as_str() {
+        "ValidationError" if rejection.message.contains("No active Lifecycle Action") => {
+            Meaning::NotOpen
+        }
+        "Throttling"
+        | "ThrottlingException"
+        | "RequestLimitExceeded"
+        | "RequestThrottled"
+        | "TooManyRequestsException"
+        | "ResourceContention"
+        | "RequestTimeout" => Meaning::Passing,
+        "ExpiredToken" | "ExpiredTokenException" | "InvalidClientTokenId" => {
+            Meaning::StaleCredentials
+        }
+        "SignatureDoesNotMatch"
+        | "RequestExpired"
+        | "RequestTimeTooSkewed"
+        | "InvalidSignatureException" => skewed.map_or(Meaning::Lasting, Meaning::ClockSkew),
+        "AccessDenied" | "AccessDeniedException" => Meaning::Denied,
+        // No code means that the reply was not the service's: a proxy's page, say.
+        "" => Meaning::Passing,
+        _ if rejection.status >= 500 || rejection.status == 429 => Meaning::Passing,
+        _ => Meaning::Lasting,
+    }
+}
+
+/// How far an instance in `state` is on its way to `target`.
+fn standing_in(state: &str, target: Target) -> Standing {
+    let (warmed, plain) = match state.strip_prefix("Warmed:") {
+        Some(plain) => (true, plain),
+        None => (false, state),
+    };
+    let terminating = plain.starts_with("Terminat");
+    match (target, warmed, plain) {
+        (Target::Terminated, _, "Terminating:Wait")
+        | (Target::InService, false, "Pending:Wait")
+        | (Target::Pool { .. }, true, "Pending:Wait") => Standing::Waiting,
+        (Target::Terminated, _, "Terminating") => Standing::Early,
+        (Target::Terminated, ..) if terminating => Standing::Over,
+        _ if terminating => Standing::Leaving,
+        (Target::Terminated, ..)
+        | (Target::InService, true, _)
+        | (Target::InService, false, "Pending")
+        | (Target::Pool { .. }, true, "Pending")
+        | (Target::Pool { .. }, false, "InService") => Standing::Early,
+        _ => Standing::Over,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn l5_the_real_state_tells_the_meanings_of_no_active_action_apart() {
+        let pool = Target::Pool { hibernated: false };
+        for (state, target, standing) in [
+            ("Pending", Target::InService, Standing::Early),
+            ("Warmed:Stopped", Target::InService, Standing::Early),
+            ("Warmed:Pending:Wait", Target::InService, Standing::Early),
+            ("Pending:Wait", Target::InService, Standing::Waiting),
+            ("Pending:Proceed", Target::InService, Standing::Over),
+            ("InService", Target::InService, Standing::Over),
+            ("Terminating:Wait", Target::InService, Standing::Leaving),
+            ("InService", pool, Standing::Early),
+            ("Warmed:Pending:Wait", pool, Standing::Waiting),
+            ("Warmed:Running", pool, Standing::Over),
+            ("InService", Target::Terminated, Standing::Early),
+            (
+                "Warmed:Terminating:Wait",
+                Target::Terminated,
+                Standing::Waiting,
+            ),
+            ("Terminating:Proceed", Target::Terminated, Standing::Over),
+        ] {
+            assert_eq!(standing_in(state, target), standing, "{state}");
+        }
+    }
+
+    #[test]
+    fn a_bad_signature_is_skew_only_if_the_clocks_differ() {
+        let now = SystemTime::now();
+        let at = |date| Rejection {
+            code: "SignatureDoesNotMatch".to_owned(),
+            date: Some(date),
+            ..Rejection::default()
+        };
+        let later = now + Duration::from_secs(1200);
+        assert_eq!(meaning(&at(later), now), Meaning::ClockSkew(later));
+        assert_eq!(meaning(&at(now), now), Meaning::Lasting);
+    }
+}

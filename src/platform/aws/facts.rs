@@ -1,0 +1,150 @@
+//! Where each fact is in instance metadata, and the shape that it must have.
+
+use std::net::Ipv6Addr;
+
+use anyhow::Result;
+use futures_util::future::try_join_all;
+use serde::Deserialize;
+
+use super::imds::{Imds, listing, scalar};
+use crate::platform::Facts;
+use crate::spec::Fact;
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Identity {
+    instance_id: String,
+    instance_type: String,
+    region: String,
+    availability_zone: String,
+    image_id: Option<String>,
+    account_id: Option<String>,
+    architecture: Option<String>,
+    private_ip: Option<String>,
+}
+
+/// The facts that one request gives.
+pub async fn identity(imds: &Imds) -> Result<Facts> {
+    imds.required(
+        &["dynamic", "instance-identity", "document"],
+        parse_identity,
+    )
+    .await
+}
+
+fn parse_identity(body: &[u8]) -> Option<Facts> {
+    let document: Identity = serde_json::from_slice(body).ok()?;
+    let id = word(document.instance_id.as_bytes())?;
+    let zone = word(document.availability_zone.as_bytes())?;
+    let certain = [
+        (Fact::ProviderId, format!("aws:///{zone}/{id}")),
+        (Fact::Id, id),
+        (Fact::Zone, zone),
+        (Fact::Type, word(document.instance_type.as_bytes())?),
+        (Fact::Region, word(document.region.as_bytes())?),
+    ];
+    let possible = [
+        (Fact::Image, document.image_id),
+        (Fact::Account, document.account_id),
+        (Fact::Architecture, document.architecture),
+        (Fact::Ipv4, document.private_ip),
+    ];
+    let given =
+        (possible.into_iter()).filter_map(|(fact, value)| Some((fact, word(value?.as_bytes())?)));
+    Some(certain.into_iter().chain(given).collect())
+}
+
+/// An id or a name of AWS's own making.
+fn word(body: &[u8]) -> Option<String> {
+    let is_plain = |c: char| c.is_ascii_alphanumeric() || "-_.".contains(c);
+    scalar(body).filter(|text| text.chars().all(is_plain))
+}
+
+/// Reads, all at once, those of `wanted` that the identity document does not hold.
+pub async fn read(imds: &Imds, wanted: &[Fact]) -> Result<Vec<(Fact, String)>> {
+    let reads = wanted.iter().map(async |fact| {
+        let value = read_one(imds, fact).await?;
+        anyhow::Ok(value.map(|value| (fact.clone(), value)))
+    });
+    Ok(try_join_all(reads).await?.into_iter().flatten().collect())
+}
+
+async fn read_one(imds: &Imds, fact: &Fact) -> Result<Option<String>> {
+    type Shape = fn(&[u8]) -> Option<String>;
+    let (path, shape): (&[&str], Shape) = match fact {
+        Fact::Hostname => {
+            let path = ["meta-data", "local-hostname"];
+            return imds.required(&path, first_name).await.map(Some);
+        }
+        Fact::SecurityGroups => return security_groups(imds).await,
+        Fact::ZoneId => (&["meta-data", "placement", "availability-zone-id"], word),
+        Fact::PlacementGroup => (&["meta-data", "placement", "group-name"], scalar),
+        Fact::PlacementPartition => (&["meta-data", "placement", "partition-number"], word),
+        Fact::CapacityType => (&["meta-data", "instance-life-cycle"], word),
+        Fact::Ipv6 => (&["meta-data", "ipv6"], ipv6),
+        Fact::Role => (&["meta-data", "iam", "security-credentials", ""], scalar),
+        Fact::Profile => (&["meta-data", "iam", "info"], profile_name),
+        Fact::Tag(key) => (&["meta-data", "tags", "instance", key], tag_value),
+        Fact::Id | Fact::Type | Fact::Image | Fact::Architecture | Fact::Account => {
+            return Ok(None);
+        }
+        Fact::Region | Fact::Zone | Fact::Ipv4 | Fact::ProviderId => return Ok(None),
+    };
+    imds.optional(path, shape).await
+}
+
+/// A DHCP option set with several domains gives several names.
+fn first_name(body: &[u8]) -> Option<String> {
+    word(scalar(body)?.split_whitespace().next()?.as_bytes())
+}
+
+fn ipv6(body: &[u8]) -> Option<String> {
+    Some(
+        listing(body)?
+            .first()?
+            .parse::<Ipv6Addr>()
+            .ok()?
+            .to_string(),
+    )
+}
+
+fn profile_name(body: &[u8]) -> Option<String> {
+    let info: serde_json::Value = serde_json::from_slice(body).ok()?;
+    scalar(
+        info.get("InstanceProfileArn")?
+            .as_str()?
+            .rsplit('/')
+            .next()?
+            .as_bytes(),
+    )
+}
+
+/// A tag may be empty, or any text that fits in a variable.
+fn tag_value(body: &[u8]) -> Option<String> {
+    let text = str::from_utf8(body).ok()?;
+    (!text.contains('\0')).then(|| text.to_owned())
+}
+
+async fn security_groups(imds: &Imds) -> Result<Option<String>> {
+    let mac = imds.required(&["meta-data", "mac"], scalar).await?;
+    let ids = [
+        "meta-data",
+        "network",
+        "interfaces",
+        "macs",
+        &mac,
+        "security-group-ids",
+    ];
+    let names = ["meta-data", "security-groups"];
+    let (ids, names) =
+        tokio::try_join!(imds.optional(&ids, listing), imds.optional(&names, listing))?;
+    let all: Vec<String> = ids.into_iter().chain(names).flatten().collect();
+    Ok((!all.is_empty()).then(|| all.join(",")))
+}
+
+pub async fn tags(imds: &Imds) -> Result<Vec<Fact>> {
+    let keys = imds
+        .optional(&["meta-data", "tags", "instance"], listing)
+        .await?;
+    Ok(keys.into_iter().flatten().map(Fact::Tag).collect())
+}

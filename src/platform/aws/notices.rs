@@ -1,0 +1,158 @@
+//! The group's target state, spot notices and scheduled events, all from instance metadata.
+
+use std::time::SystemTime;
+
+use anyhow::{Context, Result};
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::imds::{Imds, scalar};
+use crate::host::retry::Failure;
+use crate::platform::notice::{Kind, Notice, Notices, Target};
+use crate::spec::{Lifecycle, Response};
+
+const TARGET: [&str; 3] = ["meta-data", "autoscaling", "target-lifecycle-state"];
+const SPOT: [&str; 3] = ["meta-data", "spot", "instance-action"];
+const REBALANCE: [&str; 4] = ["meta-data", "events", "recommendations", "rebalance"];
+const MAINTENANCE: [&str; 4] = ["meta-data", "events", "maintenance", "scheduled"];
+
+/// A 404 cannot tell "no group" from "not written yet", so the configuration decides.
+pub async fn target(imds: &Imds, lifecycle: &Lifecycle) -> Result<Option<Target>> {
+    if lifecycle.warm_pool {
+        let target = imds.required(&TARGET, parse_target).await;
+        return target.context("warm-pool is set, so the group's target state must be known");
+    }
+    Ok(imds.optional(&TARGET, parse_target).await?.flatten())
+}
+
+pub async fn look(imds: &Imds, lifecycle: &Lifecycle) -> Notices {
+    type Shape = fn(&[u8]) -> Option<Vec<Notice>>;
+    let read = async |response: Response, path: &[&str], shape: Shape| match response {
+        Response::Ignore => Ok(None),
+        _ => imds.once(path, shape).await,
+    };
+    // In turn, so that a resident watcher keeps one connection open instead of four.
+    let target = imds.once(&TARGET, parse_target).await;
+    let lists = [
+        read(lifecycle.spot, &SPOT, parse_spot).await,
+        read(lifecycle.rebalance, &REBALANCE, parse_rebalance).await,
+        read(lifecycle.maintenance, &MAINTENANCE, parse_maintenance).await,
+    ];
+    let mut notices = Notices::default();
+    let explain = |failure: Failure| Some(format!("{:#}", failure.into_error()));
+    match target {
+        Ok(target) => notices.target = target.flatten(),
+        Err(failure) => notices.trouble = explain(failure),
+    }
+    for list in lists {
+        match list {
+            Ok(list) => notices.standing.extend(list.into_iter().flatten()),
+            Err(failure) => notices.trouble = explain(failure),
+        }
+    }
+    notices
+}
+
+/// Standby, Detached and states yet to be invented fire no hook and ask nothing of the node.
+fn parse_target(body: &[u8]) -> Option<Option<Target>> {
+    Some(match scalar(body)?.as_str() {
+        "InService" => Some(Target::InService),
+        "Terminated" | "Warmed:Terminated" => Some(Target::Terminated),
+        state => state.strip_prefix("Warmed:").map(|pool| Target::Pool {
+            hibernated: pool == "Hibernated",
+        }),
+    })
+}
+
+fn text_field(body: &[u8], key: &str) -> Option<String> {
+    let document: Value = serde_json::from_slice(body).ok()?;
+    scalar(document.get(key)?.as_str()?.as_bytes())
+}
+
+fn parse_spot(body: &[u8]) -> Option<Vec<Notice>> {
+    let (action, time) = (
+        text_field(body, "action")?,
+        text_field(body, "time").unwrap_or_default(),
+    );
+    Some(vec![Notice {
+        kind: Kind::Spot,
+        id: format!("spot interruption ({action} at {time})"),
+        at: humantime::parse_rfc3339_weak(&time).ok(),
+    }])
+}
+
+fn parse_rebalance(body: &[u8]) -> Option<Vec<Notice>> {
+    Some(vec![Notice {
+        kind: Kind::Rebalance,
+        id: format!(
+            "rebalance recommendation of {}",
+            text_field(body, "noticeTime")?
+        ),
+        at: None,
+    }])
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct Event {
+    event_id: Option<String>,
+    code: String,
+    state: Option<String>,
+    not_before: String,
+}
+
+fn parse_maintenance(body: &[u8]) -> Option<Vec<Notice>> {
+    let events: Vec<Event> = serde_json::from_slice(body).ok()?;
+    (events.into_iter())
+        .filter(|event| event.state.as_deref().is_none_or(|state| state == "active"))
+        .map(|event| {
+            Some(Notice {
+                kind: Kind::Maintenance,
+                at: Some(parse_event_time(&event.not_before)?),
+                id: format!(
+                    "scheduled {} ({})",
+                    event.code,
+                    event.event_id.unwrap_or(event.not_before)
+                ),
+            })
+        })
+        .collect()
+}
+
+/// `5 Feb 2026 09:00:00 GMT`: an HTTP date without its weekday or its leading zero.
+fn parse_event_time(text: &str) -> Option<SystemTime> {
+    let (day, rest) = text.split_once(' ')?;
+    (["Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun"].iter())
+        .find_map(|weekday| httpdate::parse_http_date(&format!("{weekday}, {day:0>2} {rest}")).ok())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_active_events_count_and_a_day_may_have_one_digit() {
+        let body = br#"[
+            {"EventId":"e-1","Code":"system-reboot","State":"active","NotBefore":"5 Feb 2027 09:00:00 GMT"},
+            {"EventId":"e-2","Code":"instance-stop","State":"canceled","NotBefore":"15 Feb 2027 09:00:00 GMT"}]"#;
+        let notices = parse_maintenance(body).unwrap();
+        assert_eq!(notices.len(), 1);
+        assert_eq!(notices[0].id, "scheduled system-reboot (e-1)");
+        assert_eq!(
+            notices[0].at,
+            humantime::parse_rfc3339("2027-02-05T09:00:00Z").ok()
+        );
+    }
+
+    #[test]
+    fn a_web_page_is_no_notice_and_no_target() {
+        let page = b"<html>Terminated</html>";
+        assert!(parse_target(page).is_none());
+        assert!(parse_spot(page).is_none() && parse_maintenance(page).is_none());
+        assert_eq!(parse_target(b"Standby"), Some(None));
+        assert_eq!(
+            parse_target(b"Warmed:Terminated"),
+            Some(Some(Target::Terminated))
+        );
+    }
+}

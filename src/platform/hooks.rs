@@ -1,0 +1,53 @@
+//! A cloud's lifecycle hooks. Each call is one attempt; `lifecycle` decides about repeats.
+
+use async_trait::async_trait;
+
+use super::notice::Target;
+use crate::host::retry::Failure;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Verdict {
+    Continue,
+    Abandon,
+}
+
+impl Verdict {
+    pub fn word(self) -> &'static str {
+        match self {
+            Self::Continue => "CONTINUE",
+            Self::Abandon => "ABANDON",
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Answer {
+    Accepted,
+    /// The group is not waiting on this hook: not yet, no longer, or never.
+    NotOpen,
+}
+
+/// Why a hook is not open.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Standing {
+    NotInGroup,
+    /// The transition has not reached its wait.
+    Early,
+    /// The group waits, for this hook or another.
+    Waiting,
+    /// The transition is behind us.
+    Over,
+    /// The instance is being terminated instead.
+    Leaving,
+    NoSuchHook,
+}
+
+#[async_trait(?Send)]
+pub trait Hooks {
+    async fn heartbeat(&self, hook: &str) -> Result<Answer, Failure>;
+
+    async fn complete(&self, hook: &str, verdict: Verdict) -> Result<Answer, Failure>;
+
+    /// How the transition towards `target` stands. Costly, so asked only after `NotOpen`.
+    async fn standing(&self, hook: &str, target: Target) -> Result<Standing, Failure>;
+}

@@ -1,0 +1,129 @@
+//! An API server that knows one Node and its pods: as much as nodeboot asks of a real one.
+
+use std::time::Instant;
+
+use futures_util::stream;
+use serde_json::{Value, json};
+use tokio::sync::watch;
+
+use super::server::{Model, Reply, Request};
+use crate::kubelet::setup::merge_patch;
+
+#[derive(Default)]
+pub struct Cluster {
+    /// Null until the kubelet registers.
+    node: watch::Sender<Value>,
+    heartbeats: u32,
+    pub pods: Vec<Pod>,
+    /// As `Reason: message`.
+    pub events: Vec<String>,
+    pub ready_since: Option<Instant>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Pod {
+    pub name: String,
+    pub is_daemon: bool,
+    /// By a disruption budget.
+    pub is_protected: bool,
+}
+
+impl Pod {
+    pub fn named(name: &str) -> Self {
+        Self {
+            name: name.to_owned(),
+            ..Self::default()
+        }
+    }
+
+    fn to_json(&self) -> Value {
+        let kind = if self.is_daemon {
+            "DaemonSet"
+        } else {
+            "ReplicaSet"
+        };
+        let owners = [json!({ "kind": kind, "controller": true })];
+        json!({ "metadata": { "name": self.name, "namespace": "default", "uid": self.name, "ownerReferences": owners } })
+    }
+}
+
+impl Cluster {
+    pub fn node(&self) -> Value {
+        self.node.borrow().clone()
+    }
+
+    /// What the kubelet does: registers the Node if it is not there, and reports on it.
+    pub fn report(&mut self, boot_id: &str, is_ready: bool) {
+        self.heartbeats += 1;
+        self.ready_since = is_ready.then(Instant::now);
+        let condition = json!({
+            "type": "Ready",
+            "status": if is_ready { "True" } else { "False" },
+            "message": if is_ready { "" } else { "container runtime network not ready" },
+            "lastHeartbeatTime": self.heartbeats.to_string(),
+        });
+        self.patch(
+            &json!({ "status": { "conditions": [condition], "nodeInfo": { "bootID": boot_id } } }),
+        );
+    }
+
+    pub fn patch(&mut self, patch: &Value) {
+        self.node.send_modify(|node| merge_patch(node, patch));
+    }
+
+    fn watch(&self) -> Reply {
+        let mut versions = self.node.subscribe();
+        if !versions.borrow().is_null() {
+            versions.mark_changed();
+        }
+        Reply::stream(stream::unfold(versions, |mut versions| async move {
+            versions.changed().await.ok()?;
+            let event = json!({ "type": "MODIFIED", "object": *versions.borrow_and_update() });
+            Some((format!("{event}\n").into(), versions))
+        }))
+    }
+
+    fn evict(&mut self, name: &str) -> Reply {
+        if self
+            .pods
+            .iter()
+            .any(|pod| pod.name == name && pod.is_protected)
+        {
+            return refusal(429, "that would violate the pod's disruption budget");
+        }
+        self.pods.retain(|pod| pod.name != name);
+        Reply::json(201, &json!({}))
+    }
+}
+
+impl Model for Cluster {
+    fn answer(&mut self, request: &Request) -> Reply {
+        let body: Value = serde_json::from_slice(&request.body).unwrap_or_default();
+        let path: Vec<&str> = request.path.split('/').skip(3).collect();
+        let is_registered = !self.node.borrow().is_null();
+        match (request.method.as_str(), path.as_slice()) {
+            ("GET", ["nodes"]) => self.watch(),
+            ("GET", ["nodes", _]) if is_registered => Reply::json(200, &self.node()),
+            ("PATCH", ["nodes", _]) if is_registered => {
+                self.patch(&body);
+                Reply::json(200, &self.node())
+            }
+            ("GET", ["pods"]) => Reply::json(
+                200,
+                &json!({ "items": Vec::from_iter(self.pods.iter().map(Pod::to_json)) }),
+            ),
+            ("POST", ["namespaces", _, "pods", name, "eviction"]) => self.evict(name),
+            ("POST", ["namespaces", _, "events"]) => {
+                let text = |key: &str| body[key].as_str().unwrap_or_default();
+                self.events
+                    .push(format!("{}: {}", text("reason"), text("message")));
+                Reply::json(201, &body)
+            }
+            _ => refusal(404, "not found"),
+        }
+    }
+}
+
+fn refusal(status: u16, message: &str) -> Reply {
+    Reply::json(status, &json!({ "kind": "Status", "message": message }))
+}

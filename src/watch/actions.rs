@@ -1,0 +1,227 @@
+//! Carrying out what the state machine decided about a notice.
+//!
+//! On the way out nothing is fatal, a full disk included: the hook is completed regardless.
+
+use std::time::{Duration, SystemTime};
+
+use anyhow::Result;
+use tokio::time::Instant;
+
+use super::budget;
+use crate::boot::report::Ending;
+use crate::boot::{Context, evacuation, tolerate};
+use crate::host::progress::{self, step};
+use crate::kube::drain::Deadline;
+use crate::kube::node::{self, Severity};
+use crate::lifecycle::machine::{Action, Life};
+use crate::platform::notice::{Kind, Notice, Target};
+use crate::spec::{Response, Stage, Transition};
+
+/// `overtaken` may break off a drain, but never a script.
+pub async fn perform(
+    context: &Context,
+    action: &Action,
+    overtaken: impl Future<Output = ()>,
+) -> Result<Ending> {
+    match action {
+        Action::Depart { target, spot } => depart(context, *target, spot.as_ref(), overtaken).await,
+        Action::Answer(notice, response) => answer(context, notice, *response, overtaken).await,
+        Action::Release | Action::Launch => release(context).await,
+    }
+}
+
+async fn depart(
+    context: &Context,
+    target: Target,
+    spot: Option<&Notice>,
+    overtaken: impl Future<Output = ()>,
+) -> Result<Ending> {
+    let (mut life, now) = (context.state.load::<Life>()?, SystemTime::now());
+    life.depart(target, now);
+    tolerate(context.save_life(&life));
+    let (reason, cause, ending) = match target {
+        Target::Terminated => (
+            "the instance is being terminated",
+            "terminate",
+            Ending::Terminated,
+        ),
+        _ => (
+            "the instance is returning to its warm pool",
+            "warm-pool",
+            Ending::Parked,
+        ),
+    };
+    tracing::info!("{reason}");
+    let spent = life
+        .leaving_since
+        .and_then(|since| now.duration_since(since).ok())
+        .unwrap_or_default();
+    let hook_left = context
+        .spec
+        .lifecycle
+        .as_ref()
+        .and_then(|lifecycle| budget::before_hooks_expire(lifecycle, spent));
+    let spot_left = spot.map(|notice| budget::before_interruption(notice.at, now));
+    let parting = Parting {
+        reason,
+        cause,
+        spent,
+        left: hook_left.into_iter().chain(spot_left).min(),
+    };
+
+    let keeper = context.keeper(Transition::Terminate, &life);
+    let work = async {
+        if !parting.clear_out(context, &life, overtaken).await {
+            return false;
+        }
+        if let Target::Pool { hibernated } = target {
+            if let Some(node) = &context.plan.node {
+                tolerate(evacuation::stop_kubelet(context, node).await);
+            }
+            if hibernated {
+                tolerate(context.storage().release_instance_store().await);
+            }
+        }
+        tolerate(context.continue_hooks(&keeper, target).await);
+        true
+    };
+    // How long the hook has been waiting is not known, so its timer is restarted at once.
+    let first_beat = async {
+        tolerate(keeper.probe().await);
+        std::future::pending().await
+    };
+    let finished = tokio::select! {
+        finished = keeper.keep_alive_during(work) => finished,
+        never = first_beat => never,
+    };
+    if !finished {
+        return Ok(Ending::Interrupted);
+    }
+    context.state.update(Life::departed)?;
+    Ok(ending)
+}
+
+async fn answer(
+    context: &Context,
+    notice: &Notice,
+    response: Response,
+    overtaken: impl Future<Output = ()>,
+) -> Result<Ending> {
+    tracing::info!("{}", notice.id);
+    let life: Life = context.state.load()?;
+    let drain_timeout = context
+        .spec
+        .lifecycle
+        .clone()
+        .unwrap_or_default()
+        .drain_timeout;
+    let ending = match (response, notice.kind) {
+        (Response::Drain, Kind::Spot) => {
+            let left = Some(budget::before_interruption(notice.at, SystemTime::now()));
+            let parting = Parting {
+                reason: &notice.id,
+                cause: "spot",
+                spent: Duration::ZERO,
+                left,
+            };
+            parting
+                .clear_out(context, &life, overtaken)
+                .await
+                .then_some(Ending::Drained)
+        }
+        (Response::Drain, _) => {
+            let limit = Deadline::within(drain_timeout.duration());
+            drain(context, &notice.id, limit, overtaken)
+                .await
+                .then_some(Ending::Drained)
+        }
+        _ => {
+            evacuation::evacuate(context, &notice.id, None).await?;
+            Some(Ending::Cordoned)
+        }
+    };
+    if ending.is_some() {
+        context
+            .state
+            .update(|life: &mut Life| life.answered.extend([(notice.id.clone(), notice.kind)]))?;
+    }
+    Ok(ending.unwrap_or(Ending::Interrupted))
+}
+
+async fn release(context: &Context) -> Result<Ending> {
+    if let Some(plan) = &context.plan.node
+        && let Ok(api) = context.access(plan).open().await
+    {
+        let name = plan.identity.name.as_str();
+        step("uncordon", async {
+            if node::uncordon(&api, name).await? {
+                node::announce(
+                    &api,
+                    name,
+                    Severity::Normal,
+                    "Uncordoned",
+                    "No notice stands any more",
+                )
+                .await;
+            } else {
+                progress::skipped("any cordon is not nodeboot's");
+            }
+            Ok(())
+        })
+        .await?;
+    }
+    context.state.update(Life::release)?;
+    Ok(Ending::InService)
+}
+
+/// The machine is about to leave service.
+struct Parting<'a> {
+    reason: &'a str,
+    /// For scripts, in one word.
+    cause: &'a str,
+    spent: Duration,
+    left: Option<Duration>,
+}
+
+impl Parting<'_> {
+    /// Drains, then runs the scripts. Says whether it got to the end.
+    async fn clear_out(
+        &self,
+        context: &Context,
+        life: &Life,
+        overtaken: impl Future<Output = ()>,
+    ) -> bool {
+        let (lifecycle, began) = (
+            context.spec.lifecycle.clone().unwrap_or_default(),
+            Instant::now(),
+        );
+        let budget = budget::share(&lifecycle, &context.spec.scripts, self.spent, self.left);
+        let limit = Deadline {
+            at: began + budget.drain,
+            is_final: true,
+        };
+        if !drain(context, self.reason, limit, overtaken).await {
+            return false;
+        }
+        let mut scripts = context.scripts(life).with("NODEBOOT_REASON", self.cause);
+        scripts.deadline = budget.total.map(|total| began + total);
+        tolerate(scripts.run(Stage::PreTerminate).await);
+        true
+    }
+}
+
+/// Says whether the drain ran its course, well or badly.
+async fn drain(
+    context: &Context,
+    reason: &str,
+    limit: Deadline,
+    overtaken: impl Future<Output = ()>,
+) -> bool {
+    tokio::select! {
+        drained = evacuation::evacuate(context, reason, Some(limit)) => {
+            tolerate(drained);
+            true
+        }
+        () = overtaken => false,
+    }
+}

@@ -1,0 +1,108 @@
+//! How the time that is left is shared between the drain and the `pre-terminate` scripts.
+
+use std::time::{Duration, SystemTime};
+
+use crate::spec::{Lifecycle, Script, Stage, Transition};
+
+/// No spot notice is longer, so a longer one is this machine's clock being wrong.
+const LONGEST_NOTICE: Duration = Duration::from_secs(120);
+/// Worth trying even when the clock says that it is too late.
+const SHORTEST_NOTICE: Duration = Duration::from_secs(10);
+
+#[derive(Debug, PartialEq)]
+pub struct Budget {
+    pub drain: Duration,
+    /// When the machine goes, or the hook does, whatever is unfinished.
+    pub total: Option<Duration>,
+}
+
+/// What is left before a spot interruption at `at`.
+pub fn before_interruption(at: Option<SystemTime>, now: SystemTime) -> Duration {
+    let left = at.map_or(LONGEST_NOTICE, |at| {
+        at.duration_since(now).unwrap_or_default()
+    });
+    left.clamp(SHORTEST_NOTICE, LONGEST_NOTICE)
+}
+
+/// Heartbeats extend a hook to a hundred times its timeout, or 48 hours, and no further.
+pub fn before_hooks_expire(lifecycle: &Lifecycle, spent: Duration) -> Option<Duration> {
+    let shortest = lifecycle
+        .hooks_on(Transition::Terminate)
+        .map(|hook| hook.heartbeat_timeout)
+        .min()?;
+    Some(
+        (shortest.duration() * 100)
+            .min(Duration::from_secs(48 * 3600))
+            .saturating_sub(spent),
+    )
+}
+
+/// A twentieth of `left` is kept for completing the hook, and up to a quarter for scripts.
+pub fn share(
+    lifecycle: &Lifecycle,
+    scripts: &[Script],
+    spent: Duration,
+    left: Option<Duration>,
+) -> Budget {
+    let drain = lifecycle.drain_timeout.duration().saturating_sub(spent);
+    let Some(total) = left.map(|left| left - left / 20) else {
+        return Budget { drain, total: None };
+    };
+    let parting = scripts
+        .iter()
+        .filter(|script| script.stage == Stage::PreTerminate);
+    let for_scripts: Duration = parting.map(|script| script.timeout.duration()).sum();
+    Budget {
+        drain: drain.min(total - for_scripts.min(total / 4)),
+        total: Some(total),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const fn seconds(count: u64) -> Duration {
+        Duration::from_secs(count)
+    }
+
+    #[test]
+    fn a_drain_fits_inside_a_spot_notice_and_leaves_scripts_their_share() {
+        let script: Script =
+            toml::from_str("name='a'\nstage='pre-terminate'\nrun=''\ntimeout='20s'").unwrap();
+        let budget = share(
+            &Lifecycle::default(),
+            &[script],
+            seconds(0),
+            Some(seconds(120)),
+        );
+        assert_eq!(
+            budget,
+            Budget {
+                drain: seconds(94),
+                total: Some(seconds(114))
+            }
+        );
+    }
+
+    #[test]
+    fn a_restart_does_not_extend_the_drain() {
+        assert_eq!(
+            share(&Lifecycle::default(), &[], seconds(590), None).drain,
+            seconds(10)
+        );
+    }
+
+    #[test]
+    fn a_wrong_clock_neither_skips_the_drain_nor_stretches_it() {
+        let now = SystemTime::now();
+        assert_eq!(
+            before_interruption(Some(now - seconds(600)), now),
+            seconds(10)
+        );
+        assert_eq!(
+            before_interruption(Some(now + seconds(600)), now),
+            seconds(120)
+        );
+    }
+}

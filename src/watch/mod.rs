@@ -1,0 +1,161 @@
+//! The resident half: polls the metadata service, and does what the state machine says.
+
+mod actions;
+mod budget;
+
+use std::convert::Infallible;
+use std::time::{Duration, SystemTime};
+
+use anyhow::{Result, bail};
+use tokio::time::{Instant, sleep};
+
+use crate::boot::report::{self, Ending, Recorder, Reported};
+use crate::boot::{self, Context, Options, Unresolved, tolerate};
+use crate::host::lock::Lock;
+use crate::host::retry::Backoff;
+use crate::lifecycle::machine::{Action, Life, Setback};
+use crate::platform::notice::Notices;
+use crate::spec::{Lifecycle, Transition};
+
+pub struct Watcher {
+    context: Context,
+    lifecycle: Lifecycle,
+    /// Logged when it changes, not at every poll.
+    trouble: Option<String>,
+    /// When a held instance's hooks next need a heartbeat. `None` once they have closed.
+    hold_due: Option<Instant>,
+}
+
+impl Watcher {
+    /// `None` where there is no `[lifecycle]`, and so nothing to watch for.
+    pub async fn new(options: &Options) -> Result<Option<Self>> {
+        let context = match boot::resolve(options, true).await {
+            Ok(context) => context,
+            // A node that could not boot must still answer its termination hook.
+            Err(Unresolved { error, salvage }) => match salvage {
+                Some(context) => *context,
+                None => bail!(error),
+            },
+        };
+        Ok(context.spec.lifecycle.clone().map(|lifecycle| Self {
+            context,
+            lifecycle,
+            trouble: None,
+            hold_due: Some(Instant::now()),
+        }))
+    }
+
+    pub async fn run(mut self) -> Infallible {
+        let new_backoff = || Backoff::new(Duration::from_secs(1), Duration::from_secs(60));
+        let mut backoff = new_backoff();
+        loop {
+            match self.turn().await {
+                Ok(None) => sleep(self.context.poll_interval()).await,
+                Ok(Some(_)) => backoff = new_backoff(),
+                Err(error) => {
+                    if !error.is::<Reported>() {
+                        tracing::error!("{error:#}");
+                    }
+                    backoff.pause().await;
+                }
+            }
+        }
+    }
+
+    /// One look, and the action that it calls for, if any.
+    pub async fn turn(&mut self) -> Result<Option<Ending>> {
+        let notices = self.look().await;
+        let life: Life = self.context.state.load()?;
+        if self.next(&life, &notices).is_none() {
+            self.hold(&life).await;
+            return Ok(None);
+        }
+        // A boot that holds the lock either does what is needed, or sees the notice and stops.
+        let Some(_lock) = Lock::try_take(self.context.host())? else {
+            return Ok(None);
+        };
+        let life: Life = self.context.state.load()?;
+        match self.next(&life, &notices) {
+            Some(action) => Box::pin(self.act(action, life)).await,
+            None => Ok(None),
+        }
+    }
+
+    async fn look(&mut self) -> Notices {
+        let notices = self.context.platform.notices(&self.lifecycle).await;
+        if notices.trouble != self.trouble {
+            match &notices.trouble {
+                Some(why) => tracing::warn!("cannot read notices: {why}"),
+                None => tracing::info!("notices can be read again"),
+            }
+            self.trouble.clone_from(&notices.trouble);
+        }
+        notices
+    }
+
+    fn next(&self, life: &Life, notices: &Notices) -> Option<Action> {
+        life.next(notices, &self.lifecycle, SystemTime::now())
+    }
+
+    async fn act(&mut self, action: Action, life: Life) -> Result<Option<Ending>> {
+        let options = self.context.options.clone();
+        if action == Action::Launch {
+            self.hold_due = Some(Instant::now());
+            let ending = boot::run(&options).await?;
+            if ending == Ending::Rebooting {
+                sleep(Duration::from_secs(60)).await;
+            }
+            // A stale target may send the boot back to the pool, and must not spin the loop.
+            return Ok(Some(ending).filter(|ending| *ending == Ending::InService));
+        }
+        // The node is as its last boot left it, which may be later than our own start.
+        let recalled = tolerate(boot::recall(&options, self.context.platform.clone())).flatten();
+        let is_current = |saved: &Context| {
+            saved.facts.instance_id() == self.context.facts.instance_id()
+                && saved.spec.lifecycle.is_some()
+        };
+        let recalled = recalled.filter(is_current);
+        let context = recalled.as_ref().unwrap_or(&self.context);
+        let recorder = Recorder::new(&options.host, report::NOTICE);
+        recorder.describe(context);
+        let overtaken = self.overtaken(&life, &action);
+        recorder
+            .keep(actions::perform(context, &action, overtaken))
+            .await
+            .map(Some)
+    }
+
+    /// Returns when something more urgent than `action` comes up.
+    async fn overtaken(&self, life: &Life, action: &Action) {
+        loop {
+            sleep(self.context.poll_interval()).await;
+            let notices = self.context.platform.notices(&self.lifecycle).await;
+            if self
+                .next(life, &notices)
+                .is_some_and(|next| next.urgency() > action.urgency())
+            {
+                return;
+            }
+        }
+    }
+
+    /// Keeps a failed instance alive for inspection, until the group's own limit ends it.
+    async fn hold(&mut self, life: &Life) {
+        if life.setback != Some(Setback::Held)
+            || self.hold_due.is_none_or(|due| Instant::now() < due)
+        {
+            return;
+        }
+        let keeper = self.context.keeper(Transition::Launch, life);
+        let shortest = keeper
+            .hooks()
+            .iter()
+            .map(|hook| hook.heartbeat_timeout.duration())
+            .min();
+        // A third, since a beat that fails is not repeated until the next.
+        self.hold_due = shortest.map(|timeout| Instant::now() + timeout / 3);
+        if tolerate(keeper.probe().await) != Some(true) {
+            self.hold_due = None;
+        }
+    }
+}

@@ -1,0 +1,108 @@
+//! The world outside a guest: a simulated EC2, and a real control plane.
+
+use nodeboot::rehearsal::ec2::{Ec2, INSTANCE_ID};
+use nodeboot::rehearsal::server::Server;
+use nodeboot::spec::{Fact, Transition};
+use serde_json::Value;
+
+use crate::testbed::HOST_FROM_GUEST;
+use crate::testbed::control_plane::{ControlPlane, SERVICE_CIDR};
+use crate::testbed::guest::{ADDRESS, Guest, GuestBuilder, HOSTNAME, PATIENCE, sleeping_pod};
+use crate::testbed::wait::wait_until;
+
+pub struct Site {
+    pub cloud: Server<Ec2>,
+    pub cluster: ControlPlane,
+}
+
+/// An EC2 that agrees with the guest about its name and address. Its group, `workers`, has the
+/// launch hook `ready` and the termination hook `drain`.
+pub fn ec2() -> Server<Ec2> {
+    let mut ec2 = Ec2::default();
+    ec2.set(Fact::Hostname, HOSTNAME);
+    ec2.set(Fact::Ipv4, ADDRESS);
+    let hooks = [
+        ("ready", Transition::Launch),
+        ("drain", Transition::Terminate),
+    ];
+    ec2.group.hooks = hooks.map(|(name, on)| (name.to_owned(), on)).into();
+    Server::start(ec2).unwrap()
+}
+
+/// An instance of that EC2, with nodeboot's units enabled.
+pub fn instance_of(cloud: &Server<Ec2>) -> GuestBuilder {
+    let url = format!("http://{HOST_FROM_GUEST}:{}", cloud.url.port().unwrap());
+    let endpoints = [
+        ("AWS_EC2_METADATA_SERVICE_ENDPOINT", url.as_str()),
+        ("AWS_ENDPOINT_URL", &url),
+    ];
+    Guest::builder()
+        .ec2(INSTANCE_ID, "m5.large")
+        .environment("nodeboot.service", &endpoints)
+        .environment("nodeboot-watch.service", &endpoints)
+        .enable("nodeboot.service")
+}
+
+/// Waits for this boot's run to end, and gives `status --json`.
+pub fn finished_run(guest: &Guest) -> Value {
+    guest.wait_until_sh("systemctl show nodeboot -p SubState | grep -E 'exited|failed'");
+    serde_json::from_str(&guest.sh("nodeboot status --json")).unwrap()
+}
+
+impl Site {
+    pub fn new() -> Self {
+        Self {
+            cloud: ec2(),
+            cluster: ControlPlane::builder().controller_manager().start(),
+        }
+    }
+
+    /// A `[cluster]` section with which a guest joins.
+    pub fn cluster_section(&self) -> String {
+        format!(
+            "[cluster]\nendpoint = '{}'\nca = '''{}'''\nservice-cidr = '{SERVICE_CIDR}'\nbootstrap-token = '{}'\n",
+            self.cluster.guest_url(),
+            self.cluster.ca_pem(),
+            self.cluster.bootstrap_token(),
+        )
+    }
+
+    pub fn set_user_data(&self, text: &str) {
+        self.cloud.model().user_data = Some(text.into());
+    }
+
+    pub fn move_to(&self, target: &str) {
+        self.cloud.model().group.move_to(target);
+    }
+
+    pub fn completions(&self) -> Vec<String> {
+        self.cloud.model().group.completions()
+    }
+
+    pub fn node(&self) -> Value {
+        self.cluster.get(&format!("/api/v1/nodes/{HOSTNAME}"))
+    }
+
+    pub fn pod(&self, name: &str) -> Value {
+        self.cluster
+            .get(&format!("/api/v1/namespaces/default/pods/{name}"))
+    }
+
+    pub fn run_pod(&self, name: &str) {
+        let mut pod = sleeping_pod(name, HOSTNAME);
+        pod["spec"]["terminationGracePeriodSeconds"] = 1.into();
+        self.cluster.apply(&pod);
+        wait_until("a running pod", PATIENCE, || {
+            self.pod(name)["status"]["phase"] == "Running"
+        });
+    }
+
+    #[track_caller]
+    pub fn assert_ready_in_this_boot(&self, guest: &Guest) {
+        assert!(self.cluster.node_is_ready(HOSTNAME));
+        assert_eq!(
+            self.node()["status"]["nodeInfo"]["bootID"],
+            guest.sh("cat /proc/sys/kernel/random/boot_id")
+        );
+    }
+}
