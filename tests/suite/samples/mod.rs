@@ -1,1 +1,10 @@
 //! Other projects' definitions and samples, from the folder that `NODEBOOT_SAMPLES` names.
+
+mod definitions;
+mod documents;
+
+use std::path::PathBuf;
+
+fn sample(path: &str) -> PathBuf {
+    PathBuf::from(std::env::var("NODEBOOT_SAMPLES").expect("run tests/run samples")).join(path)
+}

@@ -1,0 +1,96 @@
+use nodeboot::spec::MaxPods;
+
+use super::*;
+
+#[test]
+fn a_node_means_what_this_native_file_does() {
+    let native = r#"
+        default-flavor = "cce"
+        expect = { types = ["s6.xlarge.2"], zones = ["eu-west-0b"], root-size = "50GiB" }
+        volume-groups = [{ name = "vgpaas", if-foreign = "leave", disks = [{ size = "100GiB", count = 2 }] }]
+        volumes = [
+          { name = "dockersys", group = "vgpaas", percent = 70, striped = true, filesystem = "ext4", mount = "/var/lib/containerd" },
+          { name = "kubernetes", group = "vgpaas", percent = 10, striped = true, filesystem = "ext4", mount = "/mnt/paas/kubernetes/kubelet" },
+          { name = "user", group = "vgpaas", percent = 20, striped = true, filesystem = "ext4", mount = "/data" },
+        ]
+        scripts = [
+          { name = "preinstall", stage = "pre-bootstrap", timeout = "15m", run = "date" },
+          { name = "postinstall", stage = "post-bootstrap", timeout = "30m", on-failure = "continue", run = "echo installé\n" },
+        ]
+
+        [kubelet]
+        max-pods = 64
+        labels = { team = "search" }
+        annotations = { "example.com/owner" = "Équipe recherche" }
+        taints = ["dedicated=search:NoExecute"]
+        config.kubeReserved.memory = "1024Mi"
+    "#;
+    assert_eq!(spec(&[CCE_NODE]), spec(&[native]));
+    assert!(unused(&load(&[CCE_NODE])).contains(&"spec.forProvider.tags"));
+}
+
+#[test]
+fn with_no_layout_every_data_volume_is_split_ninety_to_ten() {
+    let plain = edited(CCE_NODE, "DockerLVMConfigOverride", "other").replace("useType", "other");
+    let spec = spec(&[plain]);
+    let disks = spec.volume_groups[0]
+        .disks
+        .iter()
+        .map(|disk| disk.selectors()[0].to_string());
+    assert_eq!(
+        Vec::from_iter(disks),
+        ["size 100GiB (2 disks)", "size 500GiB"]
+    );
+    let shares = spec
+        .volumes
+        .iter()
+        .map(|volume| (volume.percent, volume.striped));
+    assert_eq!(
+        Vec::from_iter(shares),
+        [(Some(90), false), (Some(10), false)]
+    );
+}
+
+#[test]
+fn a_field_beats_the_same_key_in_extend_param() {
+    let both = edited(CCE_NODE, "agency_name: nodes", "maxPods: '32'");
+    let max_pods = |node: &str| spec(&[node]).kubelet.unwrap().max_pods;
+    assert_eq!(max_pods(&both), Some(MaxPods::Count(64)));
+    assert_eq!(
+        max_pods(&edited(&both, "maxPods: 64", "maxPods: 0")),
+        Some(MaxPods::Count(32))
+    );
+}
+
+#[test]
+fn cces_rules_hold() {
+    let labels = Vec::from_iter((0..21).map(|n| format!("l{n}: x"))).join("\n      ");
+    let long = format!("preinstall: echo {}", "x".repeat(7670));
+    let packed = format!("preinstall: {}", base64(gzip("ls")).trim());
+    assert_refusals(
+        CCE_NODE,
+        &[
+            ("maxPods: 64", "maxPods: 300", "16 to 256"),
+            ("team: search", &labels, "at most 20"),
+            ("        value: search\n", "", "`value` is missing"),
+            ("flavorId: s6.xlarge.2", "", "`flavorId` is missing"),
+            ("budget", "CCE-budget", "keeps this key"),
+            (
+                "    name: search-1",
+                "    name: Search",
+                "refuses this name",
+            ),
+            ("preinstall: date", &long, "10240"),
+            ("preinstall: date", &packed, "not of UTF-8 text"),
+            ("70%VG", "80%VG", "pass 100%"),
+            ("70%VG", "70", "dockerThinpool=vgpaas/10%VG"),
+            ("userLV=vgpaas/20%VG;", "", "userLV is missing"),
+            ("userLV=vgpaas", "userLV=other", "different groups"),
+            ("lvType", "lvtype", "using lvType"),
+            ("diskType=evs", "diskType=nvme", "evs, hdd, ssd"),
+            ("userPath=/data", "userPath=/etc", "would hide files"),
+            ("size: 100.0", "size: 200", "striping needs"),
+            ("\"1024\"", "1Gi", "not a whole number"),
+        ],
+    );
+}
