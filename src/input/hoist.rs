@@ -3,8 +3,10 @@
 //! Left where they were, a second taint list would replace the first, and no label in a flag
 //! would be checked.
 
-use super::merge::merge;
-use super::tree::{Node, Table, Value};
+use std::collections::BTreeSet;
+
+use super::merge::{identity, merge};
+use super::tree::{Node, Value};
 use crate::spec::kubelet::Flag;
 
 /// Moves one layer's raw labels and taints to `kubelet.labels` and `kubelet.taints`.
@@ -16,12 +18,26 @@ pub fn hoist(layer: &mut Node) {
     if let Some(Value::List(flags)) = kubelet.child_mut("flags").map(|flags| &mut flags.value) {
         flags.retain(|flag| from_flag(flag).map(|entry| found.push(entry)).is_none());
     }
+    // Gathered first, since each merge of taints reads all those before it.
+    let mut addition = Node::table([], &layer.origin);
+    let mut taints = Vec::new();
     for (key, node) in found {
-        let origin = node.origin.clone();
-        let kubelet = Node::new(Value::Table(Table::from([(key.to_owned(), node)])), &origin);
-        let addition = Table::from([("kubelet".to_owned(), kubelet)]);
-        merge(layer, Node::new(Value::Table(addition), &origin));
+        match node.value {
+            Value::List(list) => taints.extend(list),
+            _ => {
+                let origin = node.origin.clone();
+                let kubelet = Node::table([(key, node)], &origin);
+                merge(&mut addition, Node::table([("kubelet", kubelet)], &origin));
+            }
+        }
     }
+    let mut seen = BTreeSet::new();
+    taints.reverse();
+    taints.retain(|taint| identity(taint).is_none_or(|identity| seen.insert(identity)));
+    for taint in taints.into_iter().rev() {
+        addition.push(&["kubelet", "taints"], taint);
+    }
+    merge(layer, addition);
 }
 
 fn from_flag(node: &Node) -> Option<(&'static str, Node)> {

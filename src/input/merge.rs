@@ -49,7 +49,8 @@ fn is_keyed(path: &str) -> bool {
     )
 }
 
-fn identity(entry: &Node) -> Option<String> {
+/// What makes an entry of a keyed list the same as another.
+pub fn identity(entry: &Node) -> Option<String> {
     match entry.text() {
         Some(taint) => Some(taint.parse::<Taint>().ok()?.identity()),
         None => Some(

@@ -25,8 +25,11 @@ pub fn documents_within(
     origin: &Origin,
     budget: &mut Budget,
 ) -> Result<Vec<Node>, Problem> {
+    // Files that were joined with `cat` have a byte-order mark each.
+    let text = (text.trim_start_matches('\u{feff}')).replace("\n\u{feff}", "\n");
+    let text = join_surrogates(&text).unwrap_or(text);
     let ahead = Cell::new(0);
-    let characters = text.trim_start_matches('\u{feff}').chars().take_while(|c| {
+    let characters = text.chars().take_while(|c| {
         ahead.set(ahead.get() + usize::from(",:?[{*&!\"'".contains(*c)));
         ahead.get() <= MOST_PUNCTUATION_AHEAD
     });
@@ -47,6 +50,30 @@ pub fn documents_within(
         builder.take(event, origin.below(span.start.line()))?;
     }
     Ok(builder.documents)
+}
+
+/// JSON may write an emoji as two `\u` escapes, which YAML has no place for.
+fn join_surrogates(text: &str) -> Option<String> {
+    serde_json::from_str::<serde::de::IgnoredAny>(text).ok()?;
+    let (mut joined, mut rest) = (String::new(), text);
+    while let Some(at) = rest.find('\\') {
+        let (before, escape) = rest.split_at(at);
+        let pair = escape.get(..12).filter(|pair| pair.starts_with("\\u"));
+        let read = pair.and_then(|pair| serde_json::from_str::<char>(&format!("\"{pair}\"")).ok());
+        joined += before;
+        let length = match read {
+            Some(character) => {
+                joined.push(character);
+                12
+            }
+            None => {
+                joined += escape.get(..2)?;
+                2
+            }
+        };
+        rest = escape.get(length..)?;
+    }
+    Some(joined + rest)
 }
 
 fn too_deep(origin: &Origin) -> Problem {

@@ -247,12 +247,16 @@ fn yaml_is_read_as_kubernetes_reads_it() {
     let text = r#"
         base: &base {a: 1, b: 2}
         merged: {b: 3, <<: *base}
-        scalars: [0644, 0x1F, -7, 1.5, 1e3, "1", !!str 2, ~, inf, 1.2.3, 10Gi, "\ud83d\ude00\/"]
+        scalars: [0644, 0x1F, -7, 1.5, 1e3, "1", !!str 2, ~, inf, 1.2.3, 10Gi]
     "#;
     let read = json(text);
     assert_eq!(read["merged"], serde_json::json!({ "a": 1, "b": 3 }));
-    let scalars = r#"[420,31,-7,1.5,1000.0,"1","2",null,"inf","1.2.3","10Gi","😀/"]"#;
+    let scalars = r#"[420,31,-7,1.5,1000.0,"1","2",null,"inf","1.2.3","10Gi"]"#;
     assert_eq!(read["scalars"].to_string(), scalars);
+    let escaped = json(r#"["\ud83d\ude00\/\u00e9\u00e9", "\\ud83d\\ude00"]"#);
+    assert_eq!(escaped, serde_json::json!(["😀/éé", r"\ud83d\ude00"]));
+    let joined = format!("\u{feff}{POOL}---\n\u{feff}{GROUP}");
+    assert_eq!(spec(&[joined]), spec(&[POOL, GROUP]));
     assert!(refusal("type: !Ref Size").contains("YAML tag"));
     assert!(refusal("type: {{ .Size }}").contains("render it first"));
 }

@@ -245,7 +245,7 @@ fn u4_mistakes_are_errors_at_the_users_own_line_and_key() {
         &[
             ("\"4\"", "many", "not a number of pods"),
             ("enabled: \"true\"", "enabled: \"True\"", "unknown value"),
-            ("--node-labels=from=nodeconfig", "\"a\" b", "a:25: "),
+            ("--node-labels=from=nodeconfig", "\"a\" b", "a:26: "),
         ],
     );
     assert_refusals(

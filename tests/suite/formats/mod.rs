@@ -40,7 +40,7 @@ const YAML_FIXTURES: [&str; 9] = [
     CLUSTER_YML,
 ];
 
-fn every_fixture() -> impl Iterator<Item = &'static str> {
+fn every_fixture<'a>() -> impl Iterator<Item = &'a str> {
     YAML_FIXTURES.into_iter().chain([TERRAFORM, CLUSTER])
 }
 

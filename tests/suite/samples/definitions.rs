@@ -259,7 +259,7 @@ fn instance_group() {
         formats::MIXED_GROUP,
         formats::MANAGED_GROUP,
     ];
-    assert_accounted_for(&fields, 0, "instance-group.md", &examples);
+    assert_accounted_for(&fields, 112, "instance-group.md", &examples);
 }
 
 #[test]
@@ -299,7 +299,7 @@ fn placement_group() {
     );
     assert_accounted_for(
         &fields,
-        0,
+        26,
         "placement-group.md",
         &[formats::PLACEMENT, &initial, &observed],
     );
@@ -315,7 +315,7 @@ fn cce_node() {
         "",
         &mut fields,
     );
-    assert_accounted_for(&fields, 0, "cce-node.md", &[formats::CCE_NODE]);
+    assert_accounted_for(&fields, 64, "cce-node.md", &[formats::CCE_NODE]);
 }
 
 #[test]

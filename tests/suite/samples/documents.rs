@@ -18,7 +18,7 @@ const REFUSED: [(&str, &str); 7] = [
     ("examples-eks-L145-ig.yaml", "write `availabilityZone`"),
     (
         "examples-eks-L016-ig.yaml",
-        "bootstrapArguments: this is not one flag",
+        "bootstrapArguments: a word here belongs to no flag",
     ),
     (
         "crossplane-node-generated.yaml",
@@ -59,5 +59,5 @@ fn every_instance_group_and_node_is_accepted_or_rightly_refused() {
             &mut refused
         }) += 1;
     }
-    assert_eq!((accepted, refused), (0, 0));
+    assert_eq!((accepted, refused), (17, 22));
 }

@@ -120,7 +120,12 @@ fn flags(arguments: &Field<'_>, has_max_pods: bool, layer: &mut Node) {
     let Some(words) = shlex::split(arguments.touch().text().unwrap_or_default()) else {
         return arguments.refuse("a quote is never closed", "close it");
     };
-    for text in join_values(words) {
+    let flags = join_values(words);
+    if !flags.iter().all(|flag| flag.starts_with('-')) {
+        let fix = "write kubelet flags as --name=value or --name value, with spaces between";
+        return arguments.refuse("a word here belongs to no flag", fix);
+    }
+    for text in flags {
         let name = text
             .trim_start_matches('-')
             .split('=')
