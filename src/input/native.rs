@@ -1,10 +1,11 @@
 //! The native format: TOML.
 
 use toml::de::{DeTable, DeValue};
+use toml_parser::lexer::TokenKind;
 
 use super::notes::Notes;
 use super::problem::{MOST_PROBLEMS, Problem};
-use super::tree::{Lines, Node, Origin, Value};
+use super::tree::{Budget, Lines, Node, Origin, Value};
 use super::typed;
 use crate::spec::Spec;
 
@@ -12,6 +13,9 @@ pub const VERSION: i64 = 1;
 
 /// One layer, or `None` if the text is not TOML or is of a version that we do not know.
 pub fn parse(text: &str, origin: &Origin, notes: &mut Notes) -> Option<Node> {
+    if !notes.budget.spend(weight(text)) {
+        return notes.accept(Err(Problem::too_many_values(origin)));
+    }
     let problems = &mut notes.problems;
     let lines = Lines::of(text, origin);
     let (table, errors) = DeTable::parse_recoverable(text);
@@ -30,6 +34,17 @@ pub fn parse(text: &str, origin: &Origin, notes: &mut Notes) -> Option<Node> {
     }
     let value = convert(&lines, DeValue::Table(table.into_inner()), origin, problems);
     layer(Node::new(value, origin), notes)
+}
+
+/// What parsing would take, found without allocating anything.
+fn weight(text: &str) -> usize {
+    let weights = (toml_parser::Source::new(text).lex()).map(|token| match token.kind() {
+        TokenKind::Dot | TokenKind::LeftSquareBracket | TokenKind::LeftCurlyBracket => {
+            Budget::COLLECTION
+        }
+        _ => Budget::SCALAR / 2,
+    });
+    weights.sum()
 }
 
 /// Whether a YAML or JSON document is in the native shape.

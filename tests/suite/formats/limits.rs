@@ -33,7 +33,14 @@ fn filled(head: &str, piece: &str, tail: &str) -> String {
 }
 
 fn laughs(levels: usize) -> String {
-    let level = |n| format!("l{}: &l{} [{}]\n", n + 1, n + 1, format!("*l{n},").repeat(9));
+    let level = |n| {
+        format!(
+            "l{}: &l{} [{}]\n",
+            n + 1,
+            n + 1,
+            format!("*l{n},").repeat(9)
+        )
+    };
     "kind: Laughs\nl0: &l0 ha\n".to_owned() + &(0..levels).map(level).collect::<String>()
 }
 
@@ -71,12 +78,15 @@ fn aliases_count_each_time_they_are_used_in_any_part() {
 #[test]
 fn deep_nesting_is_refused_in_every_language() {
     let deep = |open: &str, close: &str| open.repeat(10_000) + &close.repeat(10_000);
-    assert_refused(format!("a: {}", deep("[", "]")), "a");
+    assert_refused(format!("a: {}", deep("[", "]")), "recurs");
     assert_refused(deep("- ", ""), "nested more than 64");
     assert_refused(format!("a = {}", deep("[", "]")), "recurs");
     assert_refused(format!("{}a = 1", deep("a.", "")), "recurs");
     assert_refused(deep("a {\n", "}\n"), "nesting depth");
-    assert_refused(format!("a {{\nb = {}1\n}}", deep("1+", "")), "depth");
+    assert_refused(
+        format!("a {{\nb = {}1\n}}", deep("1+", "")),
+        "at most 128 chained",
+    );
 }
 
 #[test]

@@ -188,7 +188,7 @@ fn lifecycle(eks: &Field<'_>, layer: &mut Node, notes: &mut Notes) {
             let span = Node::string(format!("{seconds}s"), timeout.origin);
             hook.put(&["heartbeat-timeout"], span);
         }
-        if item.at("notificationArn").is_set() && !own_name.starts_with(OWN_HOOK_PREFIX) {
+        if !item.at("notificationArn").is_missing() && !own_name.starts_with(OWN_HOOK_PREFIX) {
             let fields = fields.iter().map(Field::unused).collect();
             notes.unclaimed_hooks.push(UnclaimedHook { hook, fields });
             continue;
