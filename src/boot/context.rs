@@ -33,6 +33,8 @@ pub struct Context {
     /// Why the Spec is the last good one instead of today's, if it is.
     pub recalled_because: Option<String>,
     pub has_cloud_init_parts: bool,
+    /// The configuration files as they were read.
+    pub files_read: Vec<Vec<u8>>,
     /// The units that use the volumes.
     pub consumers: Vec<String>,
 }
@@ -65,6 +67,7 @@ impl Context {
             target: None,
             recalled_because: None,
             has_cloud_init_parts: false,
+            files_read: Vec::new(),
         }
     }
 

@@ -10,11 +10,13 @@ use crate::platform::{self, Facts};
 use crate::spec::Spec;
 
 #[derive(Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
 pub struct LastGood {
     /// Tells this machine from a clone of it when the cloud cannot be asked.
     machine: String,
     pub spec: Spec,
     pub facts: Facts,
+    pub has_cloud_init_parts: bool,
 }
 
 impl Record for LastGood {
@@ -36,6 +38,7 @@ impl LastGood {
             machine: platform::fingerprint(context.host()),
             spec: context.spec.clone(),
             facts: context.facts.clone(),
+            has_cloud_init_parts: context.has_cloud_init_parts,
         })
     }
 }

@@ -1,5 +1,6 @@
 //! One boot: the order of its steps, their concurrency, and the report.
 
+pub mod cloud_init;
 pub mod context;
 pub mod evacuation;
 mod failure;
@@ -26,6 +27,7 @@ use crate::lifecycle::machine::{Course, Life, response_to};
 use crate::platform::notice::{Kind, Target};
 use crate::platform::{Cloud, Endpoints};
 use crate::spec::{Response, Transition};
+use cloud_init::PartsHold;
 use report::{Ending, Recorder};
 use steps::Boot;
 
@@ -69,49 +71,85 @@ impl From<Error> for Fault {
     }
 }
 
-/// The caller holds the lock. An error has been logged and reported when it is returned.
-pub async fn run(options: &Options) -> Result<Ending> {
-    let recorder = Recorder::new(&options.host, report::BOOT);
-    recorder.keep(Box::pin(boot(options, &recorder))).await
+/// How one pass over the steps ended.
+enum Pass {
+    Ended(Ending),
+    /// The instance was called into service while it was warming.
+    CalledIntoService,
+    /// A script or cloud-init changed what the plan was made from.
+    Outdated,
 }
 
-async fn boot(options: &Options, recorder: &Recorder) -> Result<Ending> {
+/// Scripts that have run do not run again, so a plan can be outdated only so often.
+const MOST_PASSES: usize = 6;
+
+/// The caller holds the lock. An error has been logged and reported when it is returned.
+pub async fn run(options: &Options) -> Result<Ending> {
+    run_holding(options, &PartsHold::default()).await
+}
+
+/// The same, for a run that cloud-init's scripts are waiting on.
+pub async fn run_holding(options: &Options, hold: &PartsHold) -> Result<Ending> {
+    let recorder = Recorder::new(&options.host, report::BOOT);
+    recorder
+        .keep(Box::pin(boot(options, hold, &recorder)))
+        .await
+}
+
+async fn boot(options: &Options, hold: &PartsHold, recorder: &Recorder) -> Result<Ending> {
+    let mut context = configure(options, hold, recorder).await?;
+    for _ in 0..MOST_PASSES {
+        match follow(&context, hold, recorder).await? {
+            Pass::Ended(ending) => return Ok(ending),
+            Pass::CalledIntoService => context.target = Some(Target::InService),
+            Pass::Outdated => context = configure(options, hold, recorder).await?,
+        }
+    }
+    bail!("the configuration keeps changing under this run")
+}
+
+async fn configure(options: &Options, hold: &PartsHold, recorder: &Recorder) -> Result<Context> {
+    let host = &options.host;
     // Where the node is already up, a bad edit is for its author to hear about.
-    let context = match resolve(options, !gate::is_open(&options.host)).await {
-        Ok(context) => context,
-        Err(Unresolved { error, salvage }) => {
+    let forgiving = !gate::is_open(host);
+    let mut resolved = resolve(options, forgiving).await;
+    if resolved
+        .as_ref()
+        .is_err_and(|unresolved| unresolved.awaits_cloud_init)
+    {
+        hold.release();
+        progress::step("cloud-init", cloud_init::finished(host)).await?;
+        resolved = resolve(options, forgiving).await;
+    }
+    match resolved {
+        Ok(context) => {
+            if !context.has_cloud_init_parts {
+                hold.release();
+            }
+            recorder.describe(&context);
+            Ok(context)
+        }
+        Err(Unresolved { error, salvage, .. }) => {
             recorder.fail(&error);
             if let Some(context) = salvage {
                 failure::abandon_unchanged(&context).await;
             }
-            return Err(error);
-        }
-    };
-    recorder.describe(&context);
-    let mut target = context.target;
-    loop {
-        match follow(&context, target, recorder).await? {
-            Some(ending) => return Ok(ending),
-            None => target = Some(Target::InService),
+            Err(error)
         }
     }
 }
 
-/// `None` means that the instance was called into service while it was warming.
-async fn follow(
-    context: &Context,
-    target: Option<Target>,
-    recorder: &Recorder,
-) -> Result<Option<Ending>> {
+async fn follow(context: &Context, hold: &PartsHold, recorder: &Recorder) -> Result<Pass> {
     let mut life: Life = context.state.load()?;
-    let course = life.begin(target);
+    let course = life.begin(context.target);
     match course {
         Course::Leave => bail!("this instance is being terminated, so its kubelet is not started"),
-        Course::Return => return Ok(Some(Ending::Parked)),
+        Course::Return => return Ok(Pass::Ended(Ending::Parked)),
         _ => context.save_life(&life)?,
     }
     let boot = Boot {
         context,
+        hold,
         course,
         keeper: context.keeper(Transition::Launch, &life),
         probed: tokio::sync::Notify::new(),
@@ -126,7 +164,7 @@ async fn follow(
             error = overtaken(context) => Err(Fault::Undecided(error)),
         };
         match outcome {
-            Ok(ending) => Ok(ending),
+            Ok(pass) => Ok(pass),
             Err(fault) => Err(Box::pin(failure::give_up(&boot, fault, recorder)).await),
         }
     };

@@ -5,7 +5,7 @@ use std::rc::Rc;
 use anyhow::{Error, Result};
 
 use super::last_good::LastGood;
-use super::{Context, Options, tolerate};
+use super::{Context, Options, cloud_init, tolerate};
 use crate::host::progress;
 use crate::input::{self, BadConfiguration, Loaded, Source, source};
 use crate::kubelet::setup::Image;
@@ -22,6 +22,8 @@ pub struct Unresolved {
     pub error: Error,
     /// The machine with only its `[lifecycle]`, where that much was sound: enough for hooks.
     pub salvage: Option<Box<Context>>,
+    /// Nothing is wrong but what is missing, and cloud-init has parts that may supply it.
+    pub awaits_cloud_init: bool,
 }
 
 impl From<Error> for Unresolved {
@@ -29,6 +31,7 @@ impl From<Error> for Unresolved {
         Self {
             error,
             salvage: None,
+            awaits_cloud_init: false,
         }
     }
 }
@@ -39,6 +42,7 @@ pub async fn resolve(options: &Options, forgiving: bool) -> Result<Context, Unre
     let files = source::files(&options.host, &options.config);
     let last_good = tolerate(LastGood::of_this_machine(&options.host)).flatten();
     let local = input::load(&files);
+    let files_read = snapshot(&files);
     let patience = match &last_good {
         Some(_) => Some(PATIENCE_WITH_LAST_GOOD),
         None => (!local.problems.is_empty()).then_some(PATIENCE_WITH_BAD_FILES),
@@ -52,7 +56,12 @@ pub async fn resolve(options: &Options, forgiving: bool) -> Result<Context, Unre
         instance: None,
     };
     let unresolved = match reading.context(files, local).await {
-        Ok(context) => return Ok(context),
+        Ok(context) => {
+            return Ok(Context {
+                files_read,
+                ..context
+            });
+        }
         Err(unresolved) => unresolved,
     };
 
@@ -68,7 +77,10 @@ pub async fn resolve(options: &Options, forgiving: bool) -> Result<Context, Unre
     };
     let why = format!("{:#}", unresolved.error);
     progress::warn(format!("using the last good configuration, because {why}"));
-    let mut context = from_saved(options, platform, saved)?;
+    let mut context = Context {
+        files_read,
+        ..from_saved(options, platform, saved)?
+    };
     if let Some(lifecycle) = context
         .spec
         .lifecycle
@@ -92,18 +104,38 @@ pub fn recall(options: &Options, platform: Rc<dyn Platform>) -> Result<Option<Co
 fn from_saved(options: &Options, platform: Rc<dyn Platform>, saved: LastGood) -> Result<Context> {
     // Nothing that was read without a token is used, so that is no longer a fault.
     let _ = platform.adopt(&saved.spec.metadata);
-    let plan =
-        plan::make(&saved.spec, &saved.facts, &Image::observe(&options.host)).map_err(|flaws| {
-            let faults: Vec<String> = flaws.iter().map(|flaw| flaw.invalid.to_string()).collect();
-            BadConfiguration::new(faults.join("\n"))
-        })?;
-    Ok(Context::new(
-        options,
-        platform,
-        saved.spec,
-        saved.facts,
-        plan,
-    ))
+    let plan = plan::make(
+        &saved.spec,
+        &saved.facts,
+        &Image::observe(&options.host, &saved.spec),
+    )
+    .map_err(|flaws| {
+        let faults: Vec<String> = flaws.iter().map(|flaw| flaw.invalid.to_string()).collect();
+        BadConfiguration::new(faults.join("\n"))
+    })?;
+    let context = Context::new(options, platform, saved.spec, saved.facts, plan);
+    Ok(Context {
+        has_cloud_init_parts: saved.has_cloud_init_parts,
+        ..context
+    })
+}
+
+/// Whether the machine's own files, or the image, have changed since `context` was made.
+pub fn is_outdated(context: &Context) -> bool {
+    let (host, spec) = (context.host(), &context.spec);
+    // A file that was named may be a pipe, which can be read only once.
+    let is_edited = context.options.config.is_empty()
+        && snapshot(&source::files(host, &[])) != context.files_read;
+    is_edited
+        || plan::make(spec, &context.facts, &Image::observe(host, spec)).as_ref()
+            != Ok(&context.plan)
+}
+
+fn snapshot(files: &[Source]) -> Vec<Vec<u8>> {
+    files
+        .iter()
+        .map(|file| file.bytes.as_ref().cloned().unwrap_or_default())
+        .collect()
 }
 
 fn hurried(settings: &Metadata, patience: Option<Span>) -> Metadata {
@@ -150,7 +182,7 @@ impl Reading<'_> {
         })
         .await?;
         self.platform.adopt(&spec.metadata)?;
-        let plan = match plan::make(spec, &facts, &Image::observe(&self.options.host)) {
+        let plan = match plan::make(spec, &facts, &Image::observe(&self.options.host, spec)) {
             Ok(plan) => plan,
             Err(flaws) => {
                 return Err(self.salvage(
@@ -214,6 +246,9 @@ impl Reading<'_> {
         Unresolved {
             error: bad.into(),
             salvage: is_usable.then(|| Box::new(context)),
+            awaits_cloud_init: loaded.has_cloud_init_parts
+                && loaded.problems.is_empty()
+                && cloud_init::is_at_work(&self.options.host),
         }
     }
 }

@@ -7,9 +7,10 @@ use anyhow::{Error, Result, bail};
 use tokio::sync::Notify;
 use tokio::time::{Instant, timeout_at};
 
+use super::cloud_init::{self, PartsHold};
 use super::last_good::LastGood;
 use super::report::Ending;
-use super::{Context, Fault, Skip, tolerate, units};
+use super::{Context, Fault, Pass, Skip, resolve, tolerate, units};
 use crate::host::progress::{self, step};
 use crate::host::systemd::systemctl;
 use crate::kube::node::{self, Severity};
@@ -20,13 +21,14 @@ use crate::lifecycle::machine::{Course, Life};
 use crate::plan::{NodePlan, expect};
 use crate::platform::notice::Target;
 use crate::scripts::Then;
-use crate::spec::Stage;
+use crate::spec::{Stage, Transition};
 
 /// How long after a boot begins the kubelet's start may wait for the first heartbeat's answer.
 const PROBE_HEAD_START: Duration = Duration::from_millis(250);
 
 pub struct Boot<'a> {
     pub context: &'a Context,
+    pub hold: &'a PartsHold,
     pub course: Course,
     pub life: Life,
     pub keeper: Keeper,
@@ -45,14 +47,13 @@ impl Boot<'_> {
         std::future::pending().await
     }
 
-    /// `None` means that the instance was called into service while it was warming.
-    pub(super) async fn steps(&self) -> Result<Option<Ending>, Fault> {
+    pub(super) async fn steps(&self) -> Result<Pass, Fault> {
         let (context, began) = (self.context, Instant::now());
-        if self.prepare().await? == Then::Reboot {
-            return Ok(Some(self.reboot().await?));
+        if let Some(cut_short) = self.prepare().await? {
+            return Ok(cut_short);
         }
         if context.skips(Skip::Start) {
-            return Ok(Some(Ending::Prepared));
+            return Ok(Pass::Ended(Ending::Prepared));
         }
         if let Course::Warm { hibernated } = self.course {
             return self.park(hibernated).await;
@@ -69,20 +70,25 @@ impl Boot<'_> {
             None if context.plan.node.is_none() => gate::release(context.host()).await?,
             None => {}
         }
+        if let Some(node) = self.node().filter(|node| node.setup.join.is_some()) {
+            step("join", install::join(context.host(), &node.setup))
+                .await
+                .map_err(Fault::Undecided)?;
+        }
         self.scripts(Stage::PostBootstrap).await?;
         if let Some(node) = self.node() {
             self.join(node).await?;
         }
         self.scripts(Stage::PostReady).await?;
         if context.plan.node.is_some() && self.node().is_none() {
-            return Ok(Some(Ending::Prepared));
+            return Ok(Pass::Ended(Ending::Prepared));
         }
         // The hook goes first, so that no write to a slow disk comes between it and Ready.
         let arrived = self.arrive(Target::InService).await;
         tolerate(LastGood::save(context));
         arrived?;
         self.announce_arrival().await;
-        Ok(Some(Ending::InService))
+        Ok(Pass::Ended(Ending::InService))
     }
 
     fn node(&self) -> Option<&NodePlan> {
@@ -97,27 +103,44 @@ impl Boot<'_> {
         self.context.scripts(&self.life).run(stage).await
     }
 
-    /// All that is done with the kubelet down.
-    async fn prepare(&self) -> Result<Then> {
-        let context = self.context;
+    /// All that is done with the kubelet down. `None` means that the boot goes on.
+    async fn prepare(&self) -> Result<Option<Pass>> {
+        let (context, spec) = (self.context, &self.context.spec);
+        let (host, state) = (context.host(), &context.state);
+        let has_scripts = |stage| spec.scripts.iter().any(|script| script.stage == stage);
         self.check_expectations()?;
         if !context.skips(Skip::Start) {
             units::take_over(context, self.node(), self.course).await?;
         }
         if self.scripts(Stage::PreBootstrap).await? == Then::Reboot {
-            return Ok(Then::Reboot);
+            return self.reboot().await.map(Some);
+        }
+        if has_scripts(Stage::PreBootstrap) && resolve::is_outdated(context) {
+            return Ok(Some(Pass::Outdated));
         }
         if !context.skips(Skip::Volumes) {
             context.storage().prepare().await?;
         }
+        let others_follow = context.has_cloud_init_parts || has_scripts(Stage::PreKubelet);
         if let Some(node) = self.node() {
             step(
                 "kubelet files",
-                install::write_files(context.host(), &context.state, &node.setup),
+                install::write_files(host, state, &node.setup, others_follow),
             )
             .await?;
         }
-        self.scripts(Stage::PreKubelet).await
+        if context.has_cloud_init_parts && !context.skips(Skip::Start) {
+            step(
+                "cloud-init",
+                cloud_init::await_parts(host, state, self.hold),
+            )
+            .await?;
+        }
+        if self.scripts(Stage::PreKubelet).await? == Then::Reboot {
+            return self.reboot().await.map(Some);
+        }
+        let may_differ = others_follow || !spec.volumes.is_empty();
+        Ok((may_differ && resolve::is_outdated(context)).then_some(Pass::Outdated))
     }
 
     fn check_expectations(&self) -> Result<()> {
@@ -137,10 +160,10 @@ impl Boot<'_> {
         Ok(())
     }
 
-    async fn reboot(&self) -> Result<Ending> {
+    async fn reboot(&self) -> Result<Pass> {
         if self.context.skips(Skip::Start) {
             progress::warn("a script asked for a reboot, which is left to you");
-            return Ok(Ending::Rebooting);
+            return Ok(Pass::Ended(Ending::Rebooting));
         }
         // No heartbeat can be sent while the machine is down, so the timer starts from here.
         tolerate(self.keeper.probe().await);
@@ -149,10 +172,10 @@ impl Boot<'_> {
             systemctl(self.context.host(), &["reboot", "--no-block"]),
         )
         .await?;
-        Ok(Ending::Rebooting)
+        Ok(Pass::Ended(Ending::Rebooting))
     }
 
-    async fn park(&self, hibernated: bool) -> Result<Option<Ending>, Fault> {
+    async fn park(&self, hibernated: bool) -> Result<Pass, Fault> {
         let context = self.context;
         // The same hook guards the way into service, where CONTINUE must mean Ready.
         if let Some(lifecycle) = context
@@ -167,14 +190,14 @@ impl Boot<'_> {
                 .await
                 .map_err(Fault::Undecided)?;
             if target == Some(Target::InService) {
-                return Ok(None);
+                return Ok(Pass::CalledIntoService);
             }
         }
         if hibernated {
             context.storage().release_instance_store().await?;
         }
         self.arrive(Target::Pool { hibernated }).await?;
-        Ok(Some(Ending::Parked))
+        Ok(Pass::Ended(Ending::Parked))
     }
 
     async fn join(&self, plan: &NodePlan) -> Result<(), Fault> {
@@ -208,7 +231,7 @@ impl Boot<'_> {
             .spec
             .lifecycle
             .iter()
-            .flat_map(|lifecycle| lifecycle.hooks_on(crate::spec::Transition::Launch));
+            .flat_map(|lifecycle| lifecycle.hooks_on(Transition::Launch));
         if hooks.all(|hook| life.completed.contains(hook.name.as_str())) {
             life.arrive();
         }

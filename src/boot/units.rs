@@ -4,6 +4,7 @@ use anyhow::Result;
 use sd_notify::NotifyState;
 
 use super::Context;
+use super::cloud_init::PartsHold;
 use crate::host::Host;
 use crate::host::systemd::{self, systemctl};
 use crate::kubelet::gate;
@@ -15,12 +16,14 @@ const WATCH_UNIT: &str = "nodeboot-watch.service";
 
 /// Lets the units ordered after ours go ahead, as soon as the gate is there to stop the kubelet.
 /// From then on nothing in systemd waits for nodeboot, so no script can deadlock with it.
-pub async fn report_started(host: &Host) -> Result<()> {
-    if std::env::var_os("NOTIFY_SOCKET").is_some() {
-        gate::erect(host).await?;
-        sd_notify::notify(&[NotifyState::Ready])?;
+pub async fn report_started(host: &Host) -> Result<PartsHold> {
+    if std::env::var_os("NOTIFY_SOCKET").is_none() {
+        return Ok(PartsHold::default());
     }
-    Ok(())
+    gate::erect(host).await?;
+    let hold = PartsHold::take(host)?;
+    sd_notify::notify(&[NotifyState::Ready])?;
+    Ok(hold)
 }
 
 /// For a run that no enabled unit came before: makes later boots safe, and this one too.

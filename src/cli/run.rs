@@ -4,7 +4,7 @@ use anyhow::Result;
 use clap::Args;
 
 use super::arguments::Sources;
-use crate::boot::{self, Options, Skip, units};
+use crate::boot::{self, Options, Skip, cloud_init, units};
 use crate::host::lock::Lock;
 use crate::spec::word;
 use crate::watch::Watcher;
@@ -20,13 +20,25 @@ pub struct Run {
 
 impl Run {
     pub async fn execute(self) -> Result<String> {
-        units::report_started(&self.sources.machine.root.host()).await?;
+        let host = self.sources.machine.root.host();
+        let hold = units::report_started(&host).await?;
         let options = Options {
             skip: self.skip,
             ..self.sources.options()?
         };
-        let _lock = Lock::take(&options.host).await?;
-        let ending = boot::run(&options).await?;
+        let _lock = match Lock::try_take(&host)? {
+            Some(lock) => lock,
+            // The other run may be waiting for cloud-init, which is waiting for this one.
+            None if cloud_init::is_our_caller(&host) => {
+                tracing::info!("nodeboot is already running, and goes on once cloud-init is done");
+                return Ok(String::new());
+            }
+            None => {
+                hold.release();
+                Lock::take(&host).await?
+            }
+        };
+        let ending = boot::run_holding(&options, &hold).await?;
         tracing::info!("result: {}", word(&ending));
         Ok(String::new())
     }

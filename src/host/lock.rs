@@ -2,7 +2,7 @@
 
 use std::fs::{self, File, OpenOptions, TryLockError};
 use std::os::unix::fs::OpenOptionsExt;
-use std::path::PathBuf;
+
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
@@ -13,6 +13,8 @@ use super::{Host, files, progress};
 /// The holder's own steps all have deadlines; this only outlasts any sane sum of them.
 const PATIENCE: Duration = Duration::from_secs(2 * 3600);
 
+const NAME: &str = "lock";
+
 /// Held until dropped, or until the process dies.
 pub struct Lock {
     _file: File,
@@ -20,7 +22,11 @@ pub struct Lock {
 
 impl Lock {
     pub fn try_take(host: &Host) -> Result<Option<Self>> {
-        let path = path(host);
+        Self::try_take_named(host, NAME)
+    }
+
+    pub fn try_take_named(host: &Host, name: &str) -> Result<Option<Self>> {
+        let path = host.path(BOOT_FOLDER).join(name);
         let opened = fs::create_dir_all(host.path(BOOT_FOLDER)).and_then(|()| {
             let mut options = OpenOptions::new();
             options.append(true).create(true).mode(files::PRIVATE);
@@ -48,10 +54,6 @@ impl Lock {
         let bounded = tokio::time::timeout(PATIENCE, polling);
         progress::patiently("another nodeboot to finish", bounded)
             .await
-            .map_err(|_| anyhow!("another nodeboot still holds {}", path(host).display()))?
+            .map_err(|_| anyhow!("another nodeboot still holds {BOOT_FOLDER}/{NAME}"))?
     }
-}
-
-fn path(host: &Host) -> PathBuf {
-    host.path(BOOT_FOLDER).join("lock")
 }

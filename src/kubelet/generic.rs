@@ -1,9 +1,12 @@
 //! The `generic` flavor: the whole kubelet set-up, for a node that joins by bootstrap token.
 
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
 use serde_json::{Value, json};
 
 use super::setup::{Content, File, Identity, Image, Setup, merge_patch};
-use crate::host::systemd::quote_argument;
+use crate::host::systemd::{self, quote_argument};
+use crate::host::{Host, files};
 use crate::spec::volume::Filesystem;
 use crate::spec::{Cluster, Kubelet, Spec};
 
@@ -21,6 +24,12 @@ const BARE_UNIT: &str = "\
 [Unit]
 Description=Kubernetes node agent
 ";
+
+/// Whether the image has a unit for the kubelet that is not the bare one written here.
+pub fn has_own_unit(host: &Host) -> bool {
+    systemd::is_installed(host, UNIT)
+        && !files::holds(&host.path(UNIT_FILE), BARE_UNIT.as_bytes(), files::PUBLIC)
+}
 
 pub fn setup(spec: &Spec, kubelet: &Kubelet, identity: &Identity, image: &Image) -> Setup {
     let cluster = spec.cluster.clone().unwrap_or_default();
@@ -67,6 +76,7 @@ pub fn setup(spec: &Spec, kubelet: &Kubelet, identity: &Identity, image: &Image)
         kubeconfig: kubeconfig.to_owned(),
         bootstrap_kubeconfig: Some(BOOTSTRAP_KUBECONFIG.to_owned()),
         credential_files: keys.into_iter().chain([kubeconfig.to_owned()]).collect(),
+        ..Setup::default()
     }
 }
 
@@ -113,13 +123,23 @@ fn runtime_unit(config: &Value) -> Option<&'static str> {
 }
 
 fn bootstrap_kubeconfig(cluster: &Cluster) -> Option<Content> {
+    token_kubeconfig(cluster, "certificate-authority", AUTHORITY)
+}
+
+/// A bootstrap kubeconfig that needs no other file, if `cluster` says enough for one.
+pub fn self_contained_kubeconfig(cluster: &Cluster) -> Option<Content> {
+    let authority = STANDARD.encode(cluster.ca.as_ref()?.to_string());
+    token_kubeconfig(cluster, "certificate-authority-data", &authority)
+}
+
+fn token_kubeconfig(cluster: &Cluster, authority_key: &str, authority: &str) -> Option<Content> {
     const SLOT: &str = "TOKEN";
     let kubeconfig = json!({
         "apiVersion": "v1",
         "kind": "Config",
         "clusters": [{
             "name": "cluster",
-            "cluster": { "server": cluster.endpoint, "certificate-authority": AUTHORITY },
+            "cluster": { "server": cluster.endpoint.as_ref()?, authority_key: authority },
         }],
         "contexts": [{ "name": "bootstrap", "context": { "cluster": "cluster", "user": "bootstrap" } }],
         "current-context": "bootstrap",
@@ -140,9 +160,6 @@ fn drop_in(
     identity: &Identity,
     runtime_unit: Option<&str>,
 ) -> String {
-    let labels: Vec<String> = (identity.labels.iter())
-        .map(|(key, value)| format!("{key}={value}"))
-        .collect();
     let is_ipv6 = cluster.service_cidr.is_some_and(|range| range.is_ipv6());
     // systemd finds a bare name in /usr/local/bin and /usr/bin.
     let program = kubelet
@@ -157,7 +174,7 @@ fn drop_in(
         format!("--hostname-override={}", identity.name),
     ];
     words.extend(is_ipv6.then(|| "--node-ip=::".to_owned()));
-    words.extend((!labels.is_empty()).then(|| format!("--node-labels={}", labels.join(","))));
+    words.extend(identity.labels_flag());
     words.extend(kubelet.flags.iter().map(ToString::to_string));
     let words: Vec<String> = words.iter().map(|word| quote_argument(word)).collect();
     let ordering = runtime_unit.map(|unit| format!("Wants={unit}\nAfter={unit}\n"));

@@ -1,6 +1,7 @@
 //! The kubelet: its files, the gate that keeps it down, and the wait for its Node.
 
 mod diagnosis;
+pub mod distribution;
 pub mod gate;
 pub mod generic;
 pub mod install;

@@ -4,8 +4,10 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-use crate::host::{Host, files, systemd};
-use crate::spec::{AnnotationKey, LabelKey, LabelValue, NodeName, Secret, Taint};
+use super::distribution::operator::Operator;
+use super::generic;
+use crate::host::{Host, files};
+use crate::spec::{AnnotationKey, LabelKey, LabelValue, NodeName, Secret, Spec, Taint};
 
 /// How the node presents itself, with every fact filled in and checked.
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -19,28 +21,48 @@ pub struct Identity {
     pub max_pods: Option<u32>,
 }
 
+impl Identity {
+    /// As `key=value`.
+    pub fn label_pairs(&self) -> Vec<String> {
+        self.labels
+            .iter()
+            .map(|(key, value)| format!("{key}={value}"))
+            .collect()
+    }
+
+    pub fn labels_flag(&self) -> Option<String> {
+        (!self.labels.is_empty()).then(|| format!("--node-labels={}", self.label_pairs().join(",")))
+    }
+}
+
 /// What the machine's image already has, as far as it changes the files to write.
 #[derive(Clone, Debug, Default)]
 pub struct Image {
     pub has_kubelet_unit: bool,
     /// `/etc/resolv.conf` names systemd-resolved's stub, which pods cannot reach.
     pub has_stub_resolver: bool,
+    /// Where a distribution has set the kubelet up.
+    pub operator: Option<Operator>,
 }
 
 impl Image {
-    pub fn observe(host: &Host) -> Self {
+    pub fn observe(host: &Host, spec: &Spec) -> Self {
         let resolver = std::fs::read_to_string(host.path("/etc/resolv.conf")).unwrap_or_default();
         // The link is there before the file that it leads to.
         let link = std::fs::read_link(host.path("/etc/resolv.conf")).unwrap_or_default();
         Self {
-            has_kubelet_unit: systemd::is_installed(host, "kubelet.service"),
+            has_kubelet_unit: generic::has_own_unit(host),
+            operator: spec
+                .kubelet
+                .as_ref()
+                .and_then(|kubelet| Operator::observe(host, kubelet)),
             has_stub_resolver: resolver.contains("127.0.0.53")
                 || link.ends_with("stub-resolv.conf"),
         }
     }
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Setup {
     pub files: Vec<File>,
     /// The container runtime's unit, where nodeboot is to start it.
@@ -51,6 +73,10 @@ pub struct Setup {
     pub bootstrap_kubeconfig: Option<String>,
     /// Credentials that an image of a used machine must not pass on.
     pub credential_files: Vec<String>,
+    /// The command that gets the kubelet its credential, where it does not get one itself.
+    pub join: Option<Vec<String>>,
+    /// The unit counts as started only once it has reached the cluster, so is not waited for.
+    pub start_awaits_cluster: bool,
 }
 
 impl Setup {

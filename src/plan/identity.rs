@@ -38,7 +38,12 @@ pub fn needs(kubelet: &Kubelet) -> Vec<Fact> {
         .collect()
 }
 
-pub fn fill(kubelet: &Kubelet, facts: &Facts) -> Result<Identity, Vec<Flaw>> {
+/// `given_name` is what a distribution calls the node, which stands unless ours is set.
+pub fn fill(
+    kubelet: &Kubelet,
+    facts: &Facts,
+    given_name: Option<&str>,
+) -> Result<Identity, Vec<Flaw>> {
     let mut flaws = Vec::new();
     let mut labels = BTreeMap::new();
     for (key, fact) in AUTOMATIC_LABELS {
@@ -56,7 +61,10 @@ pub fn fill(kubelet: &Kubelet, facts: &Facts) -> Result<Identity, Vec<Flaw>> {
         labels.extend(value.map(|value| (key.clone(), value)));
     }
     // The kubelet's own flag has the last word on its name, and it lower-cases what it gets.
-    let name = match kubelet.flag("hostname-override") {
+    let name = match kubelet
+        .flag("hostname-override")
+        .or(given_name.filter(|_| kubelet.node_name.is_none()))
+    {
         Some(name) => Ok(name.to_owned()),
         None => filled(&name_template(kubelet), facts),
     };

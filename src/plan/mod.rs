@@ -8,6 +8,7 @@ mod identity;
 
 use std::collections::BTreeSet;
 
+use crate::kubelet::distribution::{kubeadm, rancher};
 use crate::kubelet::generic;
 use crate::kubelet::setup::{Identity, Image, Setup};
 use crate::platform::Facts;
@@ -50,9 +51,13 @@ pub fn make(spec: &Spec, facts: &Facts, image: &Image) -> Result<Plan, Vec<Flaw>
     let Some(settings) = spec.node() else {
         return Ok(Plan::default());
     };
-    let identity = identity::fill(&settings, facts)?;
+    let operator = image.operator.clone().unwrap_or_default();
+    let identity = identity::fill(&settings, facts, operator.node_name.as_deref())?;
     let setup = match settings.flavor {
         Flavor::Generic => generic::setup(spec, &settings, &identity, image),
+        Flavor::Kubeadm => kubeadm::setup(spec, &settings, &identity, &operator)
+            .map_err(|fault| vec![fault.at(&["cluster"])])?,
+        Flavor::K3s | Flavor::Rke2 => rancher::setup(&settings, &identity, &operator),
         _ => {
             let fault = Invalid::new("this version cannot set up that flavor", r#"use "generic""#);
             return Err(vec![fault.at(&["kubelet", "flavor"])]);

@@ -36,6 +36,7 @@ pub struct Kubelet {
     pub config: serde_json::Map<String, serde_json::Value>,
     /// The kubelet binary, if it is not in one of systemd's usual folders.
     pub program: Option<AbsolutePath>,
+    pub kubeadm: Kubeadm,
     /// How long the Node may take to turn Ready.
     pub ready_timeout: Span,
     /// Keys of taints that must be gone before the Node counts as Ready.
@@ -56,6 +57,7 @@ impl Default for Kubelet {
             flags: Vec::new(),
             config: serde_json::Map::new(),
             program: None,
+            kubeadm: Kubeadm::default(),
             ready_timeout: Span::seconds(15 * 60),
             ready_without_taints: Vec::new(),
         }
@@ -101,6 +103,16 @@ pub enum Flavor {
     K3s,
     Rke2,
     Cce,
+}
+
+/// The join, under the `kubeadm` flavor. It is run if `config` or a bootstrap token is given.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
+pub struct Kubeadm {
+    /// A JoinConfiguration of your own, in place of `[cluster]`.
+    pub config: Option<AbsolutePath>,
+    /// More flags for `kubeadm join`.
+    pub flags: Vec<Flag>,
 }
 
 /// Inputs to `max-pods = "auto"` on EC2.

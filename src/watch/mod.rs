@@ -10,7 +10,7 @@ use anyhow::{Result, bail};
 use tokio::time::{Instant, sleep};
 
 use crate::boot::report::{self, Ending, Recorder, Reported};
-use crate::boot::{self, Context, Options, Unresolved, tolerate};
+use crate::boot::{self, Context, Options, Unresolved, cloud_init, tolerate};
 use crate::host::lock::Lock;
 use crate::host::retry::Backoff;
 use crate::lifecycle::machine::{Action, Life, Setback};
@@ -29,10 +29,19 @@ pub struct Watcher {
 impl Watcher {
     /// `None` where there is no `[lifecycle]`, and so nothing to watch for.
     pub async fn new(options: &Options) -> Result<Option<Self>> {
-        let context = match boot::resolve(options, true).await {
+        let mut resolved = boot::resolve(options, true).await;
+        let may_gain_lifecycle = match &resolved {
+            Ok(context) => context.has_cloud_init_parts && context.spec.lifecycle.is_none(),
+            Err(unresolved) => unresolved.awaits_cloud_init,
+        };
+        if may_gain_lifecycle && cloud_init::is_at_work(&options.host) {
+            cloud_init::finished(&options.host).await?;
+            resolved = boot::resolve(options, true).await;
+        }
+        let context = match resolved {
             Ok(context) => context,
             // A node that could not boot must still answer its termination hook.
-            Err(Unresolved { error, salvage }) => match salvage {
+            Err(Unresolved { error, salvage, .. }) => match salvage {
                 Some(context) => *context,
                 None => bail!(error),
             },
