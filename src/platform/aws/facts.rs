@@ -85,10 +85,7 @@ async fn read_one(imds: &Imds, fact: &Fact) -> Result<Option<String>> {
         Fact::Role => (&["meta-data", "iam", "security-credentials", ""], scalar),
         Fact::Profile => (&["meta-data", "iam", "info"], profile_name),
         Fact::Tag(key) => (&["meta-data", "tags", "instance", key], tag_value),
-        Fact::Id | Fact::Type | Fact::Image | Fact::Architecture | Fact::Account => {
-            return Ok(None);
-        }
-        Fact::Region | Fact::Zone | Fact::Ipv4 | Fact::ProviderId => return Ok(None),
+        _ => return Ok(None),
     };
     imds.optional(path, shape).await
 }
