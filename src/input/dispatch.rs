@@ -6,6 +6,7 @@ use super::encoding::clean;
 use super::envelope::{Addressee, NODEBOOT_TYPE, Part};
 use super::formats::{cce, instance_group, machine_pool, placement_group, rke};
 use super::notes::Notes;
+use super::problem::Problem;
 use super::syntax::{self, Syntax};
 use super::tree::{Node, Value};
 use super::{native, nodeconfig, yaml};
@@ -89,17 +90,11 @@ impl Reader {
 
     fn read_text(&mut self, part: &Part, notes: &mut Notes) {
         let origin = &part.origin;
-        let saved = match str::from_utf8(&part.body) {
-            Ok(text) if !text.contains('\0') => text,
-            other => {
-                let sound = other.err().map_or(0, |error| error.valid_up_to());
-                let above = part.body.iter().take(sound).filter(|byte| **byte == b'\n');
-                let origin = origin.below(above.count() + 1);
-                return notes.refuse(&origin, "this is not UTF-8 text", "save it as UTF-8");
-            }
+        let Some(saved) = notes.accept(utf8(part)) else {
+            return;
         };
         let text = clean(saved);
-        if text.len() != saved.len() {
+        if text != saved {
             notes.warn(origin, "read without its byte-order mark or CRLF line ends");
         }
         match (part.addressee, syntax::of(&text)) {
@@ -183,6 +178,20 @@ impl Reader {
         }
         self.layers.extend((kind.layers)(document, notes));
     }
+}
+
+fn utf8(part: &Part) -> Result<&str, Problem> {
+    let (at, message) = match str::from_utf8(&part.body).map(|text| (text, text.find('\0'))) {
+        Ok((text, None)) => return Ok(text),
+        Ok((_, Some(at))) => (at, "this has a NUL byte, as UTF-16 or binary data does"),
+        Err(error) => (error.valid_up_to(), "this is not UTF-8 text"),
+    };
+    let above = part.body.iter().take(at).filter(|byte| **byte == b'\n');
+    Err(Problem::new(
+        &part.origin.below(above.count() + 1),
+        message,
+        "save it as UTF-8",
+    ))
 }
 
 fn is_near(typed: &str, kind: &str) -> bool {

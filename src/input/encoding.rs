@@ -25,7 +25,8 @@ pub fn without_mark(bytes: &[u8]) -> &[u8] {
     (bytes.strip_prefix(BYTE_ORDER_MARK.as_bytes())).unwrap_or(bytes)
 }
 
-/// Without byte-order mark or CRLF.
+/// Without byte-order mark, and with LF line ends. A lone CR is one only where there is no LF.
 pub fn clean(text: &str) -> String {
-    (text.trim_start_matches(BYTE_ORDER_MARK)).replace("\r\n", "\n")
+    let line_end = if text.contains('\n') { "\r\n" } else { "\r" };
+    (text.trim_start_matches(BYTE_ORDER_MARK)).replace(line_end, "\n")
 }

@@ -44,7 +44,7 @@ pub fn documents_within(
             return Err(Problem::too_many_values(origin));
         }
         let (event, span) = event.map_err(|error| {
-            let fix = "mend the YAML here; check the indentation, quotes and brackets";
+            let fix = likely_fix(&text);
             Problem::new(&origin.below(error.marker().line()), error.info(), fix)
         })?;
         builder.take(event, origin.below(span.start.line()))?;
@@ -74,6 +74,17 @@ fn join_surrogates(text: &str) -> Option<String> {
         rest = escape.get(length..)?;
     }
     Some(joined + rest)
+}
+
+/// What pasting does to YAML cannot be seen, and may be some lines from where it is noticed.
+fn likely_fix(text: &str) -> &'static str {
+    if text.contains(":\u{a0}") || text.contains("\n\u{a0}") {
+        "replace the no-break spaces in this text with plain ones"
+    } else if text.contains("\n\t") && !text.trim_start().starts_with(['{', '[']) {
+        "indent with spaces, not tabs, and check the quotes and brackets"
+    } else {
+        "mend the YAML here; check the indentation, quotes and brackets"
+    }
 }
 
 fn too_deep(origin: &Origin) -> Problem {

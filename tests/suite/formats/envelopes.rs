@@ -29,6 +29,16 @@ fn u1_a_mark_or_crlf_gives_the_clean_result_with_a_notice() {
 }
 
 #[test]
+fn what_old_editors_and_pasting_do_is_undone_or_named() {
+    for text in every_fixture() {
+        assert_eq!(spec(&[text.replace('\n', "\r")]), spec(&[text]));
+    }
+    assert!(refusal(edited(GROUP, "minSize: 2", "minSize:\u{a0}2")).contains("no-break spaces"));
+    assert!(refusal(GROUP.replace("\n  ", "\n\t")).contains("not tabs"));
+    assert!(refusal("\n\nversion = 1\0").starts_with("a:3: this has a NUL byte"));
+}
+
+#[test]
 fn u1_binary_parts_are_left_alone() {
     let stored = {
         let mut packed = Vec::new();

@@ -222,6 +222,7 @@ fn u4_mistakes_are_errors_at_the_users_own_line_and_key() {
                 "httpEndpoint: disabled",
                 "no metadata service",
             ),
+            ("name: search", "", "no name for its role label"),
             ("name: search", os, "cannot run on this operating system"),
             (
                 "provisioner: eks",

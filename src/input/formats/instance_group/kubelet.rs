@@ -49,6 +49,9 @@ fn automatic_labels(root: &Field<'_>, configuration: &Field<'_>, layer: &mut Nod
         }
     } else if let Some(role) = name.text() {
         kubernetes::label(&name, ROLE_LABEL, role, layer);
+    } else if !root.at("metadata").is_missing() {
+        let message = "the group has no name for its role label";
+        name.refuse_if(name.is_missing(), message, "add metadata.name");
     }
 
     let price = configuration.at("spotPrice");
