@@ -150,6 +150,12 @@ impl Reader {
             (Some(kind), _) if group.is_none_or(|group| kind.groups.contains(&group)) => {
                 self.object(kind, document, notes);
             }
+            // Kubernetes' own Node is only a bystander.
+            (Some(kind), _) if group != Some("v1") => {
+                let message = format!("this {} is of another API group", kind.name);
+                let fix = format!("nodeboot reads that of {}", kind.groups.join(" or "));
+                notes.refuse(&document.origin, message, fix);
+            }
             (None, Some(kind)) if text("kind").is_none_or(|name| is_near(name, kind.name)) => {
                 let fix = format!("write kind: {}", kind.name);
                 notes.refuse(&document.origin, "the kind is missing or misspelt", fix);

@@ -223,6 +223,11 @@ fn u4_mistakes_are_errors_at_the_users_own_line_and_key() {
                 "no metadata service",
             ),
             ("name: search", "", "no name for its role label"),
+            (
+                "keikoproj.io/v1",
+                "keikoproj.com/v1",
+                "of another API group",
+            ),
             ("name: search", os, "cannot run on this operating system"),
             (
                 "provisioner: eks",
