@@ -63,13 +63,15 @@ impl<'a> Run<'a> {
         let root = host.path("/").canonicalize()?;
         let former_places = places.iter().filter_map(|p| p.strip_prefix("/").ok());
         let groups = spec.volume_groups.iter();
+        // On a plain VM no later step would start them, so only their usual folders count.
+        let consumers = spec.node().map_or(&[][..], |_| storage.consumers);
         Ok(Self {
             host,
             spec,
             namer: storage.namer,
             inventory: Inventory::new(host, storage.namer, inventory::wants(spec, &ledger)),
             ledger,
-            services: Services::new(host, storage.state, storage.consumers),
+            services: Services::new(host, storage.state, consumers),
             order: Order::new(&spec.volumes),
             groups: groups.map(|group| (&group.name, SetOnce::new())).collect(),
             former_places: former_places.map(|place| root.join(place)).collect(),
@@ -227,5 +229,48 @@ pub fn all_errors<T>(outcomes: impl IntoIterator<Item = Result<T>>) -> Result<Ve
     match errors.is_empty() {
         true => Ok(values),
         false => Err(anyhow!(errors.join("; "))),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::ledger::{Entry, Settled};
+    use super::*;
+
+    #[test]
+    fn systemd_is_given_no_line_that_could_go_wrong_without_nodeboot() {
+        let entry = |(place, uuid, persists): (&str, u128, bool)| {
+            let line = Line {
+                target: place.to_owned(),
+                ..Line::default()
+            };
+            let entry = Entry {
+                settled: Some(Settled {
+                    uuid: Uuid::from_u128(uuid),
+                    ..Settled::default()
+                }),
+                places: vec![place.to_owned()],
+                lines: Vec::from_iter(persists.then_some(line)),
+                ..Entry::default()
+            };
+            (place.to_owned(), entry)
+        };
+        let entries = [
+            ("/data/a", 1, true),
+            ("/data", 2, true),
+            ("/local", 3, false),
+            ("/local/child", 4, true),
+            ("/twin1", 5, true),
+            ("/twin2", 5, true),
+        ];
+        let book = Book {
+            entries: entries.map(entry).into(),
+            ..Book::default()
+        };
+        let targets: Vec<String> = lines_for_boot(&book)
+            .into_iter()
+            .map(|l| l.target)
+            .collect();
+        assert_eq!(targets, ["/data", "/data/a"]);
     }
 }

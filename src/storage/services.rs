@@ -67,7 +67,7 @@ impl<'a> Services<'a> {
     /// The consumers may be set to keep their files anywhere, so they count for every place.
     fn users_of(&self, place: &Path) -> Vec<&str> {
         let mut users: Vec<&str> = owners_of(place)
-            .filter(|unit| !self.is_consumer(unit) && systemd::is_installed(self.host, unit))
+            .filter(|unit| !self.is_consumer(unit))
             .collect();
         users.dedup();
         users.extend(self.consumers.iter().map(String::as_str));

@@ -1,1 +1,112 @@
+use fastrand::Rng;
 
+use super::*;
+use crate::host::block::Disk;
+
+const KINDS: [&str; 5] = ["xfs", "ext4", "swap", ARRAY_MEMBER, GROUP_MEMBER];
+const OTHERS: [&str; 5] = ["gpt", "dos", "crypto_LUKS", "btrfs", "ntfs"];
+const ROLES: [Role; 5] = [
+    Role::Filesystem(Filesystem::Xfs),
+    Role::Filesystem(Filesystem::Ext4),
+    Role::Filesystem(Filesystem::Swap),
+    Role::ArrayMember,
+    Role::GroupMember,
+];
+
+/// Each part is drawn by itself, so states arise in which the tools contradict each other.
+fn any_state(random: &mut Rng, uuids: &[Uuid]) -> (Role, Evidence, History) {
+    let kind = random.choice(KINDS).unwrap();
+    let superblock = random.bool().then(|| Superblock {
+        kind,
+        uuid: *random.choice(uuids).unwrap(),
+        size: 1 << 30,
+        sound: random.u8(..4) > 0,
+        used: random.bool(),
+    });
+    let fill = random
+        .choice([Fill::Even, Fill::Noise, Fill::Data])
+        .unwrap();
+    let mut signatures = BTreeSet::from_iter(random.bool().then(|| kind.to_owned()));
+    signatures.extend((random.u8(..4) == 0).then(|| random.choice(OTHERS).unwrap().to_owned()));
+    let failure = || "Input/output error".to_owned();
+    let evidence = Evidence {
+        usage: match random.u8(..8) {
+            0 => Use::Barred("is mounted".to_owned()),
+            1 => Use::Serving,
+            _ => Use::Free,
+        },
+        sample: (random.u8(..8) > 0)
+            .then_some(Sample { fill, superblock })
+            .ok_or_else(failure),
+        signatures: (random.u8(..8) > 0)
+            .then_some(signatures)
+            .ok_or_else(failure),
+        recognised: (random.u8(..4) > 0).then(|| kind.to_owned()),
+        partitions: random.usize(..8).saturating_sub(5),
+    };
+    let history = History {
+        intent: (random.u8(..3) == 0).then(|| *random.choice(uuids).unwrap()),
+        wipe_due: random.u8(..5) == 0,
+        replaces: (random.u8(..5) == 0).then(|| vec![uuids[0]]),
+        factory_fresh: random.u8(..8) == 0,
+    };
+    (random.choice(ROLES).unwrap(), evidence, history)
+}
+
+#[test]
+fn no_disk_is_formatted_unless_proven_blank_or_one_of_the_three_exceptions() {
+    let mut random = Rng::with_seed(3);
+    let uuids = [mark::new(&Disk::default(), false), Uuid::from_u128(7)];
+    let mut outcomes = BTreeSet::new();
+    for _ in 0..100_000 {
+        let state = any_state(&mut random, &uuids);
+        let (role, evidence, history) = &state;
+        let verdict = decide(*role, evidence, history);
+        outcomes.insert(match &verdict {
+            Verdict::Refuse(_) => "Refuse".to_owned(),
+            other => format!("{other:?}"),
+        });
+        if verdict == Verdict::Reuse {
+            let found = evidence.superblock().unwrap();
+            assert_eq!(found.kind, role.signature(), "{state:?}");
+            assert!(found.sound || evidence.usage == Use::Serving, "{state:?}");
+            assert!(!history.wipe_due || history.replaces.is_some(), "{state:?}");
+        }
+        let Verdict::Format(ground) = verdict else {
+            continue;
+        };
+        assert_eq!(evidence.usage, Use::Free, "{state:?}");
+        let (Ok(sample), Ok(signatures)) = (&evidence.sample, &evidence.signatures) else {
+            panic!("formatted without a full look: {state:?}");
+        };
+        let is_allowed = match (ground, &sample.superblock) {
+            (Ground::Wipe, _) => history.wipe_due && history.replaces.is_none(),
+            (Ground::Factory, _) => history.factory_fresh && history.replaces.is_none(),
+            _ if evidence.partitions > 0 => false,
+            (Ground::Blank, None) => signatures.is_empty() && sample.fill != Fill::Data,
+            (Ground::Blank, Some(_)) => false,
+            (Ground::Interrupted, None) => signatures.is_empty() && history.intent.is_some(),
+            (Ground::Interrupted, Some(found)) => {
+                let is_alone = signatures.iter().all(|kind| kind == found.kind);
+                history.intent == Some(found.uuid) && !found.used && is_alone
+            }
+        };
+        assert!(is_allowed, "{ground:?} for {state:?}");
+    }
+    assert_eq!(outcomes.len(), 7, "some verdict never arose: {outcomes:?}");
+}
+
+#[test]
+fn d12_disks_of_an_array_are_all_new_or_all_kept() {
+    let together = |verdicts: [Verdict; 2]| {
+        let named = ["a", "b"].map(str::to_owned).into_iter().zip(verdicts);
+        decide_together(&named.collect::<Vec<_>>())
+    };
+    let blank = || Verdict::Format(Ground::Blank);
+    assert_eq!(together([blank(), blank()]), Ok(Some(Ground::Blank)));
+    assert_eq!(together([Verdict::Reuse, Verdict::Reuse]), Ok(None));
+    let mixed = together([Verdict::Reuse, blank()]).unwrap_err();
+    assert!(mixed.ends_with("a, but not b"), "{mixed}");
+    let foreign = together([blank(), Verdict::Refuse("holds ntfs".to_owned())]);
+    assert_eq!(foreign.unwrap_err(), "b holds ntfs");
+}

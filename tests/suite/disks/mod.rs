@@ -1,1 +1,10 @@
-//! Volumes on loop devices, with the real tools. Needs root.
+//! Volumes on loop devices, with the real mkfs, blkid, wipefs and mount.
+//!
+//! Arrays, logical volumes, swap and systemd need a kernel of their own, and are in `guest`.
+
+mod carry;
+mod kills;
+mod mounts;
+mod refusals;
+mod rig;
+mod selection;
