@@ -70,7 +70,8 @@ impl SimulatedDisks {
             instance_store: Vec::new(),
             forged: RefCell::default(),
         };
-        let root_disk = disks.add_nvme(20 << 30, EBS, None)?;
+        let root_bytes = crate::plan::expect::wished_root_bytes(spec).unwrap_or(20 << 30);
+        let root_disk = disks.add_nvme(root_bytes, EBS, None)?;
         disks.kernel.mount_root(&root_disk)?;
         let of_groups = spec.volume_groups.iter().flat_map(|g| g.disks.clone());
         let choices = spec.volumes.iter().map(|volume| volume.choice());

@@ -141,6 +141,7 @@ impl<'a> Pool<'a> {
         let was_blanked = lost.instance_store
             && !(located.iter().flatten()).any(|seen| seen.identity.instance_store);
         let found = match self.select(want) {
+            Ok(found) if !was_blanked && found.len() < pin.disks.len() => return Err(late),
             Err(_) if !was_blanked => return Err(late),
             other => other?,
         };

@@ -1,6 +1,7 @@
 //! What a directory held is on the volume that covers it.
 
-use super::rig::{Loop, MANIFEST, POPULATE, Rig};
+use super::rig::{Loop, Rig};
+use super::store::{MANIFEST, POPULATE};
 
 const STORE: &str = "var/lib/containerd";
 

@@ -3,7 +3,8 @@
 use std::process::Command;
 use std::time::Instant;
 
-use super::rig::{Loop, MANIFEST, POPULATE, RUN, Rig};
+use super::rig::{Loop, RUN, Rig};
+use super::store::{MANIFEST, POPULATE};
 use crate::support::{Ran, Running};
 
 const VOLUMES: &str = "

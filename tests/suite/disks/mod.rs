@@ -8,3 +8,4 @@ mod mounts;
 mod refusals;
 mod rig;
 mod selection;
+pub mod store;

@@ -3,3 +3,4 @@
 mod boot;
 mod formats;
 mod site;
+mod storage;

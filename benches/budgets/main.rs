@@ -1,0 +1,58 @@
+//! The budgets, as ratios taken in one run: `cargo bench [-- ROW...]`.
+//!
+//! It measures the binary that `NODEBOOT_BINARY` names, or else the static one. It needs root or
+//! sudo, and runs with only loopback and with mounts of its own. To add a row, add a file that
+//! yields [`Figure`]s, and list it in [`ROWS`].
+
+mod measure;
+mod volumes;
+
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{Command, ExitCode};
+
+use anyhow::{Context, Result};
+
+use measure::Figure;
+
+type Row = fn(binary: &Path) -> Result<Vec<Figure>>;
+
+const ROWS: [(&str, Row); 1] = [("volumes", volumes::figures)];
+
+const ISOLATED: &str = "NODEBOOT_BENCH_ISOLATED";
+const CHECKOUT: &str = env!("CARGO_MANIFEST_DIR");
+
+fn main() -> Result<ExitCode> {
+    let args: Vec<String> = std::env::args().skip(1).collect();
+    // `cargo test --all-targets` starts this too, without the flag.
+    if !args.iter().any(|arg| arg == "--bench") {
+        println!("nothing was measured; run `cargo bench`");
+        return Ok(ExitCode::SUCCESS);
+    }
+    let usual = Path::new(CHECKOUT).join("target/x86_64-unknown-linux-musl/release/nodeboot");
+    let binary = std::env::var_os("NODEBOOT_BINARY").map_or(usual, PathBuf::from);
+    let binary = binary.canonicalize().with_context(|| {
+        format!(
+            "there is no {}; run packaging/build-static",
+            binary.display()
+        )
+    })?;
+    if std::env::var_os(ISOLATED).is_none() {
+        let mut offline = Command::new(Path::new(CHECKOUT).join("tests/testbed/offline"));
+        offline
+            .arg("root")
+            .arg(std::env::current_exe()?)
+            .args(&args);
+        return Err(offline.env(ISOLATED, "1").exec().into());
+    }
+
+    let wanted: Vec<&String> = args.iter().filter(|arg| !arg.starts_with('-')).collect();
+    let is_wanted = |name: &str| wanted.is_empty() || wanted.iter().any(|one| *one == name);
+    let mut figures = Vec::new();
+    for (name, row) in ROWS.iter().filter(|(name, _)| is_wanted(name)) {
+        figures.extend(row(&binary).with_context(|| format!("cannot measure {name}"))?);
+    }
+    anyhow::ensure!(!figures.is_empty(), "no row has that name");
+    println!("{}\n\n{}", binary.display(), measure::table(&figures));
+    Ok(ExitCode::from(u8::from(!figures.iter().all(Figure::holds))))
+}
