@@ -6,16 +6,28 @@
 use std::collections::BTreeSet;
 
 use super::merge::{identity, merge};
-use super::tree::{Node, Value};
+use super::notes::Notes;
+use super::problem::Problem;
+use super::tree::{Budget, Node, Value};
 use crate::spec::kubelet::Flag;
 
+/// Of one label or taint in a flag's list, once it is a value of its own.
+const ITEM_WEIGHT: usize = 4 * Budget::SCALAR;
+
 /// Moves one layer's raw labels and taints to `kubelet.labels` and `kubelet.taints`.
-pub fn hoist(layer: &mut Node) {
+pub fn hoist(layer: &mut Node, notes: &mut Notes) {
     let Some(kubelet) = layer.child_mut("kubelet") else {
         return;
     };
     let mut found = configured_taints(kubelet);
     if let Some(Value::List(flags)) = kubelet.child_mut("flags").map(|flags| &mut flags.value) {
+        let texts = flags.iter().filter_map(Node::text);
+        let items: usize = texts.map(|text| text.matches(',').count()).sum();
+        if !notes.budget.spend(items * ITEM_WEIGHT) && items > 0 {
+            flags.clear();
+            notes.problems.push(Problem::too_many_values(&layer.origin));
+            return;
+        }
         flags.retain(|flag| from_flag(flag).map(|entry| found.push(entry)).is_none());
     }
     // Gathered first, since each merge of taints reads all those before it.

@@ -62,7 +62,7 @@ pub fn load(sources: &[Source]) -> Loaded {
     for source in sources {
         for mut layer in loaded.layers_of(source, &mut notes) {
             loaded.found = true;
-            hoist::hoist(&mut layer);
+            hoist::hoist(&mut layer, &mut notes);
             merge::merge(&mut loaded.tree, layer);
         }
     }

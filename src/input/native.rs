@@ -11,6 +11,9 @@ use crate::spec::Spec;
 
 pub const VERSION: i64 = 1;
 
+/// A text can have a syntax error for each of its bytes, and the parser would keep them all.
+const LONGEST_WITH_ALL_ERRORS: usize = 64 << 10;
+
 /// One layer, or `None` if the text is not TOML or is of a version that we do not know.
 pub fn parse(text: &str, origin: &Origin, notes: &mut Notes) -> Option<Node> {
     if !notes.budget.spend(weight(text)) {
@@ -18,7 +21,13 @@ pub fn parse(text: &str, origin: &Origin, notes: &mut Notes) -> Option<Node> {
     }
     let problems = &mut notes.problems;
     let lines = Lines::of(text, origin);
-    let (table, errors) = DeTable::parse_recoverable(text);
+    let (table, errors) = match text.len() {
+        ..=LONGEST_WITH_ALL_ERRORS => DeTable::parse_recoverable(text),
+        _ => match DeTable::parse(text) {
+            Ok(table) => (table, Vec::new()),
+            Err(first) => (toml::Spanned::new(0..0, DeTable::new()), vec![first]),
+        },
+    };
     if !errors.is_empty() {
         // The parser's own rendering quotes the line, which may hold a secret.
         let mut found: Vec<Problem> = (errors.iter().take(MOST_PROBLEMS))

@@ -30,7 +30,7 @@ pub fn documents_within(
     let text = join_surrogates(&text).unwrap_or(text);
     let ahead = Cell::new(0);
     let characters = text.chars().take_while(|c| {
-        ahead.set(ahead.get() + usize::from(",:?[{*&!\"'".contains(*c)));
+        ahead.set(ahead.get() + usize::from(",:?[{*&!#\"'".contains(*c)));
         ahead.get() <= MOST_PUNCTUATION_AHEAD
     });
     let mut builder = Builder {

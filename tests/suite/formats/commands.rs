@@ -160,7 +160,7 @@ fn every_format_can_be_rehearsed_on_a_machine_that_meets_it() {
     for text in every_fixture() {
         on_files("rehearse", &[CLUSTER, text, GENERIC])
             .exits(0)
-            .never_says("NOT as expected: zone");
+            .never_says("warning");
     }
 }
 

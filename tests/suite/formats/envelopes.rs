@@ -39,6 +39,18 @@ fn what_old_editors_and_pasting_do_is_undone_or_named() {
 }
 
 #[test]
+fn u1_what_cloud_init_will_trip_over_is_warned_of() {
+    for (script, words) in [
+        ("\u{feff}#!/bin/sh\n", "byte-order mark"),
+        ("#!/bin/sh\r\n", "CRLF"),
+    ] {
+        let loaded = load(&[script]);
+        assert!(loaded.warnings.concat().contains(words));
+        assert_eq!(loaded.others_parts[0].body, script.as_bytes());
+    }
+}
+
+#[test]
 fn u1_binary_parts_are_left_alone() {
     let stored = {
         let mut packed = Vec::new();

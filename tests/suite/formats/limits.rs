@@ -97,6 +97,8 @@ fn millions_of_small_values_are_refused_in_every_language() {
         ("a = 1", "\n", ""),
         ("{\"a\": [", "1,", "]}"),
         ("{\"a\": [", "{a},", "]}"),
+        ("{\"a\": [", "a #\n", "]}"),
+        ("kubelet.flags = ['--register-with-taints=", "a,", "']"),
         ("", "- a: 1\n", ""),
         ("a {\nb = [", "1,", "]\n}"),
     ] {
@@ -106,4 +108,11 @@ fn millions_of_small_values_are_refused_in_every_language() {
     assert_refused("---\nversion: 1\n".repeat(257), "more than 256 documents");
     let head = "Content-Type: multipart/mixed; boundary=b\n\n";
     assert_refused(filled(head, "--b\n", "--b--"), "more than 256 parts");
+}
+
+#[test]
+fn millions_of_mistakes_or_words_are_refused_too() {
+    assert_refused(filled("a = \"", "\\q", "\""), "1 problem");
+    let group = "kind: InstanceGroup\nspec:\n eks:\n  configuration:\n   bootstrapArguments: ";
+    assert_refused(filled(group, "-a ", ""), "longer than 64 KiB");
 }

@@ -16,7 +16,7 @@ fn full_an_instance_group_over_a_native_cluster_boots_to_ready() {
     site.set_user_data(&edited(&group, "persistance: false", "persistance: true"));
     site.move_to("InService");
     let guest = instance_of(&site.cloud)
-        .file("/etc/nodeboot/config.toml", &site.cluster_section())
+        .file("/etc/nodeboot/config.toml", site.cluster_section())
         .disk(Disk::virtio("data", 1))
         .boot();
 

@@ -11,6 +11,8 @@ const ROLE_LABEL: &str = "node.kubernetes.io/role";
 const LIFECYCLE_LABEL: &str = "instancemgr.keikoproj.io/lifecycle";
 const IMAGE_LABEL: &str = "instancemgr.keikoproj.io/image";
 
+const LONGEST_LIST: usize = 64 << 10;
+
 /// The most pods that the controller's own calculation gives.
 const CALCULATED_CAP: i64 = 110;
 
@@ -39,10 +41,18 @@ pub fn fill(root: &Field<'_>, configuration: &Field<'_>, layer: &mut Node) {
     runtime.refuse_if(runtime.is("dockerd"), message, "write containerd");
 }
 
+/// Uses a text that will be split into many values.
+fn list_text<'a>(field: &Field<'a>) -> Option<&'a str> {
+    let text = field.touch().present_text()?;
+    let is_long = text.len() > LONGEST_LIST;
+    field.refuse_if(is_long, "this is longer than 64 KiB", "shorten it");
+    Some(if is_long { "" } else { text })
+}
+
 /// They are added last, as they replace the user's own of the same key.
 fn automatic_labels(root: &Field<'_>, configuration: &Field<'_>, layer: &mut Node) {
     let (name, chosen) = (root.at("metadata.name"), annotation(root, "default-labels"));
-    if let Some(list) = chosen.touch().present_text() {
+    if let Some(list) = list_text(&chosen) {
         for item in list.split(',').filter(|item| !item.trim().is_empty()) {
             let (key, value) = item.split_once('=').unwrap_or((item, ""));
             kubernetes::label(&chosen, key.trim(), value.trim(), layer);
@@ -120,7 +130,7 @@ fn is_on(switch: &Field<'_>) -> bool {
 }
 
 fn flags(arguments: &Field<'_>, has_max_pods: bool, layer: &mut Node) {
-    let Some(words) = shlex::split(arguments.touch().text().unwrap_or_default()) else {
+    let Some(words) = shlex::split(list_text(arguments).unwrap_or_default()) else {
         return arguments.refuse("a quote is never closed", "close it");
     };
     let flags = join_values(words);

@@ -14,7 +14,7 @@ use crate::input::tree::{Lines, Node, Origin, Table, Value};
 const BLOCK_NAMES: [&str; 2] = ["azure_cloud_provider", "azure_cloud_config"];
 
 /// The parser takes some hundreds of bytes for each word or sign.
-const MOST_TOKENS: usize = 150_000;
+const MOST_TOKENS: usize = 80_000;
 
 /// What is in the `cloud_provider` block, with the name under which it has Azure's.
 pub fn provider(text: &str, origin: &Origin, notes: &mut Notes) -> Option<(Node, &'static str)> {
