@@ -46,8 +46,8 @@ pub async fn evacuate(context: &Context, reason: &str, limit: Option<Deadline>) 
     let Some(api) = step("cordon", cordon).await? else {
         return Ok(());
     };
-    let message = format!("Cordoned: {reason}");
-    let announcement = node::announce(&api, name, Severity::Normal, "Cordoned", &message);
+
+    let announcement = node::announce(&api, name, Severity::Normal, "Cordoned", reason);
     let Some(limit) = limit else {
         announcement.await;
         return Ok(());

@@ -2,5 +2,6 @@
 
 mod boot;
 mod formats;
+mod kubeadm;
 mod site;
 mod storage;
