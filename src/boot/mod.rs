@@ -4,6 +4,7 @@ pub mod cloud_init;
 pub mod context;
 pub mod evacuation;
 mod failure;
+mod findings;
 mod last_good;
 mod metrics;
 pub mod report;

@@ -4,6 +4,7 @@ use std::rc::Rc;
 
 use anyhow::{Error, Result};
 
+use super::findings::Search;
 use super::last_good::LastGood;
 use super::{Context, Options, cloud_init, tolerate};
 use crate::host::progress;
@@ -53,6 +54,7 @@ pub async fn resolve(options: &Options, forgiving: bool) -> Result<Context, Unre
         options,
         platform: platform.clone(),
         patience,
+        last_good: last_good.as_ref(),
         instance: None,
     };
     let unresolved = match reading.context(files, local).await {
@@ -66,9 +68,9 @@ pub async fn resolve(options: &Options, forgiving: bool) -> Result<Context, Unre
     };
 
     let is_bad = unresolved.error.is::<BadConfiguration>();
+    let instance = reading.instance;
     let is_ours = |saved: &LastGood| {
-        reading
-            .instance
+        instance
             .as_deref()
             .is_none_or(|id| id == saved.facts.instance_id())
     };
@@ -85,7 +87,7 @@ pub async fn resolve(options: &Options, forgiving: bool) -> Result<Context, Unre
         .spec
         .lifecycle
         .as_ref()
-        .filter(|_| reading.instance.is_some())
+        .filter(|_| instance.is_some())
     {
         context.target = context.platform.notices(lifecycle).await.target;
     }
@@ -150,6 +152,7 @@ struct Reading<'a> {
     options: &'a Options,
     platform: Rc<dyn Platform>,
     patience: Option<Span>,
+    last_good: Option<&'a LastGood>,
     /// Known once the metadata service has answered.
     instance: Option<String>,
 }
@@ -175,8 +178,13 @@ impl Reading<'_> {
             }
         };
         let needs = plan::needs(spec);
+        let search = Search {
+            platform: &*self.platform,
+            spec,
+            last_good: self.last_good,
+        };
         let (facts, target) = progress::step("facts", async {
-            let (facts, target) = tokio::try_join!(self.platform.facts(&needs), target)?;
+            let (facts, target) = tokio::try_join!(search.facts(&needs), target)?;
             progress::note(facts.summary());
             Ok((facts, target))
         })

@@ -1,6 +1,7 @@
 //! The arguments that several commands share.
 
 use std::path::PathBuf;
+use std::rc::Rc;
 
 use anyhow::Result;
 use clap::Args;
@@ -8,7 +9,12 @@ use url::Url;
 
 use crate::boot::Options;
 use crate::host::Host;
-use crate::platform::{self, Cloud, Endpoints};
+use crate::input::{self, source};
+use crate::platform::{self, Cloud, Endpoints, Platform};
+use crate::spec::Span;
+
+/// Someone is waiting for the answer, and the network is up.
+const PATIENCE: Span = Span::seconds(10);
 
 #[derive(Args)]
 pub struct Root {
@@ -51,6 +57,14 @@ impl Machine {
         Ok(self
             .platform
             .map_or_else(|| platform::detect(&self.root.host()), Ok)?)
+    }
+
+    /// For a command that only asks. The machine's token policy holds for those too.
+    pub fn connect(&self) -> Result<Rc<dyn Platform>> {
+        let files = source::files(&self.root.host(), &[]);
+        let mut settings = input::load(&files).spec.metadata;
+        settings.timeout = settings.timeout.min(PATIENCE);
+        platform::connect(self.cloud()?, &self.endpoints(), &settings)
     }
 
     pub fn endpoints(&self) -> Endpoints {

@@ -5,12 +5,8 @@ use clap::Args;
 use serde_json::json;
 
 use super::arguments::Machine;
-use crate::input::{self, source};
-use crate::spec::{Fact, Span, word};
-use crate::{platform, storage};
-
-/// Someone is at the keyboard, and the network is up.
-const PATIENCE: Span = Span::seconds(10);
+use crate::spec::{Fact, word};
+use crate::storage;
 
 #[derive(Args)]
 pub struct ShowFacts {
@@ -24,10 +20,7 @@ pub struct ShowFacts {
 impl ShowFacts {
     pub async fn execute(self) -> Result<String> {
         let (host, cloud) = (self.machine.root.host(), self.machine.cloud()?);
-        // The machine's token policy holds for this command too.
-        let mut settings = input::load(&source::files(&host, &[])).spec.metadata;
-        settings.timeout = settings.timeout.min(PATIENCE);
-        let platform = platform::connect(cloud, &self.machine.endpoints(), &settings)?;
+        let platform = self.machine.connect()?;
         let wanted: Vec<Fact> = Fact::all().chain(platform.tags().await?).collect();
         let facts = platform.facts(&wanted).await?;
         let disks = storage::survey(&host, platform.disks())?;

@@ -2,11 +2,13 @@
 
 mod arguments;
 mod facts;
+mod max_pods;
 pub mod offline;
 mod plan;
 mod rehearse;
 mod run;
 mod status;
+mod token;
 mod waterfall;
 
 use std::io::Write;
@@ -45,6 +47,10 @@ enum Command {
     Status(status::Status),
     /// Show what the platform says about this machine and its disks
     Facts(facts::ShowFacts),
+    /// Print how many pods an instance type can hold, and on stderr the working
+    MaxPods(max_pods::MaxPods),
+    /// Print an EKS credential, for a kubeconfig
+    Token(token::Token),
     #[command(flatten)]
     Offline(offline::Command),
 }
@@ -66,6 +72,8 @@ pub fn main() -> ExitCode {
         Command::Plan(plan) => block_on(plan.execute()),
         Command::Rehearse(rehearse) => block_on(rehearse.execute()),
         Command::Facts(facts) => block_on(facts.execute()),
+        Command::MaxPods(max_pods) => block_on(max_pods.execute()),
+        Command::Token(token) => block_on(token.execute()),
         Command::Status(status) => status.execute(),
         Command::Offline(offline) => offline.execute(),
     };

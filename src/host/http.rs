@@ -3,8 +3,9 @@
 use std::time::Duration;
 
 use anyhow::{Result, anyhow, bail};
-use reqwest::{Client, ClientBuilder, RequestBuilder, Response, Url};
+use reqwest::{Client, ClientBuilder, NoProxy, Proxy, RequestBuilder, Response, Url};
 
+use super::environment::{self, Variables};
 use super::progress;
 
 /// The most that one reply may hold.
@@ -16,6 +17,11 @@ pub const SIMULATED_HEADER: &str = "x-nodeboot-simulated";
 /// A client for `endpoint` that follows no redirect. Proxy variables apply, but never to
 /// loopback. Loading the system's trust roots takes milliseconds, so plain HTTP gets none.
 pub fn client_for(endpoint: &Url) -> ClientBuilder {
+    client_under(&environment::configured(), endpoint)
+}
+
+/// The same, with `variables` laid over the process's environment.
+pub fn client_under(variables: &Variables, endpoint: &Url) -> ClientBuilder {
     #[expect(
         deprecated,
         reason = "ring lacks post-quantum key exchange, but is the small one"
@@ -30,13 +36,25 @@ pub fn client_for(endpoint: &Url) -> ClientBuilder {
     if endpoint.scheme() != "https" {
         builder = builder.tls_certs_only([]);
     }
-    if is_loopback(endpoint) {
-        builder = builder.no_proxy();
+    match proxy(variables, endpoint) {
+        Some(proxy) => builder.proxy(proxy),
+        None => builder.no_proxy(),
     }
-    builder
 }
 
-fn is_loopback(endpoint: &Url) -> bool {
+fn proxy(variables: &Variables, endpoint: &Url) -> Option<Proxy> {
+    let setting = |name: &str| {
+        let spellings = [name.to_uppercase(), name.to_owned()];
+        let configured = spellings.iter().find(|name| variables.contains_key(*name));
+        (configured.into_iter().chain(&spellings))
+            .find_map(|name| environment::variable_under(variables, name))
+    };
+    let address = setting(&format!("{}_proxy", endpoint.scheme())).or_else(|| setting("all_proxy"));
+    let proxy = Proxy::all(address.filter(|_| !is_loopback(endpoint))?).ok()?;
+    Some(proxy.no_proxy(setting("no_proxy").and_then(|list| NoProxy::from_string(&list))))
+}
+
+pub fn is_loopback(endpoint: &Url) -> bool {
     match endpoint.host() {
         Some(url::Host::Ipv4(address)) => address.is_loopback(),
         Some(url::Host::Ipv6(address)) => address.is_loopback(),

@@ -1,6 +1,7 @@
 //! The machine underneath: files, programs, systemd, saved state, waiting and logging.
 
 pub mod block;
+pub mod environment;
 pub mod files;
 pub mod http;
 pub mod lock;

@@ -131,6 +131,7 @@ impl Runner for RealRunner {
 /// A command that cannot speak to systemd in nodeboot's name.
 pub fn command(name: impl AsRef<std::ffi::OsStr>) -> Command {
     let mut command = Command::new(name);
+    command.envs(super::environment::configured());
     command.env_remove("NOTIFY_SOCKET");
     command
 }

@@ -6,6 +6,7 @@ use std::str::FromStr;
 use crate::host::progress;
 use crate::kubelet::setup::Identity;
 use crate::platform::Facts;
+use crate::spec::fact::Finding;
 use crate::spec::{Fact, Flaw, Invalid, Kubelet, MaxPods, NodeName, Template};
 
 /// Added unasked, where the fact is known.
@@ -32,10 +33,16 @@ pub fn needs(kubelet: &Kubelet) -> Vec<Fact> {
         .iter()
         .chain(kubelet.labels.values())
         .flat_map(Template::facts);
-    named
-        .cloned()
-        .chain(AUTOMATIC_LABELS.map(|(_, fact)| fact))
-        .collect()
+    let mut needs = Vec::from_iter(named.cloned());
+    needs.extend(AUTOMATIC_LABELS.map(|(_, fact)| fact));
+    if needs.contains(&Finding::PrivateDnsName.into()) {
+        needs.push(Fact::Hostname);
+    }
+    // The kubelet's own settings would win, so they leave nothing to work out.
+    if kubelet.max_pods == Some(MaxPods::Auto) && kubelet.raw_max_pods().is_none() {
+        needs.push(Finding::MaxPods.into());
+    }
+    needs
 }
 
 /// `given_name` is what a distribution calls the node, which stands unless ours is set.
@@ -72,7 +79,11 @@ pub fn fill(
     let name = or_note(name, &["kubelet", "node-name"], &mut flaws);
     let provider_id = filled(&provider_id_template(kubelet), facts);
     let provider_id = or_note(provider_id, &["kubelet", "provider-id"], &mut flaws);
-    let max_pods = or_note(max_pods(kubelet), &["kubelet", "max-pods"], &mut flaws).flatten();
+    let max_pods = match kubelet.max_pods {
+        Some(MaxPods::Count(count)) => Some(count),
+        Some(MaxPods::Auto) => facts.max_pods(),
+        None => None,
+    };
     match name {
         Some(name) if flaws.is_empty() => Ok(Identity {
             name,
@@ -83,17 +94,6 @@ pub fn fill(
             max_pods,
         }),
         _ => Err(flaws),
-    }
-}
-
-fn max_pods(kubelet: &Kubelet) -> Result<Option<u32>, Invalid> {
-    match kubelet.max_pods {
-        None => Ok(None),
-        Some(MaxPods::Count(count)) => Ok(Some(count)),
-        Some(MaxPods::Auto) => Err(Invalid::new(
-            "this version cannot work max-pods out",
-            "write a number",
-        )),
     }
 }
 

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use crate::spec::Fact;
+use crate::spec::fact::Finding;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Facts(BTreeMap<Fact, String>);
@@ -19,6 +20,15 @@ impl Facts {
         self.get(&Fact::Id).unwrap_or_default()
     }
 
+    pub fn found(&self, finding: Finding) -> Option<&str> {
+        self.get(&finding.into())
+    }
+
+    /// What `max-pods = "auto"` came to, if it was needed.
+    pub fn max_pods(&self) -> Option<u32> {
+        self.found(Finding::MaxPods)?.parse().ok()
+    }
+
     /// The machine in a few words.
     pub fn summary(&self) -> String {
         let known = [Fact::Id, Fact::Type, Fact::Zone].map(|fact| self.get(&fact));
@@ -27,6 +37,15 @@ impl Facts {
 
     pub fn iter(&self) -> impl Iterator<Item = (&Fact, &str)> {
         self.0.iter().map(|(fact, value)| (fact, value.as_str()))
+    }
+}
+
+impl IntoIterator for Facts {
+    type Item = (Fact, String);
+    type IntoIter = std::collections::btree_map::IntoIter<Fact, String>;
+
+    fn into_iter(self) -> Self::IntoIter {
+        self.0.into_iter()
     }
 }
 

@@ -8,6 +8,7 @@ pub mod hooks;
 pub mod notice;
 
 use std::rc::Rc;
+use std::time::SystemTime;
 
 use anyhow::{Result, bail};
 use async_trait::async_trait;
@@ -17,7 +18,8 @@ use url::Url;
 pub use dmi::{detect, fingerprint};
 pub use facts::Facts;
 
-use crate::spec::{Fact, Lifecycle, Metadata};
+use crate::spec::kubelet::PodNetwork;
+use crate::spec::{Fact, Hidden, Lifecycle, Metadata};
 use disk::DiskNamer;
 use hooks::Hooks;
 use notice::{Notices, Target};
@@ -35,6 +37,21 @@ pub enum Cloud {
 pub struct Endpoints {
     pub metadata: Option<Url>,
     pub api: Option<Url>,
+}
+
+/// What `max-pods = "auto"` comes to.
+pub struct PodCapacity {
+    pub pods: u32,
+    /// How, a step to a line.
+    pub working: Vec<String>,
+    /// The machine's type was not known, and a warning has said so.
+    pub is_guess: bool,
+}
+
+#[derive(Clone)]
+pub struct ClusterToken {
+    pub token: Hidden,
+    pub expires: SystemTime,
 }
 
 #[async_trait(?Send)]
@@ -63,6 +80,26 @@ pub trait Platform {
     async fn notices(&self, lifecycle: &Lifecycle) -> Notices;
 
     fn hooks(&self, lifecycle: &Lifecycle, facts: &Facts) -> Rc<dyn Hooks>;
+
+    /// For the machine that `facts` describe, which have at least [`Fact::Type`].
+    async fn pod_capacity(&self, _network: &PodNetwork, _facts: &Facts) -> Result<PodCapacity> {
+        bail!("max-pods cannot be worked out on this cloud; write a number")
+    }
+
+    /// The name by which the cloud's API knows this machine. `facts` have its host name.
+    async fn private_dns_name(&self, _facts: &Facts) -> Result<String> {
+        bail!("only EC2 gives a private DNS name; set kubelet.node-name")
+    }
+
+    /// The findings that say how to reach a cluster that the cloud runs.
+    async fn describe_cluster(&self, _name: &str, _facts: &Facts) -> Result<Facts> {
+        bail!("a cluster cannot be looked up on this cloud; give its endpoint, ca and service-cidr")
+    }
+
+    /// Proves to such a cluster which machine this is.
+    async fn cluster_token(&self, _name: &str, _facts: &Facts) -> Result<ClusterToken> {
+        bail!("only EC2 gives tokens for a cluster")
+    }
 }
 
 pub fn connect(

@@ -28,7 +28,47 @@ pub enum Fact {
     SecurityGroups,
     PlacementGroup,
     PlacementPartition,
+    Found(Finding),
     Tag(String),
+}
+
+/// A fact that metadata does not hold. It is looked up or worked out only if it is needed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Finding {
+    PrivateDnsName,
+    MaxPods,
+    ClusterEndpoint,
+    ClusterCa,
+    ClusterServiceCidr,
+    /// Only a cluster that runs on an outpost has this.
+    OutpostClusterId,
+    /// Of that cluster's API servers, comma-separated.
+    OutpostAddresses,
+    KubeletVersion,
+    ContainerdVersion,
+}
+
+impl From<Finding> for Fact {
+    fn from(finding: Finding) -> Self {
+        Self::Found(finding)
+    }
+}
+
+const FINDINGS: [(Finding, &str); 9] = [
+    (Finding::PrivateDnsName, "instance.private-dns-name"),
+    (Finding::MaxPods, "instance.max-pods"),
+    (Finding::ClusterEndpoint, "cluster.endpoint"),
+    (Finding::ClusterCa, "cluster.ca"),
+    (Finding::ClusterServiceCidr, "cluster.service-cidr"),
+    (Finding::OutpostClusterId, "outpost.cluster-id"),
+    (Finding::OutpostAddresses, "outpost.addresses"),
+    (Finding::KubeletVersion, "kubelet.version"),
+    (Finding::ContainerdVersion, "containerd.version"),
+];
+
+fn named() -> impl Iterator<Item = (Fact, &'static str)> {
+    let found = FINDINGS.map(|(finding, name)| (finding.into(), name));
+    NAMES.into_iter().chain(found)
 }
 
 const NAMES: [(Fact, &str); 18] = [
@@ -53,7 +93,7 @@ const NAMES: [(Fact, &str); 18] = [
 ];
 
 impl Fact {
-    /// Every fact but the tags.
+    /// Every fact but the tags and the findings.
     pub fn all() -> impl Iterator<Item = Self> {
         NAMES.into_iter().map(|(fact, _)| fact)
     }
@@ -68,7 +108,7 @@ impl FromStr for Fact {
         if let Some(key) = tag.filter(|key| key.contains(|c| c != '.')) {
             return Ok(Self::Tag(key.to_owned()));
         }
-        let found = NAMES.into_iter().find(|(_, known)| *known == name);
+        let found = named().find(|(_, known)| *known == name);
         found.map(|(fact, _)| fact).ok_or_else(|| {
             let names = NAMES.map(|(_, name)| name);
             let fix = match nearest(name, names) {
@@ -85,7 +125,7 @@ impl fmt::Display for Fact {
         if let Self::Tag(key) = self {
             return write!(f, "tag.{key}");
         }
-        let named = NAMES.into_iter().find(|(fact, _)| fact == self);
+        let named = named().find(|(fact, _)| fact == self);
         f.write_str(named.map_or("", |(_, name)| name))
     }
 }

@@ -1,11 +1,15 @@
 //! `[kubelet]`: what the node tells the cluster about itself, and how the kubelet is run.
 
+mod expression;
+
 use std::collections::BTreeMap;
 use std::fmt;
 
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::de::{Error, Visitor};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+pub use expression::Expression;
 
 use super::text::{checked_text, repeats};
 use super::{
@@ -70,6 +74,13 @@ impl Kubelet {
         self.flags.iter().rev().find_map(|flag| flag.value_of(name))
     }
 
+    /// A limit given as a flag or in `config`, either of which beats `max_pods`.
+    pub fn raw_max_pods(&self) -> Option<u32> {
+        let configured = || self.config.get("maxPods")?.as_u64()?.try_into().ok();
+        let flagged = self.flag("max-pods").and_then(|pods| pods.parse().ok());
+        flagged.or_else(configured).filter(|pods| *pods > 0)
+    }
+
     pub fn flaws(&self) -> Vec<Flaw> {
         let taints = self.taints.iter().map(Taint::identity);
         let mut flaws = repeats(&["kubelet", "taints"], taints);
@@ -120,12 +131,16 @@ pub struct Kubeadm {
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
 pub struct PodNetwork {
     pub prefix_delegation: bool,
+    /// Whether pods have IPv6 addresses. With "auto", the default is as the services have.
+    pub ipv6: Option<bool>,
     /// Network interfaces that carry no pods.
     pub reserved_enis: u16,
     /// Pods that use the host's address.
     pub host_pods: u16,
-    /// The most that "auto" may give.
+    /// The most that "auto" may give. With prefixes the default is 110, or 250 above 30 vCPUs.
     pub cap: Option<std::num::NonZeroU16>,
+    /// Turns the number that the other keys give, `max_pods`, into the one to use.
+    pub expression: Option<Expression>,
 }
 
 impl Default for PodNetwork {
@@ -135,6 +150,8 @@ impl Default for PodNetwork {
             reserved_enis: 0,
             host_pods: 2,
             cap: None,
+            ipv6: None,
+            expression: None,
         }
     }
 }

@@ -1,8 +1,6 @@
-//! Lifecycle hooks through the Auto Scaling API, and what each of its errors means.
+//! Lifecycle hooks through the Auto Scaling API.
 
-use std::cell::Cell;
 use std::rc::Rc;
-use std::time::{Duration, SystemTime};
 
 use anyhow::anyhow;
 use async_trait::async_trait;
@@ -16,94 +14,49 @@ use aws_sdk_autoscaling::{Client, Config};
 use aws_smithy_async::time::StaticTimeSource;
 use tokio::sync::OnceCell;
 
-use super::credentials::RoleCredentials;
+use super::caller::{Caller, Rejection};
 use super::imds::{Imds, scalar};
-use super::transport::Transport;
-use super::{is_switched_on, variable};
-use crate::host::progress;
+use super::is_switched_on;
 use crate::host::retry::Failure::{self, Lasting, Passing};
 use crate::platform::Facts;
 use crate::platform::hooks::{Answer, Hooks, Standing, Verdict};
 use crate::platform::notice::Target;
 use crate::spec::{Fact, Lifecycle};
 
-/// A difference between clocks that is worth correcting.
-const SKEW_TOLERANCE: Duration = Duration::from_secs(120);
-
 pub struct AutoScaling {
     imds: Rc<Imds>,
-    credentials: RoleCredentials,
-    transport: Transport,
-    endpoint: Option<String>,
+    caller: Rc<Caller>,
     region: String,
     instance: String,
     group: OnceCell<String>,
-    /// The service's clock and ours at one moment, once they have been seen to differ.
-    clocks: Cell<Option<(SystemTime, SystemTime)>>,
-}
-
-/// What the service said to a call that it did not accept.
-#[derive(Default)]
-struct Rejection {
-    status: u16,
-    code: String,
-    message: String,
-    date: Option<SystemTime>,
-}
-
-#[derive(Debug, PartialEq)]
-enum Meaning {
-    NotOpen,
-    Passing,
-    StaleCredentials,
-    ClockSkew(SystemTime),
-    Denied,
-    Lasting,
 }
 
 impl AutoScaling {
-    pub fn new(
-        imds: Rc<Imds>,
-        endpoint: Option<&url::Url>,
-        lifecycle: &Lifecycle,
-        facts: &Facts,
-    ) -> Self {
+    pub fn new(imds: Rc<Imds>, caller: Rc<Caller>, lifecycle: &Lifecycle, facts: &Facts) -> Self {
         Self {
-            credentials: RoleCredentials::new(imds.clone()),
             imds,
-            transport: Transport::default(),
-            endpoint: (endpoint.map(url::Url::to_string))
-                .or_else(|| variable("AWS_ENDPOINT_URL_AUTO_SCALING"))
-                .or_else(|| variable("AWS_ENDPOINT_URL")),
+            caller,
             region: facts.get(&Fact::Region).unwrap_or_default().to_owned(),
             instance: facts.instance_id().to_owned(),
             group: OnceCell::new_with(lifecycle.group.as_ref().map(ToString::to_string)),
-            clocks: Cell::new(None),
-        }
-    }
-
-    fn now(&self) -> SystemTime {
-        match self.clocks.get() {
-            Some((theirs, ours)) => theirs + ours.elapsed().unwrap_or_default(),
-            None => SystemTime::now(),
         }
     }
 
     /// A client for one call. Retries, deadlines and the clock are ours, not the SDK's.
     async fn client(&self) -> Result<Client, Failure> {
-        let credentials = self.credentials.get(self.now()).await.map_err(Lasting)?;
+        let credentials = self.caller.credentials().await.map_err(Lasting)?;
         let mut config = Config::builder()
             .behavior_version(BehaviorVersion::latest())
             .region(Region::new(self.region.clone()))
             .credentials_provider(credentials)
             .identity_cache(IdentityCache::no_cache())
-            .http_client(self.transport.clone())
-            .time_source(StaticTimeSource::new(self.now()))
+            .http_client(self.caller.transport.clone())
+            .time_source(StaticTimeSource::new(self.caller.now()))
             .disable_clock_skew_correction(true)
             .retry_config(RetryConfig::disabled())
             .timeout_config(TimeoutConfig::disabled())
             .stalled_stream_protection(StalledStreamProtectionConfig::disabled());
-        config = match &self.endpoint {
+        config = match self.caller.endpoint_override("AUTO_SCALING") {
             Some(endpoint) => config.endpoint_url(endpoint),
             None => config
                 .use_fips(is_switched_on("AWS_USE_FIPS_ENDPOINT"))
@@ -138,43 +91,12 @@ impl AutoScaling {
             message: error.message().unwrap_or_default().to_owned(),
             date: date.and_then(|date| httpdate::parse_http_date(date).ok()),
         };
-        self.learn_from(action, &rejection)
-            .await
-            .map_or(Ok(None), Err)
-    }
-
-    async fn learn_from(&self, action: &str, rejection: &Rejection) -> Option<Failure> {
-        let Rejection {
-            status,
-            code,
-            message,
-            ..
-        } = rejection;
-        // A signature error's later lines repeat the request, session token included.
-        let message = message.lines().next().unwrap_or_default();
-        let error = anyhow!("{action}: HTTP {status} {code} {message}");
-        Some(match meaning(rejection, self.now()) {
-            Meaning::NotOpen => return None,
-            Meaning::Passing => Passing(error),
-            Meaning::Lasting => Lasting(error),
-            Meaning::Denied => Lasting(error.context(format!(
-                "the instance role may not call autoscaling:{action}"
-            ))),
-            Meaning::StaleCredentials => {
-                self.credentials.discard().await;
-                Passing(error)
-            }
-            Meaning::ClockSkew(theirs) => {
-                let ours = SystemTime::now();
-                self.clocks.set(Some((theirs, ours)));
-                let side = if theirs > ours { "behind" } else { "ahead of" };
-                let seconds = apart(theirs, ours).as_secs();
-                progress::warn(format!(
-                    "clock skew: this machine is {seconds} s {side} AWS; signing with AWS's time"
-                ));
-                Passing(error)
-            }
-        })
+        if rejection.code == "ValidationError"
+            && rejection.message.contains("No active Lifecycle Action")
+        {
+            return Ok(None);
+        }
+        Err((self.caller.learn_from("autoscaling", action, &rejection)).await)
     }
 
     /// The group's name and the instance's state in it, if it is listed.
@@ -273,42 +195,6 @@ impl Hooks for AutoScaling {
     }
 }
 
-fn apart(one: SystemTime, other: SystemTime) -> Duration {
-    one.duration_since(other)
-        .unwrap_or_else(|later| later.duration())
-}
-
-/// The retry table. Throttling comes as HTTP 400, so the code in the body decides.
-fn meaning(rejection: &Rejection, now: SystemTime) -> Meaning {
-    let skewed = rejection
-        .date
-        .filter(|theirs| apart(*theirs, now) > SKEW_TOLERANCE);
-    match rejection.code.as_str() {
-        "ValidationError" if rejection.message.contains("No active Lifecycle Action") => {
-            Meaning::NotOpen
-        }
-        "Throttling"
-        | "ThrottlingException"
-        | "RequestLimitExceeded"
-        | "RequestThrottled"
-        | "TooManyRequestsException"
-        | "ResourceContention"
-        | "RequestTimeout" => Meaning::Passing,
-        "ExpiredToken" | "ExpiredTokenException" | "InvalidClientTokenId" => {
-            Meaning::StaleCredentials
-        }
-        "SignatureDoesNotMatch"
-        | "RequestExpired"
-        | "RequestTimeTooSkewed"
-        | "InvalidSignatureException" => skewed.map_or(Meaning::Lasting, Meaning::ClockSkew),
-        "AccessDenied" | "AccessDeniedException" => Meaning::Denied,
-        // No code means that the reply was not the service's: a proxy's page, say.
-        "" => Meaning::Passing,
-        _ if rejection.status >= 500 || rejection.status == 429 => Meaning::Passing,
-        _ => Meaning::Lasting,
-    }
-}
-
 /// How far an instance in `state` is on its way to `target`.
 fn standing_in(state: &str, target: Target) -> Standing {
     let (warmed, plain) = match state.strip_prefix("Warmed:") {
@@ -360,18 +246,5 @@ mod tests {
         ] {
             assert_eq!(standing_in(state, target), standing, "{state}");
         }
-    }
-
-    #[test]
-    fn a_bad_signature_is_skew_only_if_the_clocks_differ() {
-        let now = SystemTime::now();
-        let at = |date| Rejection {
-            code: "SignatureDoesNotMatch".to_owned(),
-            date: Some(date),
-            ..Rejection::default()
-        };
-        let later = now + Duration::from_secs(1200);
-        assert_eq!(meaning(&at(later), now), Meaning::ClockSkew(later));
-        assert_eq!(meaning(&at(now), now), Meaning::Lasting);
     }
 }

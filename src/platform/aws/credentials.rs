@@ -1,4 +1,6 @@
 //! The instance role's credentials, fetched only when a call is due.
+//!
+//! As in the SDKs, credentials in the environment come first.
 
 use std::rc::Rc;
 use std::time::{Duration, SystemTime};
@@ -9,6 +11,7 @@ use serde::Deserialize;
 use tokio::sync::Mutex;
 
 use super::imds::{Imds, scalar};
+use super::variable;
 
 /// New credentials are published at least this long before the old ones end.
 const RENEWAL_LEAD: Duration = Duration::from_secs(300);
@@ -35,6 +38,9 @@ impl RoleCredentials {
     }
 
     pub async fn get(&self, now: SystemTime) -> Result<Credentials> {
+        if let Some(credentials) = from_environment() {
+            return Ok(credentials);
+        }
         let mut cached = self.cached.lock().await;
         let is_fresh =
             |held: &&Credentials| held.expiry().is_some_and(|end| now + RENEWAL_LEAD < end);
@@ -51,6 +57,16 @@ impl RoleCredentials {
     pub async fn discard(&self) {
         self.cached.lock().await.take();
     }
+}
+
+fn from_environment() -> Option<Credentials> {
+    Some(Credentials::new(
+        variable("AWS_ACCESS_KEY_ID")?,
+        variable("AWS_SECRET_ACCESS_KEY")?,
+        variable("AWS_SESSION_TOKEN"),
+        None,
+        "environment",
+    ))
 }
 
 fn parse(body: &[u8]) -> Option<Credentials> {

@@ -95,6 +95,19 @@ fn first_name(body: &[u8]) -> Option<String> {
     word(scalar(body)?.split_whitespace().next()?.as_bytes())
 }
 
+/// The host name, if it is in EC2's own domain and so must be the private DNS name too.
+pub fn certain_dns_name(facts: &Facts) -> Option<&str> {
+    let name = facts.get(&Fact::Hostname)?;
+    let (host, domain) = name.split_once('.')?;
+    let own_domain = match facts.get(&Fact::Region)? {
+        "us-east-1" => "ec2.internal".to_owned(),
+        region => format!("{region}.compute.internal"),
+    };
+    let by_address = (facts.get(&Fact::Ipv4)).map(|ip| format!("ip-{}", ip.replace('.', "-")));
+    let is_own_host = host == facts.instance_id() || by_address.as_deref() == Some(host);
+    (is_own_host && domain == own_domain).then_some(name)
+}
+
 fn ipv6(body: &[u8]) -> Option<String> {
     Some(
         listing(body)?

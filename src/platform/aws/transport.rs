@@ -22,7 +22,7 @@ const CALL_TIMEOUT: Duration = Duration::from_secs(8);
 pub struct Transport(Arc<OnceCell<Client>>);
 
 impl Transport {
-    async fn exchange(&self, request: HttpRequest) -> Result<HttpResponse> {
+    pub async fn exchange(&self, request: HttpRequest) -> Result<HttpResponse> {
         let url = Url::parse(request.uri())?;
         let origin = url.origin().ascii_serialization();
         let exchanged = async {

@@ -1,0 +1,53 @@
+//! `token`: an EKS credential, as a kubeconfig's exec plugin must print it.
+
+use anyhow::Result;
+use clap::Args;
+use serde_json::{Value, json};
+
+use super::arguments::Machine;
+use crate::host::environment::variable;
+use crate::spec::{Fact, Name};
+
+#[derive(Args)]
+pub struct Token {
+    /// The cluster's name, or on an outpost its id
+    #[arg(long, value_name = "NAME")]
+    cluster_name: Name,
+    /// The cluster's region [default: AWS_REGION, AWS_DEFAULT_REGION, or the instance's own]
+    #[arg(long)]
+    region: Option<String>,
+    #[command(flatten)]
+    machine: Machine,
+}
+
+impl Token {
+    pub async fn execute(self) -> Result<String> {
+        let region = (self.region)
+            .or_else(|| variable("AWS_REGION"))
+            .or_else(|| variable("AWS_DEFAULT_REGION"));
+        let facts = region
+            .map(|region| (Fact::Region, region))
+            .into_iter()
+            .collect();
+        let platform = self.machine.connect()?;
+        let minted = platform.cluster_token(self.cluster_name.as_str(), &facts);
+        let minted = minted.await?;
+        let expires = humantime::format_rfc3339_seconds(minted.expires).to_string();
+        super::json(&json!({
+            "kind": "ExecCredential",
+            "apiVersion": version_asked_for(),
+            "spec": {},
+            "status": { "expirationTimestamp": expires, "token": minted.token },
+        }))
+    }
+}
+
+/// A client refuses an answer in any version but its own.
+fn version_asked_for() -> &'static str {
+    const STABLE: &str = "client.authentication.k8s.io/v1";
+    let request = variable("KUBERNETES_EXEC_INFO").unwrap_or_default();
+    match serde_json::from_str::<Value>(&request) {
+        Ok(request) if request["apiVersion"] == STABLE => STABLE,
+        _ => "client.authentication.k8s.io/v1beta1",
+    }
+}

@@ -1,0 +1,192 @@
+//! The three things that nodeboot may have to ask EC2 and EKS.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow};
+use aws_sigv4::http_request::{SignableBody, SignableRequest, SigningSettings};
+use aws_smithy_runtime_api::client::orchestrator::{HttpRequest, HttpResponse};
+use aws_smithy_xml::decode::{Document, ScopedDecoder, try_data};
+use serde_json::Value;
+use url::Url;
+
+use super::caller::{Caller, Rejection, Scope};
+use super::capacity::InstanceType;
+use crate::host::http;
+use crate::host::retry::Failure::{self, Lasting, Passing};
+use crate::host::retry::Policy;
+use crate::platform::Facts;
+use crate::spec::fact::Finding;
+
+/// There is a fallback for an instance type, so a boot does not wait long for one.
+const PATIENCE_FOR_A_TYPE: Duration = Duration::from_secs(10);
+
+pub struct Describer<'a> {
+    pub caller: &'a Caller,
+    pub region: String,
+    pub patience: Duration,
+}
+
+impl Describer<'_> {
+    pub async fn dns_name(&self, instance: &str) -> Result<String> {
+        const ACTION: &str = "DescribeInstances";
+        let url = self.ec2_url(ACTION, "InstanceId.1", instance)?;
+        let read = |reply: &str| {
+            let path = "reservationSet/item/instancesSet/item/privateDnsName";
+            let name = texts(reply, path).pop().filter(|name| !name.is_empty());
+            name.ok_or_else(|| Passing(anyhow!("the instance has no private DNS name yet")))
+        };
+        let name = self.ask("ec2", ACTION, &url, self.patience, read).await;
+        name.context("cannot find the private DNS name, which the host name does not give")
+    }
+
+    pub async fn instance_type(&self, name: &str) -> Result<InstanceType> {
+        const ACTION: &str = "DescribeInstanceTypes";
+        let url = self.ec2_url(ACTION, "InstanceType.1", name)?;
+        let read = |reply: &str| {
+            parse_type(reply).ok_or_else(|| Lasting(anyhow!("{ACTION} does not describe it")))
+        };
+        let patience = self.patience.min(PATIENCE_FOR_A_TYPE);
+        self.ask("ec2", ACTION, &url, patience, read).await
+    }
+
+    pub async fn cluster(&self, name: &str) -> Result<Facts> {
+        let endpoint = self.caller.endpoint("eks", &self.region)?;
+        let url = http::url_under(&endpoint, ["clusters", name]);
+        let read = |reply: &str| {
+            parse_cluster(reply).ok_or_else(|| Passing(anyhow!("it has no endpoint yet")))
+        };
+        let found = self.ask("eks", "DescribeCluster", &url, self.patience, read);
+        (found.await).with_context(|| format!("cannot look up the cluster {name}"))
+    }
+
+    fn ec2_url(&self, action: &str, key: &str, value: &str) -> Result<Url> {
+        let mut url = self.caller.endpoint("ec2", &self.region)?;
+        let query = [("Action", action), ("Version", "2016-11-15"), (key, value)];
+        url.query_pairs_mut().extend_pairs(query);
+        Ok(url)
+    }
+
+    async fn ask<T>(
+        &self,
+        service: &str,
+        action: &str,
+        url: &Url,
+        deadline: Duration,
+        read: impl Fn(&str) -> Result<T, Failure>,
+    ) -> Result<T> {
+        let policy = Policy {
+            first: Duration::from_millis(250),
+            longest: Duration::from_secs(5),
+            deadline,
+        };
+        let attempt = async || read(&Box::pin(self.get(service, action, url)).await?);
+        policy.run(&format!("{service}:{action}"), attempt).await
+    }
+
+    async fn get(&self, service: &str, action: &str, url: &Url) -> Result<String, Failure> {
+        let request = self.signed(service, url).await.map_err(Lasting)?;
+        let exchange = self.caller.transport.exchange(request);
+        let response = exchange.await.map_err(Passing)?;
+        let body = String::from_utf8_lossy(response.body().bytes().unwrap_or_default());
+        if response.status().is_success() {
+            return Ok(body.into_owned());
+        }
+        let rejection = rejection(&response, &body);
+        Err(self.caller.learn_from(service, action, &rejection).await)
+    }
+
+    async fn signed(&self, service: &str, url: &Url) -> Result<HttpRequest> {
+        let credentials = self.caller.credentials().await?;
+        let (region, time) = (&self.region, self.caller.now());
+        let bare =
+            SignableRequest::new("GET", url.as_str(), [].into_iter(), SignableBody::empty())?;
+        let scope = Scope {
+            service,
+            region,
+            time,
+        };
+        let signature = scope.sign(bare, credentials, SigningSettings::default())?;
+        let mut request = HttpRequest::get(url.as_str())?;
+        for (name, value) in signature.headers() {
+            (request.headers_mut()).try_insert(name.to_owned(), value.to_owned())?;
+        }
+        Ok(request)
+    }
+}
+
+/// EC2 explains itself in XML. EKS does so in a header and JSON.
+fn rejection(response: &HttpResponse, body: &str) -> Rejection {
+    let header = |name| response.headers().get(name);
+    let kind = header("x-amzn-errortype").and_then(|kind| kind.split(':').next());
+    let json: Value = serde_json::from_str(body).unwrap_or_default();
+    let or_xml =
+        |text: Option<&str>, path| text.map(str::to_owned).or_else(|| texts(body, path).pop());
+    Rejection {
+        status: response.status().as_u16(),
+        code: or_xml(kind, "Errors/Error/Code").unwrap_or_default(),
+        message: or_xml(json["message"].as_str(), "Errors/Error/Message").unwrap_or_default(),
+        date: header("date").and_then(|date| httpdate::parse_http_date(date).ok()),
+    }
+}
+
+fn parse_type(reply: &str) -> Option<InstanceType> {
+    let all = |path: &str| texts(reply, &format!("instanceTypeSet/item/{path}"));
+    let number = |path| all(path).pop()?.parse::<u32>().ok();
+    let default_card = all("networkInfo/defaultNetworkCardIndex").pop()?;
+    let of_cards = |field| all(&format!("networkInfo/networkCards/item/{field}"));
+    let mut cards =
+        (of_cards("networkCardIndex").into_iter()).zip(of_cards("maximumNetworkInterfaces"));
+    let (_, enis) = cards.find(|(index, _)| *index == default_card)?;
+    Some(InstanceType {
+        enis: enis.parse().ok()?,
+        addresses_per_eni: number("networkInfo/ipv4AddressesPerInterface")?
+            .try_into()
+            .ok()?,
+        vcpus: number("vCpuInfo/defaultVCpus")?.try_into().ok()?,
+        memory_mib: number("memoryInfo/sizeInMiB").unwrap_or_default(),
+        is_xen: all("hypervisor") == ["xen"],
+    })
+}
+
+fn parse_cluster(reply: &str) -> Option<Facts> {
+    let reply: Value = serde_json::from_str(reply).ok()?;
+    let (cluster, network) = (
+        &reply["cluster"],
+        &reply["cluster"]["kubernetesNetworkConfig"],
+    );
+    let range = match network["ipFamily"].as_str() {
+        Some("ipv6") => &network["serviceIpv6Cidr"],
+        _ => &network["serviceIpv4Cidr"],
+    };
+    let outpost = cluster["outpostConfig"]
+        .is_object()
+        .then_some(&cluster["id"]);
+    [
+        (Finding::ClusterEndpoint, &cluster["endpoint"]),
+        (Finding::ClusterCa, &cluster["certificateAuthority"]["data"]),
+        (Finding::ClusterServiceCidr, range),
+    ]
+    .into_iter()
+    .chain(outpost.map(|id| (Finding::OutpostClusterId, id)))
+    .map(|(finding, value)| Some((finding.into(), value.as_str()?.to_owned())))
+    .collect()
+}
+
+/// The text of each element at `path` below the document's root.
+fn texts(xml: &str, path: &str) -> Vec<String> {
+    fn gather(element: &mut ScopedDecoder<'_, '_>, path: &[&str], found: &mut Vec<String>) {
+        let Some((name, rest)) = path.split_first() else {
+            return found.extend(try_data(element).ok().map(|text| text.trim().to_owned()));
+        };
+        while let Some(mut child) = element.next_tag() {
+            if child.start_el().matches(name) {
+                gather(&mut child, rest, found);
+            }
+        }
+    }
+    let mut found = Vec::new();
+    if let Ok(mut root) = Document::new(xml).root_element() {
+        gather(&mut root, &Vec::from_iter(path.split('/')), &mut found);
+    }
+    found
+}

@@ -1,0 +1,87 @@
+//! `[eks]` and `[containerd]`: what only the `eks` flavor reads.
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+use super::text::checked_text;
+use super::{Flavor, Flaw, Invalid, Name, Spec};
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
+pub struct Eks {
+    /// The control plane is local to an AWS Outpost.
+    pub outpost: bool,
+    /// What an outpost's cluster goes by, in place of its name.
+    pub cluster_id: Option<Name>,
+    pub reserve_for: ReserveFor,
+    /// Used as it is where `cluster.endpoint` is not set.
+    pub unchecked_endpoint: Option<String>,
+    /// Decoded and used as it is where `cluster.ca` is not set.
+    pub unchecked_ca: Option<EncodedText>,
+}
+
+/// The number of pods for which the kubelet keeps memory back.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum ReserveFor {
+    /// The limit that is in force, however it was given.
+    #[default]
+    MaxPods,
+    /// What "auto" would give, whatever the limit is. The EKS image does this.
+    InstanceType,
+}
+
+checked_text!(
+    /// Base64 of UTF-8 text.
+    EncodedText,
+    |text| match decode(text) {
+        Some(_) => Ok(()),
+        None => Err(Invalid::new("this is not base64 of text", "copy it whole")),
+    }
+);
+
+fn decode(text: &str) -> Option<String> {
+    let packed: String = text.split_whitespace().collect();
+    String::from_utf8(STANDARD.decode(packed).ok()?).ok()
+}
+
+impl EncodedText {
+    pub fn decoded(&self) -> String {
+        decode(self.as_str()).unwrap_or_default()
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
+pub struct Containerd {
+    /// Keys of containerd's config.toml, in schema 2 or 3, merged over nodeboot's own.
+    pub config: Map<String, Value>,
+    /// Keys of the OCI specification that containers start from, merged likewise.
+    pub base_runtime_spec: Map<String, Value>,
+    /// Pulls images through the SOCI snapshotter, given 4 CPUs and 7 GiB of memory.
+    pub soci: bool,
+}
+
+/// What these sections need that no source has given yet.
+pub fn gaps(spec: &Spec) -> Vec<Flaw> {
+    let is_eks = (spec.kubelet.as_ref()).is_some_and(|kubelet| kubelet.flavor == Flavor::Eks);
+    let mut gaps = Vec::new();
+    if spec.eks.outpost && spec.eks.cluster_id.is_none() {
+        let fix = "set cluster-id under [eks], or cluster.id in a NodeConfig";
+        let fault = Invalid::new("an outpost's cluster goes by its id", fix);
+        gaps.push(fault.at(&["eks", "cluster-id"]));
+    }
+    if !is_eks && spec.containerd != Containerd::default() {
+        let message = "only the eks flavor writes containerd's configuration";
+        let fault = Invalid::new(message, r#"set flavor = "eks", or remove [containerd]"#);
+        gaps.push(fault.at(&["kubelet", "flavor"]));
+    }
+    if spec.node().is_none() && spec.resolver != super::Resolver::default() {
+        let message = "the resolver is set up only on a Kubernetes node";
+        gaps.push(Invalid::new(message, "add [kubelet], or remove [resolver]").at(&["kubelet"]));
+    }
+    gaps
+}

@@ -1,0 +1,76 @@
+//! `[environment]` and `[resolver]`: what a node's services run under.
+
+use std::collections::BTreeMap;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::text::checked_text;
+use super::{Hidden, Invalid};
+use crate::host::environment::Variables;
+
+/// Variables by service, such as `kubelet`. Those under `default` are for every service, and
+/// for nodeboot's own calls and scripts.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Environment(pub BTreeMap<ServiceName, BTreeMap<VariableName, Hidden>>);
+
+impl Environment {
+    pub const DEFAULT: &str = "default";
+
+    /// What a service gets: its own variables over the default ones.
+    pub fn of(&self, service: &str) -> Variables {
+        let named = |name| self.0.iter().filter(move |(own, _)| own.as_str() == name);
+        (named(Self::DEFAULT).chain(named(service)))
+            .flat_map(|(_, variables)| variables)
+            .map(|(name, value)| (name.to_string(), value.reveal().replace('\0', "")))
+            .collect()
+    }
+}
+
+checked_text!(
+    /// `default`, or a systemd service without its `.service`.
+    ServiceName,
+    |text| {
+        let is_plain = |c: char| c.is_ascii_alphanumeric() || ":-_.@".contains(c);
+        if (1..=200).contains(&text.len()) && text.chars().all(is_plain) {
+            return Ok(());
+        }
+        let fix = "write default, or a service's name such as containerd";
+        Err(Invalid::new("this cannot name a service", fix))
+    }
+);
+
+checked_text!(
+    /// The name of an environment variable.
+    VariableName,
+    |text| {
+        let is_plain = text.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
+        if is_plain && text.starts_with(|c: char| !c.is_ascii_digit()) {
+            return Ok(());
+        }
+        let fix = "use letters, digits and _, and no digit first";
+        Err(Invalid::new("systemd would not take this as a variable", fix))
+    }
+);
+
+/// Settings for systemd-resolved.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
+pub struct Resolver {
+    pub nameservers: Vec<ResolverWord>,
+    /// Search domains.
+    pub domains: Vec<ResolverWord>,
+}
+
+checked_text!(
+    /// One address or domain, as resolved.conf writes it.
+    ResolverWord,
+    |text| {
+        let is_plain = |c: char| c.is_alphanumeric() || ".:-_~#%[]".contains(c);
+        if !text.is_empty() && text.chars().all(is_plain) {
+            return Ok(());
+        }
+        let fix = "give each address or domain as an item of its own";
+        Err(Invalid::new("this is not one address or domain", fix))
+    }
+);
