@@ -2,6 +2,7 @@
 //! links, device nodes, holes and extended attributes, which include ACLs and SELinux labels.
 
 use std::collections::HashMap;
+use std::ffi::OsString;
 use std::fs::{self, File, Metadata, OpenOptions, Permissions};
 use std::io::{self, ErrorKind, Read, Seek, SeekFrom};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt, lchown, symlink};
@@ -104,7 +105,9 @@ pub fn attributes(source: &Path, target: &Path) -> Result<()> {
         Err(error) if error.kind() == ErrorKind::Unsupported => Vec::new(),
         names => names?.collect(),
     };
-    for name in names {
+    // xfs shows each ACL a second time, under a name that means nothing elsewhere.
+    let is_alias = |name: &OsString| name.as_encoded_bytes().starts_with(b"trusted.SGI_ACL_");
+    for name in names.into_iter().filter(|name| !is_alias(name)) {
         if let Some(value) = xattr::get(source, &name)? {
             xattr::set(target, &name, &value)
                 .with_context(|| format!("cannot set {}", name.display()))?;

@@ -225,7 +225,8 @@ impl<'a> Pool<'a> {
             return Err(Miss::Refused(why));
         }
         let found = Some(found).filter(|found| found.len() == count);
-        found.ok_or_else(|| Miss::Late(format!("a disk with {selector}")))
+        let disks = if count == 1 { "a disk" } else { "disks" };
+        found.ok_or_else(|| Miss::Late(format!("{disks} with {selector}")))
     }
 }
 

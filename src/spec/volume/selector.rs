@@ -71,7 +71,7 @@ impl fmt::Display for Selector {
             Self::Lun(lun) => write!(f, "lun {lun}"),
             Self::Serial(serial) => write!(f, "serial {serial}"),
             Self::Size(size, 1) => write!(f, "size {size}"),
-            Self::Size(size, count) => write!(f, "size {size} ({count} disks)"),
+            Self::Size(size, count) => write!(f, "size {size}, count {count}"),
             Self::InstanceStore(_) => f.write_str("instance-store"),
         }
     }

@@ -18,11 +18,12 @@ pub const POPULATE: &str = "
 
 /// Describes all of that, for comparing a copy with its original.
 pub const MANIFEST: &str = "
-    export LC_ALL=C
+    export LC_ALL=C; {
     stat -c '%a %u %g' .
     find . -mindepth 1 -name lost+found -prune -o -printf '%p %y %m %U %G %l %T@' \
         \\( -type d -printf '\\n' -o -printf ' %n %s\\n' \\) | sort
     find . -type f -size -100M -exec cksum {} + | sort -k3
     stat -c '%t:%T' whiteout null
     dd if=sparse bs=1M skip=500 count=1 status=none | cksum; test $(stat -c %b sparse) -lt 4096
-    find . -name lost+found -prune -o -print0 | sort -z | xargs -0 getfattr -h -d -m - -e hex";
+    find . -name lost+found -prune -o -print0 | sort -z | xargs -0 getfattr -h -d -m - -e hex
+    } | cat -v | grep -v ^trusted.SGI_ACL_";

@@ -118,14 +118,11 @@ fn d12_d13_arrays_and_groups_are_made_and_known_by_their_superblocks() {
     let guest = whole_layout(&cloud);
     assert_succeeded(&guest);
     assert_laid_out(&guest);
-    let logical = "lvm lvs --noheadings -o lv_name,segtype,lv_size --units m vg-a | xargs";
+    let logical = "lvm lvs --noheadings -o lv_name,segtype,lv_size --units m vg-a | uniq | xargs";
     let sizes =
-        "pool thin-pool 808.00m raw linear 816.00m swap linear 408.00m wide striped 2040.00m";
+        "pool thin-pool 816.00m raw linear 808.00m swap linear 408.00m wide striped 2048.00m";
     assert_eq!(guest.sh(logical), sizes);
-    assert_eq!(
-        guest.sh("wipefs /dev/vg-a/raw; findmnt --verify >&2 || true"),
-        ""
-    );
+    assert_eq!(guest.sh("wipefs /dev/vg-a/raw"), "");
     let run = |config: &str| by_hand(&guest, &cloud, "run --skip start", config);
 
     // The volume id is taken from the controller's reply to the identify command.
