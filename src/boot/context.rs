@@ -32,6 +32,8 @@ pub struct Context {
     pub target: Option<Target>,
     /// Why the Spec is the last good one instead of today's, if it is.
     pub recalled_because: Option<String>,
+    /// Recalled, and with no word from the group either.
+    pub is_cut_off: bool,
     pub has_cloud_init_parts: bool,
     /// The configuration files as they were read.
     pub files_read: Vec<Vec<u8>>,
@@ -66,6 +68,7 @@ impl Context {
             plan,
             target: None,
             recalled_because: None,
+            is_cut_off: false,
             has_cloud_init_parts: false,
             files_read: Vec::new(),
         }
@@ -168,7 +171,7 @@ impl Context {
     pub fn keeper(&self, kind: Transition, life: &Life) -> Keeper {
         let lifecycle = self.spec.lifecycle.clone().unwrap_or_default();
         // Without its metadata an instance has no credentials, and no business launching.
-        let can_launch = life.owes_launch() && self.recalled_because.is_none();
+        let can_launch = life.owes_launch() && !self.is_cut_off;
         let is_skipped = self.skips(Skip::Hooks) || self.skips(Skip::Start);
         let is_owed = !is_skipped && (kind == Transition::Terminate || can_launch);
         let owed = lifecycle

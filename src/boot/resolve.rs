@@ -91,7 +91,8 @@ pub async fn resolve(options: &Options, forgiving: bool) -> Result<Context, Unre
     {
         context.target = context.platform.notices(lifecycle).await.target;
     }
-    context.recalled_because = Some(why).filter(|_| context.target.is_none());
+    context.recalled_because = Some(why);
+    context.is_cut_off = context.target.is_none();
     Ok(context)
 }
 
@@ -233,7 +234,10 @@ impl Reading<'_> {
             None => local,
         };
         let names: Vec<&str> = sources.iter().map(|source| source.name.as_str()).collect();
-        progress::note(names.join(", "));
+        match loaded.verdict() {
+            Ok(()) => progress::note(names.join(", ")),
+            Err(_) => progress::failed("not fit to boot from"),
+        }
         Ok((loaded, identity))
     }
 

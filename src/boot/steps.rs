@@ -182,7 +182,7 @@ impl Boot<'_> {
             .spec
             .lifecycle
             .as_ref()
-            .filter(|_| context.recalled_because.is_none())
+            .filter(|_| !context.is_cut_off)
         {
             let target = context
                 .platform

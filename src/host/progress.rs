@@ -185,6 +185,11 @@ pub fn skipped(why: impl Into<String>) {
     edit(|step| (step.outcome, step.detail) = (Outcome::Skipped, why.into()));
 }
 
+/// Says that the current step failed, where its caller goes on to say why.
+pub fn failed(detail: impl Into<String>) {
+    edit(|step| (step.outcome, step.detail) = (Outcome::Failed, detail.into()));
+}
+
 /// Says that the current step met a stand-in instead of the real thing.
 pub fn simulated() {
     edit(|step| step.simulated = true);

@@ -13,7 +13,7 @@ use crate::boot::report::{self, Ending, Recorder, Reported};
 use crate::boot::{self, Context, Options, Unresolved, cloud_init, tolerate};
 use crate::host::lock::Lock;
 use crate::host::retry::Backoff;
-use crate::lifecycle::machine::{Action, Life, Setback};
+use crate::lifecycle::machine::{Action, Life, Phase, Setback};
 use crate::platform::notice::Notices;
 use crate::spec::{Lifecycle, Transition};
 
@@ -109,13 +109,17 @@ impl Watcher {
     async fn act(&mut self, action: Action, life: Life) -> Result<Option<Ending>> {
         let options = self.context.options.clone();
         if action == Action::Launch {
-            self.hold_due = Some(Instant::now());
             let ending = boot::run(&options).await?;
             if ending == Ending::Rebooting {
                 sleep(Duration::from_secs(60)).await;
             }
-            // A stale target may send the boot back to the pool, and must not spin the loop.
-            return Ok(Some(ending).filter(|ending| *ending == Ending::InService));
+            // A boot that could not read the target may stop short, and must not spin the loop.
+            if ending != Ending::Rebooting
+                && self.context.state.load::<Life>()?.phase != Phase::InService
+            {
+                bail!("the launch is not complete, and will be tried again");
+            }
+            return Ok(Some(ending));
         }
         // The node is as its last boot left it, which may be later than our own start.
         let recalled = tolerate(boot::recall(&options, self.context.platform.clone())).flatten();
@@ -150,9 +154,11 @@ impl Watcher {
 
     /// Keeps a failed instance alive for inspection, until the group's own limit ends it.
     async fn hold(&mut self, life: &Life) {
-        if life.setback != Some(Setback::Held)
-            || self.hold_due.is_none_or(|due| Instant::now() < due)
-        {
+        if life.setback != Some(Setback::Held) {
+            self.hold_due = Some(Instant::now());
+            return;
+        }
+        if self.hold_due.is_none_or(|due| Instant::now() < due) {
             return;
         }
         let keeper = self.context.keeper(Transition::Launch, life);

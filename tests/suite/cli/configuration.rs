@@ -33,7 +33,7 @@ mount = "data"
     let machine = Machine::new(&[config, CLUSTER, &tracer("early", "pre-bootstrap")].concat());
     let before = machine.lasting_files();
     let (checked, ran) = (check(&machine).exits(2), machine.nodeboot("run").exits(2));
-    assert_eq!(checked.stderr, ran.stderr);
+    assert!(ran.stderr.ends_with(&checked.stderr));
     ran.says("9 problems")
         .says("config.toml:2: Kubelet: unknown key\n  fix: write `kubelet`")
         .says("config.toml:4: kubelet.max_pods: unknown key\n  fix: write `max-pods`")
