@@ -16,6 +16,11 @@ const LONGEST_WITH_ALL_ERRORS: usize = 64 << 10;
 
 /// One layer, or `None` if the text is not TOML or is of a version that we do not know.
 pub fn parse(text: &str, origin: &Origin, notes: &mut Notes) -> Option<Node> {
+    layer(document(text, origin, notes)?, notes)
+}
+
+/// Any TOML, as a tree.
+pub fn document(text: &str, origin: &Origin, notes: &mut Notes) -> Option<Node> {
     if !notes.budget.spend(weight(text)) {
         return notes.accept(Err(Problem::too_many_values(origin)));
     }
@@ -42,7 +47,7 @@ pub fn parse(text: &str, origin: &Origin, notes: &mut Notes) -> Option<Node> {
         return None;
     }
     let value = convert(&lines, DeValue::Table(table.into_inner()), origin, problems);
-    layer(Node::new(value, origin), notes)
+    Some(Node::new(value, origin))
 }
 
 /// What parsing would take, found without allocating anything.

@@ -27,6 +27,8 @@ pub struct Notes {
     pub warnings: Vec<String>,
     pub unused: Vec<Unused>,
     pub unclaimed_hooks: Vec<UnclaimedHook>,
+    /// The localStorage of the NodeConfigs so far, which makes one volume only as a whole.
+    pub local_storage: Option<Node>,
     /// Shared by all the parts of one source.
     pub budget: Budget,
 }

@@ -11,6 +11,8 @@ pub const SIZE_LIMIT: usize = 4 << 20;
 
 const MAIN_FILE: &str = "/etc/nodeboot/config.toml";
 const DROP_IN_FOLDER: &str = "/etc/nodeboot/conf.d";
+/// Where scripts in user data leave NodeConfigs, which therefore come after it.
+const NODEADM_FOLDER: &str = "/etc/eks/nodeadm.d";
 
 /// What editors and package managers leave beside a file.
 const LEFTOVERS: [&str; 9] = [
@@ -55,16 +57,32 @@ pub fn files(host: &Host, named: &[PathBuf]) -> Vec<Source> {
     }
     let main = Some(host.path(MAIN_FILE)).filter(|path| path.symlink_metadata().is_ok());
     let mut sources = Vec::from_iter(main.as_deref().map(Source::file));
-    let folder = host.path(DROP_IN_FOLDER);
-    match drop_ins(&folder) {
-        Ok(paths) => sources.extend(paths.iter().map(|path| Source::file(path))),
-        Err(error) if error.kind() == io::ErrorKind::NotFound => {}
-        Err(error) => sources.push(Source {
+    sources.extend(in_folder(&host.path(DROP_IN_FOLDER), |_| true));
+    sources.extend(in_folder(&host.path(NODEADM_FOLDER), |path| {
+        let ending = path.extension().unwrap_or_default().to_ascii_lowercase();
+        ["yaml", "yml", "json"].iter().any(|known| ending == *known)
+    }));
+    sources
+}
+
+/// Puts user data in its place among the sources that [`files`] gave.
+pub fn add_user_data(sources: &mut Vec<Source>, bytes: Vec<u8>) {
+    let is_later = |source: &&Source| source.name.contains(NODEADM_FOLDER);
+    let later = sources.iter().rev().take_while(is_later).count();
+    sources.insert(sources.len() - later, Source::user_data(bytes));
+}
+
+fn in_folder(folder: &Path, is_read: fn(&Path) -> bool) -> Vec<Source> {
+    match drop_ins(folder) {
+        Ok(paths) => (paths.iter().filter(|path| is_read(path)))
+            .map(|path| Source::file(path))
+            .collect(),
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Vec::new(),
+        Err(error) => vec![Source {
             name: folder.display().to_string(),
             bytes: Err(error),
-        }),
+        }],
     }
-    sources
 }
 
 fn drop_ins(folder: &Path) -> io::Result<Vec<PathBuf>> {

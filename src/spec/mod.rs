@@ -4,6 +4,7 @@
 
 pub mod azure;
 pub mod cluster;
+pub mod eks;
 pub mod expect;
 pub mod fact;
 pub mod kubelet;
@@ -11,6 +12,7 @@ pub mod label;
 pub mod lifecycle;
 pub mod script;
 mod secret;
+pub mod system;
 pub mod text;
 pub mod volume;
 
@@ -19,6 +21,7 @@ use serde::{Deserialize, Serialize};
 
 pub use azure::Azure;
 pub use cluster::Cluster;
+pub use eks::{Containerd, Eks};
 pub use expect::Expect;
 pub use fact::{Fact, Template};
 pub use kubelet::{Flavor, Kubelet, MaxPods};
@@ -26,6 +29,7 @@ pub use label::{AnnotationKey, LabelKey, LabelValue, NodeName, Taint, TaintKey};
 pub use lifecycle::{Hook, Lifecycle, Response, Transition};
 pub use script::{Script, Stage};
 pub use secret::Secret;
+pub use system::{Environment, Resolver};
 pub use text::{AbsolutePath, Flaw, Hidden, Invalid, Name, Span};
 pub use volume::{Volume, VolumeGroup};
 
@@ -39,11 +43,15 @@ pub struct Spec {
     pub metadata: Metadata,
     pub cluster: Option<Cluster>,
     pub kubelet: Option<Kubelet>,
+    pub containerd: Containerd,
+    pub environment: Environment,
+    pub resolver: Resolver,
     pub volumes: Vec<Volume>,
     pub volume_groups: Vec<VolumeGroup>,
     pub scripts: Vec<Script>,
     pub lifecycle: Option<Lifecycle>,
     pub expect: Expect,
+    pub eks: Eks,
     pub azure: Azure,
     pub metrics: Metrics,
 }
@@ -112,7 +120,7 @@ impl Spec {
     /// What a boot needs that no source has given yet.
     pub fn gaps(&self) -> Vec<Flaw> {
         let Some(kubelet) = self.node() else {
-            return Vec::new();
+            return eks::gaps(self);
         };
         let cluster = self.cluster.clone().unwrap_or_default();
         let has_dns = cluster.service_cidr.is_some() || kubelet.config.contains_key("clusterDNS");
@@ -132,6 +140,7 @@ impl Spec {
                 let fix = format!("set {key} under [cluster], here or in another source");
                 Invalid::new("the node cannot join without this", fix).at(&["cluster", key])
             })
+            .chain(eks::gaps(self))
             .collect()
     }
 }
