@@ -49,6 +49,28 @@ pub fn is_at_work(host: &Host) -> bool {
     (has("enabled") || has("status.json")) && !is_our_caller(host)
 }
 
+/// Waits for the stage in which cloud-init provisions the machine and mounts its disks.
+pub async fn provisioned(host: &Host) -> Result<()> {
+    let is_done = || {
+        let status = std::fs::read(host.path("/run/cloud-init/status.json")).unwrap_or_default();
+        let status: Value = serde_json::from_slice(&status).unwrap_or_default();
+        status["v1"]["init"]["finished"].is_number() || host.path(RESULT).exists()
+    };
+    let polling = async {
+        while is_at_work(host) && !is_done() {
+            tokio::time::sleep(Duration::from_millis(50)).await;
+        }
+    };
+    let what = "cloud-init to provision the machine";
+    let waited = progress::patiently(what, tokio::time::timeout(PATIENCE, polling)).await;
+    waited.map_err(|_| {
+        anyhow!(
+            "gave up on {what} after {}",
+            humantime::format_duration(PATIENCE)
+        )
+    })
+}
+
 /// Waits for cloud-init to finish, and gives the names of its modules that failed.
 pub async fn finished(host: &Host) -> Result<Vec<String>> {
     let polling = async {

@@ -11,6 +11,7 @@ use crate::host::state::State;
 use crate::host::{Host, progress};
 use crate::kube::kubeconfig::Access;
 use crate::kube::node::{self, Severity};
+use crate::kubelet::cce::{self, Installer};
 use crate::lifecycle::keeper::Keeper;
 use crate::lifecycle::machine::Life;
 use crate::plan::expect::{self, Comparison};
@@ -45,10 +46,13 @@ impl Context {
     pub fn new(
         options: &Options,
         platform: Rc<dyn Platform>,
-        spec: Spec,
+        mut spec: Spec,
         facts: Facts,
         plan: Plan,
     ) -> Self {
+        if plan.node.as_ref().and_then(|node| node.installer) == Some(Installer::Pending) {
+            cce::leave_disks_to_installer(&mut spec);
+        }
         let default_consumers = || {
             vec![
                 "containerd.service".to_owned(),
@@ -80,6 +84,15 @@ impl Context {
 
     pub fn skips(&self, part: Skip) -> bool {
         self.options.skip.contains(&part)
+    }
+
+    pub fn installer(&self) -> Option<Installer> {
+        self.plan.node.as_ref()?.installer
+    }
+
+    pub fn has_hooks(&self) -> bool {
+        let lifecycle = self.spec.lifecycle.clone().unwrap_or_default();
+        self.platform.hooks(&lifecycle, &self.facts).exist()
     }
 
     /// A new instance's life is the default one, so a first launch need not wait for a disk.
@@ -172,7 +185,7 @@ impl Context {
         let lifecycle = self.spec.lifecycle.clone().unwrap_or_default();
         // Without its metadata an instance has no credentials, and no business launching.
         let can_launch = life.owes_launch() && !self.is_cut_off;
-        let is_skipped = self.skips(Skip::Hooks) || self.skips(Skip::Start);
+        let is_skipped = self.skips(Skip::Hooks) || self.skips(Skip::Start) || !self.has_hooks();
         let is_owed = !is_skipped && (kind == Transition::Terminate || can_launch);
         let owed = lifecycle
             .hooks_on(kind)

@@ -25,7 +25,7 @@ pub use resolve::{Unresolved, recall, resolve};
 use crate::host::{Host, progress};
 use crate::kubelet::gate;
 use crate::lifecycle::machine::{Course, Life, response_to};
-use crate::platform::notice::{Kind, Target};
+use crate::platform::notice::Target;
 use crate::platform::{Cloud, Endpoints};
 use crate::spec::{Response, Transition};
 use cloud_init::PartsHold;
@@ -45,6 +45,8 @@ pub struct Options {
     /// A simulated cluster, used whatever the kubeconfig says.
     pub cluster_stand_in: Option<url::Url>,
     pub pretend_scripts: bool,
+    /// Started by nodeboot's own unit, so that nobody is waiting for it to return.
+    pub is_by_unit: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
@@ -162,6 +164,7 @@ async fn follow(context: &Context, hold: &PartsHold, recorder: &Recorder) -> Res
             biased;
             error = boot.missing_permission() => Err(Fault::Fatal(error)),
             outcome = Box::pin(boot.steps()) => outcome,
+            error = boot.installer_deadline() => Err(Fault::Undecided(error)),
             error = overtaken(context) => Err(Fault::Undecided(error)),
         };
         match outcome {
@@ -186,7 +189,7 @@ async fn overtaken(context: &Context) -> Error {
         for notice in notices
             .standing
             .iter()
-            .filter(|notice| notice.kind == Kind::Spot)
+            .filter(|notice| notice.kind.is_final())
         {
             if response_to(notice, lifecycle, SystemTime::now()) != Response::Ignore {
                 return anyhow!("the boot was given up: {}", notice.id);

@@ -208,14 +208,16 @@ impl Reading<'_> {
             facts,
             plan,
         );
-        (context.target, context.has_cloud_init_parts) = (target, loaded.has_cloud_init_parts);
+        context.target = target;
+        // An installer is itself one of those parts, and cannot finish without the kubelet.
+        context.has_cloud_init_parts = loaded.has_cloud_init_parts && context.installer().is_none();
         Ok(context)
     }
 
     async fn load(&self, mut sources: Vec<Source>, local: Loaded) -> Result<(Loaded, Facts)> {
         let user_data = async {
             match self.options.user_data {
-                true => self.platform.user_data().await,
+                true => self.user_data().await,
                 false => Ok(None),
             }
         };
@@ -239,6 +241,15 @@ impl Reading<'_> {
             Err(_) => progress::failed("not fit to boot from"),
         }
         Ok((loaded, identity))
+    }
+
+    async fn user_data(&self) -> Result<Option<Vec<u8>>> {
+        let (given, host) = (self.platform.user_data().await?, &self.options.host);
+        if given.is_some() || !self.platform.is_provisioned() {
+            return Ok(given);
+        }
+        cloud_init::provisioned(host).await?;
+        self.platform.provisioned_data(host).await
     }
 
     fn salvage(&self, bad: BadConfiguration, loaded: &Loaded, facts: Facts) -> Unresolved {

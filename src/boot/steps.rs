@@ -3,7 +3,7 @@
 use std::cell::Cell;
 use std::time::Duration;
 
-use anyhow::{Error, Result, bail};
+use anyhow::{Error, Result, anyhow, bail};
 use tokio::sync::Notify;
 use tokio::time::{Instant, timeout_at};
 
@@ -14,6 +14,7 @@ use super::{Context, Fault, Pass, Skip, resolve, tolerate, units};
 use crate::host::progress::{self, step};
 use crate::host::systemd::systemctl;
 use crate::kube::node::{self, Severity};
+use crate::kubelet::cce::Installer;
 use crate::kubelet::reconcile::{self, API_RETRY, failure_of};
 use crate::kubelet::{gate, install, ready};
 use crate::lifecycle::keeper::Keeper;
@@ -21,7 +22,8 @@ use crate::lifecycle::machine::{Course, Life};
 use crate::plan::{NodePlan, expect};
 use crate::platform::notice::Target;
 use crate::scripts::Then;
-use crate::spec::{Stage, Transition};
+use crate::spec::volume::{DiskChoice, Selector, Volume};
+use crate::spec::{Spec, Stage, Transition};
 
 /// How long after a boot begins the kubelet's start may wait for the first heartbeat's answer.
 const PROBE_HEAD_START: Duration = Duration::from_millis(250);
@@ -47,12 +49,36 @@ impl Boot<'_> {
         std::future::pending().await
     }
 
+    /// Whether an installer's script may be waiting for this run, and the installer for that.
+    fn is_inside_installer(&self) -> bool {
+        let context = self.context;
+        context.installer().is_some() && !context.options.is_by_unit && self.life.owes_launch()
+    }
+
+    /// Returns a minute before the installer would have the machine reclaimed without a word.
+    pub async fn installer_deadline(&self) -> Error {
+        let minutes = match self.context.installer() {
+            _ if !self.is_inside_installer() => std::future::pending().await,
+            Some(Installer::Pending) => 14,
+            _ => 29,
+        };
+        tokio::time::sleep(Duration::from_secs(minutes * 60)).await;
+        anyhow!(
+            "the boot was given up after {minutes} minutes, to stay within the installer's limit"
+        )
+    }
+
     pub(super) async fn steps(&self) -> Result<Pass, Fault> {
         let (context, began) = (self.context, Instant::now());
         if let Some(cut_short) = self.prepare().await? {
             return Ok(cut_short);
         }
         if context.skips(Skip::Start) {
+            return Ok(Pass::Ended(Ending::Prepared));
+        }
+        if context.installer() == Some(Installer::Pending) {
+            gate::release(context.host()).await?;
+            tracing::info!("the kubelet is left to its installer; run nodeboot again after that");
             return Ok(Pass::Ended(Ending::Prepared));
         }
         if let Course::Warm { hibernated } = self.course {
@@ -76,6 +102,10 @@ impl Boot<'_> {
                 .map_err(Fault::Undecided)?;
         }
         self.scripts(Stage::PostBootstrap).await?;
+        if self.is_inside_installer() {
+            step("hand over", units::hand_over(context.host())).await?;
+            return Ok(Pass::Ended(Ending::Prepared));
+        }
         if let Some(node) = self.node() {
             self.join(node).await?;
         }
@@ -119,7 +149,16 @@ impl Boot<'_> {
             return Ok(Some(Pass::Outdated));
         }
         if !context.skips(Skip::Volumes) {
+            // cloud-init may be about to take a local disk for itself.
+            if context.platform.is_provisioned() && selects_instance_store(spec) {
+                step("provisioning", cloud_init::provisioned(host)).await?;
+            }
             context.storage().prepare().await?;
+        }
+        if let Some(file) = context.platform.file(spec, &context.facts)
+            && !context.skips(Skip::Kubelet)
+        {
+            step("cloud file", file.write(host)).await?;
         }
         let others_follow = context.has_cloud_init_parts || has_scripts(Stage::PreKubelet);
         if let Some(node) = self.node() {
@@ -164,6 +203,13 @@ impl Boot<'_> {
         if self.context.skips(Skip::Start) {
             progress::warn("a script asked for a reboot, which is left to you");
             return Ok(Pass::Ended(Ending::Rebooting));
+        }
+        if self.is_inside_installer() {
+            progress::warn(
+                "a script asked for a reboot, which would undo the installation; \
+                 end the post-install script with `shutdown -r 1` instead",
+            );
+            return Ok(Pass::Outdated);
         }
         // No heartbeat can be sent while the machine is down, so the timer starts from here.
         tolerate(self.keeper.probe().await);
@@ -232,7 +278,7 @@ impl Boot<'_> {
             .lifecycle
             .iter()
             .flat_map(|lifecycle| lifecycle.hooks_on(Transition::Launch));
-        if hooks.all(|hook| life.completed.contains(hook.name.as_str())) {
+        if !context.has_hooks() || hooks.all(|hook| life.completed.contains(hook.name.as_str())) {
             life.arrive();
         }
         context.save_life(&life).map_err(Fault::Undecided)
@@ -252,4 +298,19 @@ impl Boot<'_> {
                 .await;
         }
     }
+}
+
+fn selects_instance_store(spec: &Spec) -> bool {
+    let of_groups = spec
+        .volume_groups
+        .iter()
+        .flat_map(|group| group.disks.clone());
+    let choices: Vec<DiskChoice> = spec
+        .volumes
+        .iter()
+        .map(Volume::choice)
+        .chain(of_groups)
+        .collect();
+    (choices.iter().flat_map(DiskChoice::selectors))
+        .any(|selector| matches!(selector, Selector::InstanceStore(_)))
 }

@@ -5,11 +5,13 @@ use sd_notify::NotifyState;
 
 use super::Context;
 use super::cloud_init::PartsHold;
-use crate::host::Host;
 use crate::host::systemd::{self, systemctl};
+use crate::host::{Host, files, progress};
 use crate::kubelet::gate;
 use crate::lifecycle::machine::Course;
 use crate::plan::NodePlan;
+use crate::platform;
+use crate::spec::word;
 
 const RUN_UNIT: &str = "nodeboot.service";
 const WATCH_UNIT: &str = "nodeboot-watch.service";
@@ -33,6 +35,7 @@ pub async fn take_over(context: &Context, node: Option<&NodePlan>, course: Cours
     // The units run with no flags, so they could not repeat a run that had these.
     let is_repeatable = options.config.is_empty() && options.user_data && options.skip.is_empty();
     if !is_enabled && is_repeatable && systemd::is_installed(host, RUN_UNIT) {
+        name_platform(context)?;
         systemctl(host, &["enable", RUN_UNIT]).await?;
         if systemd::is_installed(host, WATCH_UNIT) {
             systemctl(host, &["start", "--no-block", WATCH_UNIT]).await?;
@@ -48,6 +51,37 @@ pub async fn take_over(context: &Context, node: Option<&NodePlan>, course: Cours
     // One that has a credential is already serving, and is not taken down for a first run.
     if matches!(course, Course::Warm { .. }) || !host.path(&node.setup.kubeconfig).exists() {
         gate::shut(host, &node.setup.unit).await?;
+    }
+    Ok(())
+}
+
+/// Where DMI does not tell, the units would fail on every later boot with the gate shut.
+fn name_platform(context: &Context) -> Result<()> {
+    let (host, cloud) = (context.host(), context.options.cloud);
+    if platform::detect(host).ok() == Some(cloud) {
+        return Ok(());
+    }
+    let text = format!(
+        "[Service]\nEnvironment=NODEBOOT_PLATFORM={}\n",
+        word(&cloud)
+    );
+    for unit in [RUN_UNIT, WATCH_UNIT] {
+        let path = host.path(format!("/etc/systemd/system/{unit}.d/10-platform.conf"));
+        files::write(&path, text.as_bytes(), files::PUBLIC)?;
+    }
+    Ok(())
+}
+
+/// Leaves the rest of the launch to the unit, which begins once this run has ended.
+pub async fn hand_over(host: &Host) -> Result<()> {
+    if systemd::is_enabled(host, RUN_UNIT) {
+        systemctl(host, &["restart", "--no-block", RUN_UNIT]).await?;
+        progress::note(format!("{RUN_UNIT} waits for Ready"));
+    } else {
+        progress::warn(format!(
+            "{RUN_UNIT} is not enabled, so nothing will wait for Ready, annotate the Node or \
+             complete a hook"
+        ));
     }
     Ok(())
 }

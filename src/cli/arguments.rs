@@ -36,11 +36,14 @@ impl Root {
 #[derive(Args)]
 pub struct Machine {
     /// The cloud, where DMI does not tell
-    #[arg(long)]
+    #[arg(long, env = "NODEBOOT_PLATFORM")]
     platform: Option<Cloud>,
     /// The metadata service, in place of the cloud's own address
-    #[arg(long, value_name = "URL", value_parser = http_url)]
+    #[arg(long, value_name = "URL", env = "NODEBOOT_METADATA_ENDPOINT", value_parser = http_url)]
     metadata_endpoint: Option<Url>,
+    /// The cloud's API, in place of the region's own address
+    #[arg(long, value_name = "URL", env = "NODEBOOT_API_ENDPOINT", value_parser = http_url)]
+    api_endpoint: Option<Url>,
     #[command(flatten)]
     pub root: Root,
 }
@@ -70,7 +73,7 @@ impl Machine {
     pub fn endpoints(&self) -> Endpoints {
         Endpoints {
             metadata: self.metadata_endpoint.clone(),
-            api: None,
+            api: self.api_endpoint.clone(),
         }
     }
 }
@@ -102,6 +105,7 @@ impl Sources {
             skip: Vec::new(),
             cluster_stand_in: None,
             pretend_scripts: false,
+            is_by_unit: std::env::var_os("NOTIFY_SOCKET").is_some(),
         })
     }
 }

@@ -11,6 +11,7 @@ use crate::kubelet::gate;
 use crate::kubelet::setup::{Content, File, Identity};
 use crate::lifecycle::machine::{Course, Life};
 use crate::plan::expect::Comparison;
+use crate::platform::file::CloudFile;
 use crate::scripts::ledger;
 use crate::spec::{Stage, Transition, word};
 use crate::storage::Forecast;
@@ -120,6 +121,7 @@ impl Shown {
                 .iter()
                 .flat_map(|node| &node.setup.files)
                 .map(|file| ShownFile::of(context, file))
+                .chain(ShownFile::of_cloud(context))
                 .collect(),
             units: node.map(|node| node.setup.units()).unwrap_or_default(),
             hooks: Vec::from_iter(hooks.map(|hook| ShownHook {
@@ -190,6 +192,21 @@ impl Shown {
 }
 
 impl ShownFile {
+    fn of_cloud(context: &Context) -> Option<Self> {
+        let file = context.platform.file(&context.spec, &context.facts)?;
+        let exists = context.host().path(file.path).exists();
+        Some(Self {
+            path: file.path.to_owned(),
+            mode: format!("{:04o}", CloudFile::MODE),
+            action: if exists {
+                "replace if it differs"
+            } else {
+                "create"
+            },
+            content: file.redacted(),
+        })
+    }
+
     fn of(context: &Context, file: &File) -> Self {
         let (path, mode) = (context.host().path(&file.path), file.content.mode());
         let action = match &file.content {

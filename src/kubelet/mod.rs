@@ -1,5 +1,6 @@
 //! The kubelet: its files, the gate that keeps it down, and the wait for its Node.
 
+pub mod cce;
 mod diagnosis;
 pub mod distribution;
 pub mod gate;

@@ -5,9 +5,9 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 
 use super::distribution::operator::Operator;
-use super::generic;
+use super::{cce, generic};
 use crate::host::{Host, files};
-use crate::spec::{AnnotationKey, LabelKey, LabelValue, NodeName, Secret, Spec, Taint};
+use crate::spec::{AnnotationKey, Flavor, LabelKey, LabelValue, NodeName, Secret, Spec, Taint};
 
 /// How the node presents itself, with every fact filled in and checked.
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -43,6 +43,7 @@ pub struct Image {
     pub has_stub_resolver: bool,
     /// Where a distribution has set the kubelet up.
     pub operator: Option<Operator>,
+    pub cce: Option<cce::Configuration>,
 }
 
 impl Image {
@@ -56,6 +57,11 @@ impl Image {
                 .kubelet
                 .as_ref()
                 .and_then(|kubelet| Operator::observe(host, kubelet)),
+            cce: (spec
+                .kubelet
+                .iter()
+                .find(|kubelet| kubelet.flavor == Flavor::Cce))
+            .and_then(|_| cce::Configuration::observe(host)),
             has_stub_resolver: resolver.contains("127.0.0.53")
                 || link.ends_with("stub-resolv.conf"),
         }

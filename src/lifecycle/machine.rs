@@ -96,7 +96,10 @@ impl Action {
             Self::Depart { target, spot } => {
                 (spot.is_some(), 1 + u8::from(*target == Target::Terminated))
             }
-            Self::Answer(notice, _) => (notice.kind == Kind::Spot, 0),
+            Self::Answer(notice, _) => (
+                notice.kind == Kind::Spot,
+                u8::from(notice.kind == Kind::Termination),
+            ),
             Self::Launch | Self::Release => (false, 0),
         }
     }
@@ -166,7 +169,7 @@ impl Life {
 
     /// Ends [`Action::Release`].
     pub fn release(&mut self) {
-        if self.answered.values().any(|kind| *kind == Kind::Spot) {
+        if self.answered.values().any(|kind| kind.is_final()) {
             self.come_back();
         }
         self.answered.clear();
@@ -239,6 +242,7 @@ pub fn response_to(notice: &Notice, policy: &Lifecycle, now: SystemTime) -> Resp
         .and_then(|at| at.duration_since(now).ok())
         .unwrap_or(Duration::ZERO);
     match notice.kind {
+        Kind::Termination => Response::Drain,
         Kind::Spot => policy.spot,
         Kind::Rebalance => policy.rebalance,
         Kind::Maintenance if time_left > policy.maintenance_lead.duration() => Response::Ignore,

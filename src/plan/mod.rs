@@ -8,6 +8,7 @@ mod identity;
 
 use std::collections::BTreeSet;
 
+use crate::kubelet::cce::{self, Installer};
 use crate::kubelet::distribution::{kubeadm, rancher};
 use crate::kubelet::generic;
 use crate::kubelet::setup::{Identity, Image, Setup};
@@ -25,6 +26,8 @@ pub struct NodePlan {
     pub settings: Kubelet,
     pub identity: Identity,
     pub setup: Setup,
+    /// Where the kubelet is installed by a program that also calls nodeboot.
+    pub installer: Option<Installer>,
 }
 
 /// The facts that scripts get beyond those that cost no request of their own.
@@ -52,11 +55,18 @@ pub fn make(spec: &Spec, facts: &Facts, image: &Image) -> Result<Plan, Vec<Flaw>
         return Ok(Plan::default());
     };
     let operator = image.operator.clone().unwrap_or_default();
-    let identity = identity::fill(&settings, facts, operator.node_name.as_deref())?;
+    let installer = (settings.flavor == Flavor::Cce).then(|| Installer::of(&operator));
+    let given_name = match installer {
+        Some(_) => cce::node_name(&operator, facts),
+        None => operator.node_name.as_deref(),
+    };
+    let identity = identity::fill(&settings, facts, given_name)?;
     let setup = match settings.flavor {
         Flavor::Generic => generic::setup(spec, &settings, &identity, image),
         Flavor::Kubeadm => kubeadm::setup(spec, &settings, &identity, &operator)
             .map_err(|fault| vec![fault.at(&["cluster"])])?,
+        Flavor::Cce => cce::setup(&settings, &identity, &operator, image.cce.as_ref())
+            .map_err(|flaw| vec![flaw])?,
         Flavor::K3s | Flavor::Rke2 => rancher::setup(&settings, &identity, &operator),
         _ => {
             let fault = Invalid::new("this version cannot set up that flavor", r#"use "generic""#);
@@ -68,6 +78,7 @@ pub fn make(spec: &Spec, facts: &Facts, image: &Image) -> Result<Plan, Vec<Flaw>
             settings,
             identity,
             setup,
+            installer,
         }),
     })
 }

@@ -22,6 +22,12 @@ pub fn detect(host: &Host) -> Result<Cloud, BadConfiguration> {
 
 /// The product UUID is no evidence: one in 2048 random ones looks like EC2's.
 fn recognise(field: impl Fn(&str) -> String, xen_uuid: &str) -> Option<Cloud> {
+    // The tags come first, since Huawei's older hosts run Xen too, and Hyper-V is not only Azure.
+    match field("chassis_asset_tag").as_str() {
+        "7783-7084-3265-9085-8269-3286-77" => return Some(Cloud::Azure),
+        "HUAWEICLOUD" | "OpenTelekomCloud" => return Some(Cloud::Cce),
+        _ => {}
+    }
     let nitro = field("sys_vendor") == "Amazon EC2" || field("bios_vendor") == "Amazon EC2";
     let xen = field("bios_version").contains("amazon") || xen_uuid.starts_with("ec2");
     (nitro || xen).then_some(Cloud::Aws)
@@ -56,5 +62,22 @@ mod tests {
         );
         assert_eq!(with("sys_vendor", "QEMU"), None);
         assert_eq!(with("sys_vendor", "Xen"), None);
+    }
+
+    #[test]
+    fn azure_and_huawei_are_known_by_their_tags_alone() {
+        let tagged = |tag| with("chassis_asset_tag", tag);
+        assert_eq!(
+            tagged("7783-7084-3265-9085-8269-3286-77"),
+            Some(Cloud::Azure)
+        );
+        assert_eq!(tagged("HUAWEICLOUD"), Some(Cloud::Cce));
+        assert_eq!(tagged("OpenStack Nova"), None);
+        assert_eq!(with("sys_vendor", "Microsoft Corporation"), None);
+        let on_xen = |name: &str| match name {
+            "chassis_asset_tag" => "OpenTelekomCloud".to_owned(),
+            _ => String::new(),
+        };
+        assert_eq!(recognise(on_xen, "ec2e1916-9099"), Some(Cloud::Cce));
     }
 }

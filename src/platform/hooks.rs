@@ -44,10 +44,36 @@ pub enum Standing {
 
 #[async_trait(?Send)]
 pub trait Hooks {
+    /// Where a cloud has none, declared hooks are owed nothing.
+    fn exist(&self) -> bool {
+        true
+    }
+
     async fn heartbeat(&self, hook: &str) -> Result<Answer, Failure>;
 
     async fn complete(&self, hook: &str, verdict: Verdict) -> Result<Answer, Failure>;
 
     /// How the transition towards `target` stands. Costly, so asked only after `NotOpen`.
     async fn standing(&self, hook: &str, target: Target) -> Result<Standing, Failure>;
+}
+
+pub struct NoHooks;
+
+#[async_trait(?Send)]
+impl Hooks for NoHooks {
+    fn exist(&self) -> bool {
+        false
+    }
+
+    async fn heartbeat(&self, _: &str) -> Result<Answer, Failure> {
+        Ok(Answer::NotOpen)
+    }
+
+    async fn complete(&self, _: &str, _: Verdict) -> Result<Answer, Failure> {
+        Ok(Answer::NotOpen)
+    }
+
+    async fn standing(&self, _: &str, _: Target) -> Result<Standing, Failure> {
+        Ok(Standing::NoSuchHook)
+    }
 }

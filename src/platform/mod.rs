@@ -1,10 +1,14 @@
 //! All that differs between clouds, behind one small interface.
 
 pub mod aws;
+pub mod azure;
+pub mod cce;
 pub mod disk;
 mod dmi;
 mod facts;
+pub mod file;
 pub mod hooks;
+mod metadata;
 pub mod notice;
 
 use std::rc::Rc;
@@ -18,11 +22,14 @@ use url::Url;
 pub use dmi::{detect, fingerprint};
 pub use facts::Facts;
 
+use crate::host::Host;
+use crate::host::retry::Failure;
 use crate::spec::kubelet::PodNetwork;
-use crate::spec::{Fact, Hidden, Lifecycle, Metadata};
+use crate::spec::{Fact, Hidden, Lifecycle, Metadata, Spec};
 use disk::DiskNamer;
+use file::CloudFile;
 use hooks::Hooks;
-use notice::{Notices, Target};
+use notice::{Notice, Notices, Target};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
 #[serde(rename_all = "kebab-case")]
@@ -64,6 +71,17 @@ pub trait Platform {
     /// `None` means that the cloud said there is none, never that it could not be asked.
     async fn user_data(&self) -> Result<Option<Vec<u8>>>;
 
+    /// Whether an agent in the guest must provision the machine before its local disks, or
+    /// [`Self::provisioned_data`], can be trusted.
+    fn is_provisioned(&self) -> bool {
+        false
+    }
+
+    /// What that agent was given, which stands in where there is no user data.
+    async fn provisioned_data(&self, _host: &Host) -> Result<Option<Vec<u8>>> {
+        Ok(None)
+    }
+
     /// The facts that come in one read, [`Fact::Id`] among them, and those of `wanted` that
     /// this machine has.
     async fn facts(&self, wanted: &[Fact]) -> Result<Facts>;
@@ -73,11 +91,26 @@ pub trait Platform {
 
     fn disks(&self) -> &dyn DiskNamer;
 
+    /// The file that the cloud's add-ons read, if `spec` asks for one.
+    fn file(&self, _spec: &Spec, _facts: &Facts) -> Option<CloudFile> {
+        None
+    }
+
     /// Where the instance's group is taking it, retried until the service answers.
     async fn target(&self, lifecycle: &Lifecycle) -> Result<Option<Target>>;
 
     /// One quick look at everything that `lifecycle` does not ignore.
     async fn notices(&self, lifecycle: &Lifecycle) -> Notices;
+
+    /// Whether the cloud would like to hear when a notice has been seen to.
+    fn takes_acknowledgements(&self) -> bool {
+        false
+    }
+
+    /// One attempt to say that what the notice announces may go ahead.
+    async fn acknowledge(&self, _notice: &Notice) -> Result<(), Failure> {
+        Ok(())
+    }
 
     fn hooks(&self, lifecycle: &Lifecycle, facts: &Facts) -> Rc<dyn Hooks>;
 
@@ -109,6 +142,7 @@ pub fn connect(
 ) -> Result<Rc<dyn Platform>> {
     match cloud {
         Cloud::Aws => Ok(Rc::new(aws::Ec2::new(endpoints, settings)?)),
-        Cloud::Azure | Cloud::Cce => bail!("this version of nodeboot runs only on EC2"),
+        Cloud::Azure => Ok(Rc::new(azure::Azure::new(endpoints, settings)?)),
+        Cloud::Cce => Ok(Rc::new(cce::Cce::new(endpoints, settings)?)),
     }
 }

@@ -4,6 +4,8 @@ use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
 
+use crate::host::retry::Failure;
+
 /// Where the instance's group is taking it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Target {
@@ -20,8 +22,17 @@ pub enum Target {
 pub enum Kind {
     Rebalance,
     Maintenance,
+    /// A scale-in that comes at a set time, instead of waiting for a hook.
+    Termination,
     /// The machine is being taken back, and no hook can delay that.
     Spot,
+}
+
+impl Kind {
+    /// Whether the machine will not be coming back.
+    pub fn is_final(self) -> bool {
+        matches!(self, Self::Termination | Self::Spot)
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -39,4 +50,21 @@ pub struct Notices {
     pub standing: Vec<Notice>,
     /// Why the look was incomplete. A notice that is missing from one may still stand.
     pub trouble: Option<String>,
+}
+
+impl Notices {
+    /// From one look at one list.
+    pub fn of(look: Result<Vec<Notice>, Failure>) -> Self {
+        let mut notices = Self::default();
+        match look {
+            Ok(standing) => notices.standing = standing,
+            Err(failure) => notices.trouble = Some(format!("{:#}", failure.into_error())),
+        }
+        notices
+    }
+
+    /// Whether `notice` is known to stand no longer.
+    pub fn lack(&self, notice: &Notice) -> bool {
+        self.trouble.is_none() && self.standing.iter().all(|other| other.id != notice.id)
+    }
 }

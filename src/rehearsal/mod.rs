@@ -1,6 +1,9 @@
 //! The simulated clouds and cluster, shared by `rehearse` and the tests, and the scenarios
 //! that put the real `run` and `watch` through them.
 
+pub mod azure;
+pub mod cce;
+pub mod clouds;
 pub mod cluster;
 pub mod disks;
 pub mod ec2;
@@ -9,7 +12,6 @@ pub mod server;
 mod stage;
 
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
 use anyhow::{Context, Result};
 
@@ -17,6 +19,7 @@ use crate::boot;
 use crate::boot::report::{BOOT, Ending, NOTICE};
 use crate::platform::Cloud;
 use crate::watch::Watcher;
+use clouds::Cue;
 use cluster::Pod;
 use stage::Stage;
 
@@ -24,12 +27,24 @@ use stage::Stage;
 pub enum Scenario {
     /// Launch straight into service
     Boot,
-    /// Warm, stop, and start into service
+    /// Warm, stop, and start into service (EC2)
     WarmPool,
     /// Launch, then scale in
     Terminate,
     /// Launch, then get a spot interruption notice
     Spot,
+    /// Launch, then get notice of a reboot or a move to another host (EC2, Azure)
+    Maintenance,
+}
+
+impl Scenario {
+    fn can_happen_on(self, cloud: Cloud) -> bool {
+        match self {
+            Self::WarmPool => cloud == Cloud::Aws,
+            Self::Maintenance => cloud != Cloud::Cce,
+            Self::Boot | Self::Terminate | Self::Spot => true,
+        }
+    }
 }
 
 pub struct Request {
@@ -56,35 +71,28 @@ pub async fn play(request: &Request, root: &Path, audience: &dyn Audience) -> Re
 }
 
 async fn acts(stage: &Stage, scenario: Scenario, audience: &dyn Audience) -> Result<()> {
-    let move_to = |target| stage.cloud.model().group.move_to(target);
     if scenario == Scenario::WarmPool {
-        move_to("Warmed:Stopped");
+        stage.cloud.cue(Cue::Warm)?;
         power_on(stage, "Warming", audience).await?;
         stage.machine.disks.stop_and_start()?;
-        move_to("InService");
+        stage.cloud.cue(Cue::Launch)?;
         return power_on(stage, "Stopped, then started into service", audience).await;
     }
-    move_to("InService");
+    stage.cloud.cue(Cue::Launch)?;
     power_on(stage, "Launch", audience).await?;
     let daemon = Pod {
         is_daemon: true,
         ..Pod::named("log-agent")
     };
     stage.machine.cluster.model().pods = vec![Pod::named("web-1"), Pod::named("web-2"), daemon];
-    match scenario {
-        Scenario::Terminate => {
-            move_to("Terminated");
-            watch(stage, "Scale-in", audience).await
-        }
-        Scenario::Spot => {
-            stage
-                .cloud
-                .model()
-                .give_spot_notice(Duration::from_secs(120));
-            watch(stage, "Spot interruption", audience).await
-        }
-        Scenario::Boot | Scenario::WarmPool => Ok(()),
-    }
+    let (cue, title) = match scenario {
+        Scenario::Terminate => (Cue::ScaleIn, "Scale-in"),
+        Scenario::Spot => (Cue::Spot, "Spot interruption"),
+        Scenario::Maintenance => (Cue::Maintenance, "Maintenance"),
+        Scenario::Boot | Scenario::WarmPool => return Ok(()),
+    };
+    stage.cloud.cue(cue)?;
+    watch(stage, title, audience).await
 }
 
 async fn power_on(stage: &Stage, mut title: &str, audience: &dyn Audience) -> Result<()> {

@@ -5,32 +5,37 @@ use std::rc::Rc;
 
 use anyhow::{Result, bail};
 
+use super::clouds::SimulatedCloud;
 use super::cluster::Cluster;
 use super::disks::SimulatedDisks;
-use super::ec2::Ec2;
 use super::machine::Machine;
 use super::server::Server;
 use super::{Request, Scenario};
 use crate::boot::Options;
-use crate::host::{Host, files};
+use crate::host::{Host, block, files};
 use crate::input::{self, BadConfiguration, Loaded, Source};
 use crate::plan::{self, expect};
-use crate::platform::{Cloud, Endpoints};
-use crate::spec::{Fact, Secret, Spec};
+use crate::platform::aws::disks::Ec2Disks;
+use crate::platform::disk::DiskNamer;
+use crate::platform::{Cloud, Endpoints, Facts};
+use crate::spec::{Fact, Flavor, Secret, Spec, word};
 
 /// Shaped like a certificate, and never used: the simulated cluster speaks plain HTTP.
 const AUTHORITY: &str = r"-----BEGIN CERTIFICATE-----\nc2ltdWxhdGVk\n-----END CERTIFICATE-----";
 
 pub struct Stage {
     pub options: Options,
-    pub cloud: Server<Ec2>,
+    pub cloud: SimulatedCloud,
     pub machine: Rc<Machine>,
 }
 
 impl Stage {
     pub fn set(request: &Request, root: &Path) -> Result<Self> {
-        if request.cloud != Cloud::Aws {
-            bail!(BadConfiguration::new("this version can rehearse only EC2"));
+        if !request.scenario.can_happen_on(request.cloud) {
+            let cloud = word(&request.cloud);
+            bail!(BadConfiguration::new(format!(
+                "that scenario cannot happen on {cloud}; --help says where each can"
+            )));
         }
         let sources: Vec<Source> = request
             .files
@@ -49,14 +54,21 @@ impl Stage {
         });
         std::fs::create_dir_all(root.join("sys"))?;
         let unit = root.join("usr/lib/systemd/system/kubelet.service");
-        files::write(&unit, b"[Unit]\n", files::PUBLIC)?;
-        let cloud = Server::start(ec2_for(&loaded.spec, request))?;
+        files::write(&unit, kubelet_unit(&loaded.spec).as_bytes(), files::PUBLIC)?;
+        if request.cloud == Cloud::Azure {
+            brand_local_disks(&machine.files, "Microsoft NVMe Direct Disk v2")?;
+        }
+        let cloud = SimulatedCloud::start(
+            request.cloud,
+            &facts_for(&loaded.spec, request),
+            &loaded.spec.lifecycle.clone().unwrap_or_default(),
+        )?;
         let options = Options {
             host: Host::with_runner(root, machine.clone()),
             cloud: request.cloud,
             endpoints: Endpoints {
-                metadata: Some(cloud.url.clone()),
-                api: Some(cloud.url.clone()),
+                metadata: Some(cloud.url().clone()),
+                api: Some(cloud.url().clone()),
             },
             config: request
                 .files
@@ -67,6 +79,7 @@ impl Stage {
             user_data: true,
             skip: Vec::new(),
             cluster_stand_in: Some(machine.cluster.url.clone()),
+            is_by_unit: true,
             pretend_scripts: !request.run_scripts,
         };
         Ok(Self {
@@ -77,13 +90,33 @@ impl Stage {
     }
 }
 
-fn ec2_for(spec: &Spec, request: &Request) -> Ec2 {
-    let mut ec2 = Ec2::default();
+/// CCE's installer is taken to have done its part.
+fn kubelet_unit(spec: &Spec) -> &'static str {
+    match spec.node().map(|kubelet| kubelet.flavor) {
+        Some(Flavor::Cce) => "[Service]\nExecStart=kubelet --hostname-override=10.0.0.5\n",
+        _ => "[Unit]\n",
+    }
+}
+
+/// The simulated disks are made with EC2's model names.
+fn brand_local_disks(host: &Host, model: &str) -> Result<()> {
+    for disk in block::list(host)? {
+        if Ec2Disks.identify(host, &disk)?.instance_store {
+            std::fs::write(disk.sys.join("device/model"), model)?;
+        }
+    }
+    Ok(())
+}
+
+/// What the machine must be for the configuration to fit it.
+fn facts_for(spec: &Spec, request: &Request) -> Facts {
+    let mut facts = Facts::default();
+    let mut set = |fact, value: &str| facts.extend([(fact, value.to_owned())]);
     for tag in plan::needs(spec)
         .into_iter()
         .filter(|fact| matches!(fact, Fact::Tag(_)))
     {
-        ec2.set(tag, "example");
+        set(tag, "example");
     }
     // Only where a label names them, since they would otherwise add labels of their own.
     let templates = spec
@@ -92,30 +125,21 @@ fn ec2_for(spec: &Spec, request: &Request) -> Ec2 {
         .flat_map(|kubelet| kubelet.labels.values());
     for fact in templates.flat_map(|template| template.facts()) {
         match fact {
-            Fact::PlacementGroup => ec2.set(fact.clone(), "example"),
-            Fact::PlacementPartition => ec2.set(fact.clone(), "1"),
+            Fact::PlacementGroup => set(fact.clone(), "example"),
+            Fact::PlacementPartition => set(fact.clone(), "1"),
             _ => {}
         }
     }
     for (fact, value) in expect::wished_facts(spec).iter() {
-        ec2.set(fact.clone(), value);
+        set(fact.clone(), value);
     }
     if let Some(instance_type) = &request.instance_type {
-        ec2.set(Fact::Type, instance_type);
+        set(Fact::Type, instance_type);
     }
     if request.scenario == Scenario::Spot {
-        ec2.set(Fact::CapacityType, "spot");
+        set(Fact::CapacityType, "spot");
     }
-    let lifecycle = spec.lifecycle.clone().unwrap_or_default();
-    ec2.group.hooks = lifecycle
-        .hooks
-        .iter()
-        .map(|hook| (hook.name.to_string(), hook.on))
-        .collect();
-    if let Some(group) = lifecycle.group {
-        ec2.group.name = group.to_string();
-    }
-    ec2
+    facts
 }
 
 /// A last layer that supplies what the files leave to the real machine.
@@ -145,6 +169,20 @@ fn stand_ins(loaded: &Loaded, scenario: Scenario, root: &Path) -> Result<Option<
         ),
     ] {
         layer.extend(is_needed.then(|| format!("cluster.{key} = \"{value}\"\n")));
+    }
+    let provider = loaded.spec.azure.cloud_config.clone().unwrap_or_default();
+    for (key, secret) in [
+        ("tenant-id", provider.tenant_id),
+        ("subscription-id", provider.subscription_id),
+        ("aad-client-id", provider.aad_client_id),
+        ("aad-client-secret", provider.aad_client_secret),
+        (
+            "aad-client-cert-password",
+            provider.aad_client_cert_password,
+        ),
+    ] {
+        let is_elsewhere = secret.is_some_and(|secret| !matches!(secret, Secret::Inline(_)));
+        layer.extend(is_elsewhere.then(|| format!("azure.cloud-config.{key} = \"simulated\"\n")));
     }
     if scenario != Scenario::Boot && loaded.spec.lifecycle.is_none() {
         layer += "[lifecycle]\n";

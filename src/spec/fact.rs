@@ -26,6 +26,10 @@ pub enum Fact {
     Profile,
     /// Ids and names, comma-separated.
     SecurityGroups,
+    ResourceGroup,
+    ScaleSet,
+    /// Which of Azure's clouds.
+    Environment,
     PlacementGroup,
     PlacementPartition,
     Found(Finding),
@@ -71,7 +75,7 @@ fn named() -> impl Iterator<Item = (Fact, &'static str)> {
     NAMES.into_iter().chain(found)
 }
 
-const NAMES: [(Fact, &str); 18] = [
+const NAMES: [(Fact, &str); 21] = [
     (Fact::Id, "instance.id"),
     (Fact::Type, "instance.type"),
     (Fact::Image, "instance.image"),
@@ -88,6 +92,9 @@ const NAMES: [(Fact, &str); 18] = [
     (Fact::Role, "instance.role"),
     (Fact::Profile, "instance.profile"),
     (Fact::SecurityGroups, "instance.security-groups"),
+    (Fact::ResourceGroup, "instance.resource-group"),
+    (Fact::ScaleSet, "instance.scale-set"),
+    (Fact::Environment, "instance.environment"),
     (Fact::PlacementGroup, "placement.group"),
     (Fact::PlacementPartition, "placement.partition"),
 ];

@@ -23,6 +23,10 @@ pub struct Lifecycle {
     pub maintenance: Response,
     /// How long before scheduled maintenance the response to it begins.
     pub maintenance_lead: Span,
+    /// The loopback port on which `watch` answers health probes. On Azure the default is 10280.
+    pub health_port: Option<std::num::NonZeroU16>,
+    /// Huawei's Auto Scaling API, where the region does not tell.
+    pub endpoint: Option<ApiEndpoint>,
 }
 
 impl Default for Lifecycle {
@@ -37,6 +41,8 @@ impl Default for Lifecycle {
             rebalance: Response::Ignore,
             maintenance: Response::Drain,
             maintenance_lead: Span::seconds(900),
+            health_port: None,
+            endpoint: None,
         }
     }
 }
@@ -120,4 +126,16 @@ checked_text!(GroupName, |name| {
     }
     let fix = "use 1 to 255 characters, or leave it out to have it found";
     Err(Invalid::new("no group can have this name", fix))
+});
+
+checked_text!(ApiEndpoint, |text| {
+    let is_plain = |url: url::Url| {
+        let has_more = url.query().is_some() || url.authority().contains('@');
+        matches!(url.scheme(), "http" | "https") && !has_more
+    };
+    if text.parse().is_ok_and(is_plain) {
+        return Ok(());
+    }
+    let fix = "write it as https://host or https://host:port";
+    Err(Invalid::new("this is not the address of an API", fix))
 });

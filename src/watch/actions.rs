@@ -11,6 +11,7 @@ use super::budget;
 use crate::boot::report::Ending;
 use crate::boot::{Context, evacuation, tolerate};
 use crate::host::progress::{self, step};
+use crate::host::retry::Policy;
 use crate::kube::drain::Deadline;
 use crate::kube::node::{self, Severity};
 use crate::lifecycle::machine::{Action, Life};
@@ -115,25 +116,32 @@ async fn answer(
         .clone()
         .unwrap_or_default()
         .drain_timeout;
-    let ending = match (response, notice.kind) {
-        (Response::Drain, Kind::Spot) => {
-            let left = Some(budget::before_interruption(notice.at, SystemTime::now()));
+    let ending = match response {
+        Response::Drain if notice.kind.is_final() => {
             let parting = Parting {
                 reason: &notice.id,
-                cause: "spot",
+                cause: if notice.kind == Kind::Spot {
+                    "spot"
+                } else {
+                    "terminate"
+                },
                 spent: Duration::ZERO,
-                left,
+                left: Some(budget::before(notice, SystemTime::now())),
             };
-            parting
-                .clear_out(context, &life, overtaken)
-                .await
-                .then_some(Ending::Drained)
+            let is_clear = parting.clear_out(context, &life, overtaken).await;
+            if is_clear {
+                acknowledge(context, notice).await;
+            }
+            is_clear.then_some(Ending::Drained)
         }
-        (Response::Drain, _) => {
+        Response::Drain => {
             let limit = Deadline::within(drain_timeout.duration());
-            drain(context, &notice.id, limit, overtaken)
-                .await
-                .then_some(Ending::Drained)
+            let drained = drain(context, &notice.id, limit, overtaken).await;
+            // Pods that could not be moved keep the time that the cloud gave them.
+            if drained == Some(true) {
+                acknowledge(context, notice).await;
+            }
+            drained.map(|_| Ending::Drained)
         }
         _ => {
             evacuation::evacuate(context, &notice.id, None).await?;
@@ -146,6 +154,19 @@ async fn answer(
             .update(|life: &mut Life| life.answered.extend([(notice.id.clone(), notice.kind)]))?;
     }
     Ok(ending.unwrap_or(Ending::Interrupted))
+}
+
+/// Unacknowledged, an event merely comes at its own time.
+async fn acknowledge(context: &Context, notice: &Notice) {
+    const RETRY: Policy = Policy {
+        first: Duration::from_millis(250),
+        longest: Duration::from_secs(5),
+        deadline: Duration::from_secs(90),
+    };
+    if context.platform.takes_acknowledgements() {
+        let attempt = async || context.platform.acknowledge(notice).await;
+        tolerate(step("acknowledge", RETRY.run("the cloud", attempt)).await);
+    }
 }
 
 async fn release(context: &Context) -> Result<Ending> {
@@ -200,7 +221,10 @@ impl Parting<'_> {
             at: began + budget.drain,
             is_final: true,
         };
-        if !drain(context, self.reason, limit, overtaken).await {
+        if drain(context, self.reason, limit, overtaken)
+            .await
+            .is_none()
+        {
             return false;
         }
         let mut scripts = context.scripts(life).with("NODEBOOT_REASON", self.cause);
@@ -210,18 +234,15 @@ impl Parting<'_> {
     }
 }
 
-/// Says whether the drain ran its course, well or badly.
+/// Says whether the node is empty, or `None` if the drain was broken off.
 async fn drain(
     context: &Context,
     reason: &str,
     limit: Deadline,
     overtaken: impl Future<Output = ()>,
-) -> bool {
+) -> Option<bool> {
     tokio::select! {
-        drained = evacuation::evacuate(context, reason, Some(limit)) => {
-            tolerate(drained);
-            true
-        }
-        () = overtaken => false,
+        drained = evacuation::evacuate(context, reason, Some(limit)) => Some(tolerate(drained).is_some()),
+        () = overtaken => None,
     }
 }

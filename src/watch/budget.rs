@@ -2,10 +2,13 @@
 
 use std::time::{Duration, SystemTime};
 
+use crate::platform::notice::{Kind, Notice};
 use crate::spec::{Lifecycle, Script, Stage, Transition};
 
 /// No spot notice is longer, so a longer one is this machine's clock being wrong.
 const LONGEST_NOTICE: Duration = Duration::from_secs(120);
+/// The same for a scale-in that comes at a set time.
+const LONGEST_TERMINATION: Duration = Duration::from_secs(900);
 /// Worth trying even when the clock says that it is too late.
 const SHORTEST_NOTICE: Duration = Duration::from_secs(10);
 
@@ -14,6 +17,16 @@ pub struct Budget {
     pub drain: Duration,
     /// When the machine goes, or the hook does, whatever is unfinished.
     pub total: Option<Duration>,
+}
+
+/// What is left before the machine goes.
+pub fn before(notice: &Notice, now: SystemTime) -> Duration {
+    match notice.at.and_then(|at| at.duration_since(now).ok()) {
+        Some(left) if notice.kind == Kind::Termination => {
+            left.clamp(SHORTEST_NOTICE, LONGEST_TERMINATION)
+        }
+        _ => before_interruption(notice.at, now),
+    }
 }
 
 /// What is left before a spot interruption at `at`.

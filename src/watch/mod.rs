@@ -2,6 +2,7 @@
 
 mod actions;
 mod budget;
+mod health;
 
 use std::convert::Infallible;
 use std::time::{Duration, SystemTime};
@@ -54,7 +55,17 @@ impl Watcher {
         }))
     }
 
-    pub async fn run(mut self) -> Infallible {
+    pub async fn run(self) -> Infallible {
+        let Some(health) = health::Endpoint::of(&self.context) else {
+            return self.poll().await;
+        };
+        tokio::select! {
+            never = health.serve() => never,
+            never = self.poll() => never,
+        }
+    }
+
+    async fn poll(mut self) -> Infallible {
         let new_backoff = || Backoff::new(Duration::from_secs(1), Duration::from_secs(60));
         let mut backoff = new_backoff();
         loop {
@@ -138,11 +149,21 @@ impl Watcher {
             .map(Some)
     }
 
-    /// Returns when something more urgent than `action` comes up.
+    /// Returns when something more urgent than `action` comes up, or its notice is withdrawn.
     async fn overtaken(&self, life: &Life, action: &Action) {
         loop {
             sleep(self.context.poll_interval()).await;
             let notices = self.context.platform.notices(&self.lifecycle).await;
+            if let Action::Answer(notice, _) = action
+                && notices.lack(notice)
+            {
+                // Noted as answered, so that the next turn undoes the cordon.
+                let answered = [(notice.id.clone(), notice.kind)];
+                tolerate(
+                    (self.context.state).update(|life: &mut Life| life.answered.extend(answered)),
+                );
+                return;
+            }
             if self
                 .next(life, &notices)
                 .is_some_and(|next| next.urgency() > action.urgency())

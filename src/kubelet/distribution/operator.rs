@@ -210,7 +210,7 @@ fn read(path: &Path) -> String {
         .replace("\r\n", "\n")
 }
 
-fn documents(path: &Path) -> Vec<Node> {
+pub fn documents(path: &Path) -> Vec<Node> {
     yaml::documents(
         read(path).trim_start_matches('\u{feff}'),
         &Origin::default(),

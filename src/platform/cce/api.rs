@@ -1,0 +1,288 @@
+//! Signed calls to the Auto Scaling API with the agency's credentials, and what its errors mean.
+
+use std::cell::Cell;
+use std::collections::BTreeMap;
+use std::rc::Rc;
+use std::time::{Duration, Instant, SystemTime};
+
+use anyhow::{Context, Result, anyhow};
+use reqwest::{Client, Method, Url};
+use serde_json::Value;
+use tokio::sync::{Mutex, OnceCell};
+
+use super::{facts, signer};
+use crate::host::retry::Failure::{self, Lasting, Passing};
+use crate::host::{http, progress};
+use crate::platform::Facts;
+use crate::platform::metadata::{Service, present, scalar, shaped};
+use crate::spec::{Fact, Lifecycle};
+
+const SECURITY_KEY: [&str; 3] = ["openstack", "latest", "securitykey"];
+/// New credentials are published ten minutes before the old ones end.
+const RENEWAL_LEAD: Duration = Duration::from_secs(300);
+const CALL_TIMEOUT: Duration = Duration::from_secs(8);
+/// A difference between clocks that is worth correcting.
+const SKEW_TOLERANCE: Duration = Duration::from_secs(120);
+
+pub struct Api {
+    pub identity: OnceCell<Facts>,
+    metadata: Rc<Service>,
+    endpoint: Option<Url>,
+    client: OnceCell<Client>,
+    credentials: Mutex<Option<Credentials>>,
+    /// The service's clock and ours at one moment, once they have been seen to differ.
+    clocks: Cell<Option<(SystemTime, Instant)>>,
+}
+
+#[derive(Clone)]
+struct Credentials {
+    access: String,
+    secret: String,
+    token: String,
+    expiry: SystemTime,
+}
+
+pub struct Call<'a> {
+    /// IAM's name for it.
+    pub action: &'a str,
+    /// Under the project.
+    pub path: &'a [&'a str],
+    pub query: &'a [(&'a str, &'a str)],
+    /// Makes it a PUT.
+    pub body: Option<Value>,
+}
+
+#[derive(Debug, PartialEq)]
+enum Meaning {
+    NotOpen,
+    Passing,
+    Unauthenticated,
+    Denied,
+    Lasting,
+}
+
+impl Api {
+    pub fn new(metadata: Rc<Service>, endpoint: Option<Url>) -> Self {
+        Self {
+            identity: OnceCell::new(),
+            metadata,
+            endpoint,
+            client: OnceCell::new(),
+            credentials: Mutex::new(None),
+            clocks: Cell::new(None),
+        }
+    }
+
+    pub async fn fact(&self, fact: Fact) -> Result<&str, Failure> {
+        let read = async || present(self.metadata.once(&facts::DOCUMENT, facts::parse).await?);
+        let value = self.identity.get_or_try_init(read).await?.get(&fact);
+        value.ok_or_else(|| Lasting(anyhow!("metadata gives no {fact}, which the API needs")))
+    }
+
+    /// By the service's clock.
+    pub fn now(&self) -> SystemTime {
+        (self.clocks.get()).map_or_else(SystemTime::now, |(theirs, at)| theirs + at.elapsed())
+    }
+
+    /// One attempt. `None` is the service saying that it has no such hook waiting, or instance.
+    pub async fn call(
+        &self,
+        lifecycle: &Lifecycle,
+        call: Call<'_>,
+    ) -> Result<Option<Value>, Failure> {
+        let (action, url) = (call.action, self.url(lifecycle, &call).await?);
+        let (credentials, are_new) = self.credentials().await?;
+        let project = self.fact(Fact::Account).await?;
+        let sent = self
+            .send(&url, project, call.body.as_ref(), &credentials)
+            .await;
+        let origin = url.origin().ascii_serialization();
+        let (status, date, body) = sent
+            .context(origin)
+            .context(action.to_owned())
+            .map_err(Passing)?;
+        let was_skewed = date.is_some_and(|theirs| self.follow_clock(theirs));
+        let reply = serde_json::from_slice::<Value>(&body).ok();
+        match (status, &call.body) {
+            (204, Some(_)) => return Ok(Some(Value::Null)),
+            (200..=299, _) => return shaped(reply.filter(|_| call.body.is_none())).map(Some),
+            _ => {}
+        }
+
+        let reply = reply.unwrap_or_default();
+        let text = |own: &str, gateways: &str| {
+            let text = reply["error"][own].as_str().or(reply[gateways].as_str());
+            // The gateway's message can go on to quote the request, security token included.
+            let line = text.unwrap_or_default().lines().next().unwrap_or_default();
+            line.replace(&credentials.token, "<hidden>")
+        };
+        let (code, message) = (text("code", "error_code"), text("message", "error_msg"));
+        let message = message.split("canonical").next().unwrap_or_default();
+        let error = anyhow!("{action}: HTTP {status} {code} {message}");
+        Err(match meaning(status, &code) {
+            Meaning::NotOpen => return Ok(None),
+            Meaning::Passing => Passing(error),
+            Meaning::Lasting => Lasting(error),
+            Meaning::Denied => Lasting(error.context(format!("the agency may not call {action}"))),
+            Meaning::Unauthenticated if was_skewed => Passing(error),
+            Meaning::Unauthenticated => {
+                self.credentials.lock().await.take();
+                // With new credentials and a right clock, the same signature would fail again.
+                match are_new && code == "APIGW.0301" {
+                    true => Lasting(error),
+                    false => Passing(error),
+                }
+            }
+        })
+    }
+
+    async fn url(&self, lifecycle: &Lifecycle, call: &Call<'_>) -> Result<Url, Failure> {
+        let base = match (&self.endpoint, &lifecycle.endpoint) {
+            (Some(endpoint), _) => Ok(endpoint.clone()),
+            (None, Some(endpoint)) => endpoint.as_str().parse(),
+            (None, None) => usual_endpoint(self.fact(Fact::Region).await?).parse(),
+        };
+        let base = base
+            .context("the API has no valid address")
+            .map_err(Lasting)?;
+        let project = ["autoscaling-api", "v1", self.fact(Fact::Account).await?];
+        let mut url = http::url_under(&base, project.iter().chain(call.path).copied());
+        if !call.query.is_empty() {
+            url.query_pairs_mut().extend_pairs(call.query);
+        }
+        Ok(url)
+    }
+
+    /// With whether they were fetched just now.
+    async fn credentials(&self) -> Result<(Credentials, bool), Failure> {
+        let mut held = self.credentials.lock().await;
+        if let Some(fresh) = held
+            .as_ref()
+            .filter(|held| self.now() + RENEWAL_LEAD < held.expiry)
+        {
+            return Ok((fresh.clone(), false));
+        }
+        let new = present(self.metadata.once(&SECURITY_KEY, parse_credentials).await?)?;
+        Ok((held.insert(new).clone(), true))
+    }
+
+    async fn send(
+        &self,
+        url: &Url,
+        project: &str,
+        json: Option<&Value>,
+        credentials: &Credentials,
+    ) -> Result<(u16, Option<SystemTime>, Vec<u8>)> {
+        let client = self
+            .client
+            .get_or_try_init(|| build_client(url.clone()))
+            .await?;
+        let method = if json.is_some() {
+            Method::PUT
+        } else {
+            Method::GET
+        };
+        let body = json.map(Value::to_string).unwrap_or_default();
+        let host = &url[url::Position::BeforeHost..url::Position::AfterPort];
+        let headers = BTreeMap::from([
+            ("host", host.to_owned()),
+            ("x-project-id", project.to_owned()),
+            ("x-security-token", credentials.token.clone()),
+            (signer::DATE_HEADER, signer::date(self.now())),
+        ]);
+        let signed = signer::Request {
+            method: method.as_str(),
+            url,
+            headers: &headers,
+            body: body.as_bytes(),
+        };
+        let authorization = signed.authorization(&credentials.access, &credentials.secret);
+        let mut request = (client.request(method, url.clone()).body(body))
+            .header("authorization", authorization)
+            .header("content-type", "application/json");
+        for (name, value) in headers {
+            request = request.header(name, value);
+        }
+        let response = http::send(request).await.map_err(http::explain)?;
+        let date = response
+            .headers()
+            .get("date")
+            .and_then(|date| date.to_str().ok());
+        let date = date.and_then(|date| httpdate::parse_http_date(date).ok());
+        let status = response.status().as_u16();
+        Ok((status, date, http::body(response, http::REPLY_LIMIT).await?))
+    }
+
+    /// Takes up the service's time if ours is far from it, and says whether it was.
+    fn follow_clock(&self, theirs: SystemTime) -> bool {
+        let apart = (theirs.duration_since(self.now())).unwrap_or_else(|later| later.duration());
+        if apart > SKEW_TOLERANCE {
+            self.clocks.set(Some((theirs, Instant::now())));
+            let seconds = apart.as_secs();
+            progress::warn(format!(
+                "clock skew: this machine is {seconds} s off the cloud; signing with the cloud's time"
+            ));
+        }
+        apart > SKEW_TOLERANCE
+    }
+}
+
+/// Reading the system's trust roots off a cold disk must not hold up the rest of the boot.
+async fn build_client(url: Url) -> Result<Client> {
+    let build = move || http::client_for(&url).timeout(CALL_TIMEOUT).build();
+    let built = tokio::task::spawn_blocking(build).await?;
+    built.context("cannot set up TLS; are CA certificates installed?")
+}
+
+fn parse_credentials(body: &[u8]) -> Option<Credentials> {
+    let document: Value = serde_json::from_slice(body).ok()?;
+    let part = |key: &str| scalar(document["credential"][key].as_str()?.as_bytes());
+    Some(Credentials {
+        access: part("access")?,
+        secret: part("secret")?,
+        token: part("securitytoken")?,
+        expiry: humantime::parse_rfc3339_weak(&part("expires_at")?).ok()?,
+    })
+}
+
+/// Metadata does not say whose cloud this is, but no two of them have a region of one name.
+fn usual_endpoint(region: &str) -> String {
+    let domain = match region {
+        "eu-de" | "eu-nl" => "otc.t-systems.com",
+        "eu-ch2" => "sc.otc.t-systems.com",
+        "eu-west-0" => "prod-cloud-ocb.orange-business.com",
+        _ if region.starts_with("eu-west-1") => "myhuaweicloud.eu",
+        _ => "myhuaweicloud.com",
+    };
+    format!("https://as.{region}.{domain}")
+}
+
+/// The retry table.
+fn meaning(status: u16, code: &str) -> Meaning {
+    match (status, code) {
+        (_, "AS.7042" | "AS.4006") => Meaning::NotOpen,
+        // No code means that the reply was not the service's: a proxy's page, say.
+        (408 | 429 | 500..=599, _) | (_, "") => Meaning::Passing,
+        (401, _) => Meaning::Unauthenticated,
+        (403, _) => Meaning::Denied,
+        _ => Meaning::Lasting,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn each_cloud_has_its_own_domain() {
+        for (region, host) in [
+            ("ap-southeast-3", "as.ap-southeast-3.myhuaweicloud.com"),
+            ("eu-west-101", "as.eu-west-101.myhuaweicloud.eu"),
+            (
+                "eu-west-0",
+                "as.eu-west-0.prod-cloud-ocb.orange-business.com",
+            ),
+            ("eu-de", "as.eu-de.otc.t-systems.com"),
+        ] {
+            assert_eq!(super::usual_endpoint(region), format!("https://{host}"));
+        }
+    }
+}

@@ -1,0 +1,353 @@
+//! A cloud's metadata service: tokens, pacing, and trying again until a reply has its shape.
+
+use std::cell::{Cell, RefCell};
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, bail};
+use reqwest::header::HeaderValue;
+use reqwest::{Client, RequestBuilder, StatusCode, Url};
+use tokio::sync::Mutex;
+use tokio::time::{Instant, sleep_until};
+
+use crate::host::retry::Failure::{self, Lasting, Passing};
+use crate::host::retry::Policy;
+use crate::host::{http, progress};
+use crate::spec::{Metadata, Tokens};
+
+/// Where all three clouds put the service.
+pub const LINK_LOCAL: &str = "http://169.254.169.254";
+
+const TOKEN_LIFE: Duration = Duration::from_secs(21_600);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(1);
+const TOKEN_TIMEOUT: Duration = Duration::from_millis(1500);
+/// How many token requests must connect and go unanswered before `optional` goes without.
+const SILENCES_BEFORE_FALLBACK: u32 = 3;
+
+/// How one cloud's service differs from the others'.
+pub struct Dialect {
+    /// The steps that every item's path starts with.
+    pub root: &'static [&'static str],
+    pub header: Option<(&'static str, &'static str)>,
+    /// The query that goes with an item's path.
+    pub query: fn(&[&str]) -> Option<&'static str>,
+    pub tokens: Option<TokenScheme>,
+    pub read_timeout: Duration,
+    /// The least time between two requests.
+    pub spacing: Duration,
+    /// The retry table: what a reply other than 200 and 404 means.
+    pub failure_of: fn(StatusCode, &[u8]) -> Failure,
+}
+
+pub struct TokenScheme {
+    /// The whole path, which need not be under the root.
+    pub path: &'static [&'static str],
+    pub life_header: &'static str,
+    pub header: &'static str,
+    /// The answers of a service that has no tokens to give.
+    pub not_offered: &'static [u16],
+    /// The likely reason for a token request that connects and gets no answer.
+    pub silence_hint: &'static str,
+    /// Whatever the configuration says.
+    pub is_required: fn() -> bool,
+}
+
+pub struct Service {
+    dialect: Dialect,
+    client: Client,
+    /// Tried in turn until one connects.
+    addresses: Vec<Url>,
+    turn: Cell<usize>,
+    next_request: Cell<Instant>,
+    settings: RefCell<Metadata>,
+    /// Locked while a token is fetched, so that concurrent reads share one.
+    session: Mutex<Option<Session>>,
+    silences: Cell<u32>,
+    went_without_token: Cell<bool>,
+}
+
+#[derive(Clone, PartialEq)]
+struct Session {
+    token: Option<HeaderValue>,
+    renew_at: Instant,
+}
+
+type Reply = (StatusCode, Vec<u8>);
+
+impl Service {
+    pub fn among(addresses: Vec<Url>, dialect: Dialect, settings: &Metadata) -> Result<Self> {
+        let first = addresses.first().context("no metadata address")?;
+        let client = http::client_for(first)
+            .no_proxy()
+            .connect_timeout(CONNECT_TIMEOUT);
+        Ok(Self {
+            dialect,
+            client: client.build()?,
+            addresses,
+            turn: Cell::new(0),
+            next_request: Cell::new(Instant::now()),
+            settings: RefCell::new(settings.clone()),
+            session: Mutex::new(None),
+            silences: Cell::new(0),
+            went_without_token: Cell::new(false),
+        })
+    }
+
+    /// At `endpoint`, or else at the usual address.
+    pub fn at(endpoint: Option<&Url>, dialect: Dialect, settings: &Metadata) -> Result<Self> {
+        let address = endpoint.cloned().map_or_else(|| LINK_LOCAL.parse(), Ok)?;
+        Self::among(vec![address], dialect, settings)
+    }
+
+    pub fn adopt(&self, settings: &Metadata) -> Result<()> {
+        self.settings.replace(settings.clone());
+        if self.requires_token() && self.went_without_token.get() {
+            bail!(
+                "the configuration requires metadata tokens, but was read without one, \
+                 because the service gave none"
+            );
+        }
+        Ok(())
+    }
+
+    /// How long one answer may take, retries included.
+    pub fn patience(&self) -> Duration {
+        self.settings.borrow().timeout.duration()
+    }
+
+    /// An item that may well be absent: a 404 is its answer. `parse` rejects a wrong shape.
+    pub async fn optional<T>(
+        &self,
+        path: &[&str],
+        parse: impl Fn(&[u8]) -> Option<T>,
+    ) -> Result<Option<T>> {
+        self.persist(path, async || self.once(path, &parse).await)
+            .await
+    }
+
+    /// An item that must come. Early in a boot, even these can be 404 for a while.
+    pub async fn required<T>(
+        &self,
+        path: &[&str],
+        parse: impl Fn(&[u8]) -> Option<T>,
+    ) -> Result<T> {
+        self.persist(path, async || present(self.once(path, &parse).await?))
+            .await
+    }
+
+    /// One attempt, with one new token if the old one is turned down.
+    pub async fn once<T>(
+        &self,
+        path: &[&str],
+        parse: impl Fn(&[u8]) -> Option<T>,
+    ) -> Result<Option<T>, Failure> {
+        let body = self.read(path, self.dialect.read_timeout).await?;
+        body.map(|body| shaped(parse(&body))).transpose()
+    }
+
+    /// The same, unparsed, for an item that may take `timeout` to come.
+    pub async fn read(&self, path: &[&str], timeout: Duration) -> Result<Option<Vec<u8>>, Failure> {
+        let (mut status, mut body) = self.exchange(path, None, timeout).await?;
+        if status == StatusCode::UNAUTHORIZED && self.dialect.tokens.is_some() {
+            (status, body) = self.exchange(path, None, timeout).await?;
+        }
+        match status {
+            StatusCode::OK => Ok(Some(body)),
+            StatusCode::NOT_FOUND => Ok(None),
+            other => Err((self.dialect.failure_of)(other, &body)),
+        }
+    }
+
+    /// One attempt to send JSON.
+    pub async fn post(&self, path: &[&str], json: String) -> Result<(), Failure> {
+        let timeout = self.dialect.read_timeout;
+        match self.exchange(path, Some(json), timeout).await? {
+            (StatusCode::OK, _) => Ok(()),
+            (other, body) => Err((self.dialect.failure_of)(other, &body)),
+        }
+    }
+
+    async fn persist<T>(
+        &self,
+        path: &[&str],
+        attempt: impl AsyncFnMut() -> Result<T, Failure>,
+    ) -> Result<T> {
+        let policy = Policy {
+            first: Duration::from_millis(20),
+            // Where requests are rationed, other programs on the machine need their share.
+            longest: Duration::from_millis(500).max(self.dialect.spacing * 8),
+            deadline: self.patience(),
+        };
+        policy.run(self.item_url(path)?.as_str(), attempt).await
+    }
+
+    fn requires_token(&self) -> bool {
+        (self.dialect.tokens.as_ref()).is_some_and(|scheme| {
+            (scheme.is_required)() || self.settings.borrow().tokens == Tokens::Required
+        })
+    }
+
+    fn url(&self, steps: &[&str]) -> Result<Url> {
+        let base = self.addresses.iter().cycle().nth(self.turn.get());
+        let base = base.context("no metadata address")?;
+        Ok(http::url_under(base, steps.iter().copied()))
+    }
+
+    fn item_url(&self, path: &[&str]) -> Result<Url> {
+        let mut url = self.url(&[self.dialect.root, path].concat())?;
+        url.set_query((self.dialect.query)(path));
+        Ok(url)
+    }
+
+    async fn exchange(
+        &self,
+        path: &[&str],
+        json: Option<String>,
+        timeout: Duration,
+    ) -> Result<Reply, Failure> {
+        let session = self.session().await?;
+        let url = self.item_url(path).map_err(Lasting)?;
+        let mut request = match json {
+            Some(json) => {
+                (self.client.post(url).body(json)).header("Content-Type", "application/json")
+            }
+            None => self.client.get(url),
+        };
+        if let Some((name, value)) = self.dialect.header {
+            request = request.header(name, value);
+        }
+        if let (Some(scheme), Some(token)) = (&self.dialect.tokens, &session.token) {
+            request = request.header(scheme.header, token);
+        }
+        let (status, body) = reply_of(self.send(request.timeout(timeout)).await).await?;
+        if status == StatusCode::UNAUTHORIZED {
+            let mut current = self.session.lock().await;
+            current.take_if(|current| *current == session);
+        }
+        Ok((status, body))
+    }
+
+    async fn send(&self, request: RequestBuilder) -> reqwest::Result<reqwest::Response> {
+        let (now, due) = (Instant::now(), self.next_request.get());
+        self.next_request.set(now.max(due) + self.dialect.spacing);
+        if due > now {
+            sleep_until(due).await;
+        }
+        let sent = http::send(request).await;
+        if sent.as_ref().is_err_and(reqwest::Error::is_connect) {
+            self.turn.set((self.turn.get() + 1) % self.addresses.len());
+        }
+        sent
+    }
+
+    async fn session(&self) -> Result<Session, Failure> {
+        let mut current = self.session.lock().await;
+        let is_usable = |session: &&Session| {
+            Instant::now() < session.renew_at && (session.token.is_some() || !self.requires_token())
+        };
+        if let Some(session) = current.as_ref().filter(is_usable) {
+            return Ok(session.clone());
+        }
+        let session = Session {
+            token: match &self.dialect.tokens {
+                Some(scheme) => self.new_token(scheme).await?,
+                None => None,
+            },
+            renew_at: Instant::now() + TOKEN_LIFE / 2,
+        };
+        Ok(current.insert(session).clone())
+    }
+
+    async fn new_token(&self, scheme: &TokenScheme) -> Result<Option<HeaderValue>, Failure> {
+        let request = (self.client.put(self.url(scheme.path).map_err(Lasting)?))
+            .header(scheme.life_header, TOKEN_LIFE.as_secs())
+            .header("Content-Length", 0);
+        let sent = self.send(request.timeout(TOKEN_TIMEOUT)).await;
+        let silent = (sent.as_ref()).is_err_and(|error| error.is_timeout() && !error.is_connect());
+        self.silences
+            .set(if silent { self.silences.get() + 1 } else { 0 });
+        if silent {
+            let hint = scheme.silence_hint;
+            let why = format!("the token request connected but got no answer; {hint}");
+            if self.requires_token() || self.silences.get() < SILENCES_BEFORE_FALLBACK {
+                return Err(Passing(anyhow!(why)));
+            }
+            return Ok(self.go_without_token(&why));
+        }
+        match reply_of(sent).await? {
+            (StatusCode::OK, body) => (scalar(&body))
+                .and_then(|token| HeaderValue::from_str(&token).ok())
+                .map(Some)
+                .ok_or_else(|| Passing(anyhow!("the token is empty or has the wrong shape"))),
+            (status, _) if scheme.not_offered.contains(&status.as_u16()) => {
+                let why = format!("the metadata service offers no tokens (HTTP {status})");
+                if !self.requires_token() {
+                    return Ok(self.go_without_token(&why));
+                }
+                let error = anyhow!("{why}, and they are required");
+                Err(match status.is_server_error() {
+                    true => Passing(error),
+                    false => Lasting(error),
+                })
+            }
+            (other, body) => Err((self.dialect.failure_of)(other, &body)),
+        }
+    }
+
+    fn go_without_token(&self, why: &str) -> Option<HeaderValue> {
+        if !self.went_without_token.replace(true) {
+            progress::warn(format!("reading metadata without a token (IMDSv1): {why}"));
+        }
+        None
+    }
+}
+
+async fn reply_of(sent: reqwest::Result<reqwest::Response>) -> Result<Reply, Failure> {
+    let response = sent.map_err(|error| Passing(http::explain(error)))?;
+    let status = response.status();
+    match http::body(response, http::REPLY_LIMIT).await {
+        Ok(body) => Ok((status, body)),
+        Err(error) if error.is::<http::TooLarge>() => Err(Lasting(error)),
+        Err(error) => Err(Passing(error)),
+    }
+}
+
+/// The rows that every retry table has.
+pub fn usual_failure(status: StatusCode) -> Failure {
+    match status.as_u16() {
+        401 => Passing(anyhow!(
+            "unauthorised (HTTP 401): the service wants a valid token"
+        )),
+        408 | 429 | 500..=599 => Passing(anyhow!("HTTP {status}")),
+        _ => Lasting(anyhow!("the metadata service answered HTTP {status}")),
+    }
+}
+
+/// For an item that cannot be absent.
+pub fn present<T>(found: Option<T>) -> Result<T, Failure> {
+    found.ok_or_else(|| Passing(anyhow!("it is not there (HTTP 404)")))
+}
+
+/// For what a parser made of a reply.
+pub fn shaped<T>(parsed: Option<T>) -> Result<T, Failure> {
+    parsed.ok_or_else(|| Passing(anyhow!("the reply is empty or has the wrong shape")))
+}
+
+/// One line of text. An empty reply, or some other server's web page, is not one.
+pub fn scalar(body: &[u8]) -> Option<String> {
+    let text = str::from_utf8(body).ok()?.trim();
+    let is_plain = !text.is_empty() && !text.starts_with('<') && !text.contains(char::is_control);
+    is_plain.then(|| text.to_owned())
+}
+
+/// An id or a name of the cloud's own making.
+pub fn word(body: &[u8]) -> Option<String> {
+    let is_plain = |c: char| c.is_ascii_alphanumeric() || "-_.".contains(c);
+    scalar(body).filter(|text| text.chars().all(is_plain))
+}
+
+/// One item a line.
+pub fn listing(body: &[u8]) -> Option<Vec<String>> {
+    let lines = str::from_utf8(body).ok()?.lines();
+    let lines = lines.filter(|line| !line.trim().is_empty());
+    lines.map(|line| scalar(line.as_bytes())).collect()
+}

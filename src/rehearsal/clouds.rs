@@ -1,0 +1,105 @@
+//! The simulated clouds behind one set of cues, so that a scenario names none of them.
+
+use std::time::{Duration, SystemTime};
+
+use anyhow::{Result, bail};
+use serde_json::json;
+use url::Url;
+
+use super::azure::{Azure, VM_NAME};
+use super::cce::Cce;
+use super::ec2::Ec2;
+use super::server::Server;
+use crate::platform::{Cloud, Facts};
+use crate::spec::{Lifecycle, Transition};
+
+pub enum SimulatedCloud {
+    Ec2(Server<Ec2>),
+    Azure(Server<Azure>),
+    Cce(Server<Cce>),
+}
+
+/// What a cloud can do to its machine.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Cue {
+    Warm,
+    Launch,
+    ScaleIn,
+    Spot,
+    Maintenance,
+}
+
+impl SimulatedCloud {
+    /// One machine with these facts, in a group that has the hooks of `lifecycle`.
+    pub fn start(cloud: Cloud, facts: &Facts, lifecycle: &Lifecycle) -> Result<Self> {
+        let hooks = (lifecycle.hooks.iter()).map(|hook| (hook.name.to_string(), hook.on));
+        let group = lifecycle.group.as_ref().map(ToString::to_string);
+        Ok(match cloud {
+            Cloud::Aws => {
+                let mut ec2 = Ec2::default();
+                facts
+                    .iter()
+                    .for_each(|(fact, value)| ec2.set(fact.clone(), value));
+                ec2.group.hooks = hooks.collect();
+                ec2.group.name = group.unwrap_or(ec2.group.name);
+                Self::Ec2(Server::start(ec2)?)
+            }
+            Cloud::Azure => {
+                let mut azure = Azure::default();
+                facts
+                    .iter()
+                    .for_each(|(fact, value)| azure.set(fact, value));
+                Self::Azure(Server::start(azure)?)
+            }
+            Cloud::Cce => {
+                let mut cce = Cce::default();
+                facts.iter().for_each(|(fact, value)| cce.set(fact, value));
+                cce.group.hooks = hooks.collect();
+                match group {
+                    Some(id) if uuid::Uuid::try_parse(&id).is_ok() => cce.group.id = id,
+                    name => cce.group.name = name.unwrap_or(cce.group.name),
+                }
+                Self::Cce(Server::start(cce)?)
+            }
+        })
+    }
+
+    pub fn url(&self) -> &Url {
+        match self {
+            Self::Ec2(server) => &server.url,
+            Self::Azure(server) => &server.url,
+            Self::Cce(server) => &server.url,
+        }
+    }
+
+    pub fn cue(&self, cue: Cue) -> Result<()> {
+        let minutes = |count: u64| Duration::from_secs(count * 60);
+        match (self, cue) {
+            (Self::Ec2(ec2), Cue::Warm) => ec2.model().group.move_to("Warmed:Stopped"),
+            (Self::Ec2(ec2), Cue::Launch) => ec2.model().group.move_to("InService"),
+            (Self::Ec2(ec2), Cue::ScaleIn) => ec2.model().group.move_to("Terminated"),
+            (Self::Ec2(ec2), Cue::Spot) => ec2.model().give_spot_notice(minutes(2)),
+            (Self::Ec2(ec2), Cue::Maintenance) => {
+                let time = httpdate::fmt_http_date(SystemTime::now() + minutes(10));
+                let time = time.split_once(", ").map(|(_weekday, rest)| rest);
+                let events = json!([{ "Code": "system-reboot", "NotBefore": time }]);
+                let path = "events/maintenance/scheduled".to_owned();
+                ec2.model().items.insert(path, events.to_string());
+            }
+            (Self::Azure(_), Cue::Launch) => {}
+            (Self::Azure(azure), Cue::ScaleIn | Cue::Spot | Cue::Maintenance) => {
+                let (kind, notice) = match cue {
+                    Cue::ScaleIn => ("Terminate", minutes(5)),
+                    Cue::Spot => ("Preempt", Duration::from_secs(30)),
+                    _ => ("Redeploy", minutes(10)),
+                };
+                azure.model().schedule(kind, &[VM_NAME], notice);
+            }
+            (Self::Cce(cce), Cue::Launch) => cce.model().group.begin(Transition::Launch),
+            (Self::Cce(cce), Cue::ScaleIn) => cce.model().group.begin(Transition::Terminate),
+            (Self::Cce(cce), Cue::Spot) => cce.model().give_spot_notice(minutes(5)),
+            _ => bail!("this cloud does not do that"),
+        }
+        Ok(())
+    }
+}
