@@ -4,6 +4,7 @@
 //! sudo, and runs with only loopback and with mounts of its own. To add a row, add a file that
 //! yields [`Figure`]s, and list it in [`ROWS`].
 
+mod lifecycle;
 mod measure;
 mod volumes;
 
@@ -17,7 +18,10 @@ use measure::Figure;
 
 type Row = fn(binary: &Path) -> Result<Vec<Figure>>;
 
-const ROWS: [(&str, Row); 1] = [("volumes", volumes::figures)];
+const ROWS: &[(&str, Row)] = &[
+    ("volumes", volumes::figures),
+    ("lifecycle", lifecycle::figures),
+];
 
 const ISOLATED: &str = "NODEBOOT_BENCH_ISOLATED";
 const CHECKOUT: &str = env!("CARGO_MANIFEST_DIR");
