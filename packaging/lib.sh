@@ -86,3 +86,10 @@ cached() {
     [[ -e $folder/.done ]] || exit 1
     echo "$folder"
 }
+
+# From the top of the checkout.
+crate_version() {
+    local id
+    id=$(cargo pkgid) || exit
+    echo "${id##*[#@]}"
+}

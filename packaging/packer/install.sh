@@ -1,0 +1,49 @@
+#!/bin/sh
+# Installs nodeboot on a machine that is to become an image, and enables it for the next boot.
+# Usage, as root: install.sh PACKAGE (a .deb or an .rpm)
+set -eu
+
+die() {
+    echo "install.sh: $*" >&2
+    exit 1
+}
+
+[ $# = 1 ] || die "usage: install.sh PACKAGE"
+package=$(realpath --canonicalize-existing "$1")
+
+# On a first boot cloud-init may still hold the package manager. Its verdict is not ours to judge.
+if [ -e /run/cloud-init/enabled ]; then
+    cloud-init status --wait >/dev/null || true
+fi
+
+case $package in
+*.deb)
+    export DEBIAN_FRONTEND=noninteractive
+    dpkg --install "$package"
+    if ! command -v mkfs.xfs >/dev/null; then
+        apt-get update
+        apt-get install --yes -o DPkg::Lock::Timeout=300 xfsprogs
+    fi
+    ;;
+*.rpm)
+    rpm --upgrade --replacepkgs "$package"
+    command -v mkfs.xfs >/dev/null || dnf install --assumeyes xfsprogs
+    ;;
+*) die "$package is neither a .deb nor an .rpm" ;;
+esac
+
+# On the EKS image nodeboot takes over these two. nodeadm's network units stay as they are.
+for unit in nodeadm-config.service nodeadm-run.service; do
+    systemctl cat "$unit" >/dev/null 2>&1 || continue
+    systemctl disable "$unit"
+    # A mask cannot be placed while the unit's own file is in its place.
+    own=/etc/systemd/system/$unit
+    [ -L "$own" ] || [ ! -f "$own" ] || mv "$own" "$own.replaced-by-nodeboot"
+    systemctl mask "$unit"
+done
+
+systemctl enable nodeboot.service
+
+if ! command -v kubelet >/dev/null && ! command -v k3s >/dev/null && ! command -v rke2 >/dev/null; then
+    echo "install.sh: warning: there is no kubelet; a node needs one, and a container runtime" >&2
+fi
