@@ -165,6 +165,8 @@ impl Context {
 
     pub fn access(&self, node: &NodePlan) -> Access {
         Access {
+            platform: self.platform.clone(),
+            variables: self.spec.environment.of("kubelet"),
             host: self.host().clone(),
             kubeconfig: node.setup.kubeconfig.clone(),
             stand_in: self.options.cluster_stand_in.clone(),

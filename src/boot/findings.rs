@@ -1,16 +1,30 @@
 //! Finding what metadata does not say. It is kept with the facts, and so survives a reboot.
 
-use anyhow::Result;
+use std::collections::BTreeSet;
+use std::time::Duration;
 
+use anyhow::Result;
+use tokio::net::lookup_host;
+
+use super::Options;
 use super::last_good::LastGood;
 use crate::host::progress;
+use crate::host::retry::{Failure, Policy};
+use crate::kubelet::eks::{self, image::version_of};
 use crate::platform::{Facts, Platform};
 use crate::spec::cluster::ServiceCidr;
 use crate::spec::fact::Finding;
 use crate::spec::kubelet::PodNetwork;
 use crate::spec::{Fact, MaxPods, Spec};
 
+const DNS_RETRY: Policy = Policy {
+    first: Duration::from_millis(200),
+    longest: Duration::from_secs(2),
+    deadline: Duration::from_secs(20),
+};
+
 pub struct Search<'a> {
+    pub options: &'a Options,
     pub platform: &'a dyn Platform,
     pub spec: &'a Spec,
     pub last_good: Option<&'a LastGood>,
@@ -22,32 +36,75 @@ impl Search<'_> {
         let is_read = |fact: &&Fact| !matches!(fact, Fact::Found(_));
         let read = Vec::from_iter(needs.iter().filter(is_read).cloned());
         let facts = self.platform.facts(&read).await?;
-        let wants = |finding: Finding| needs.contains(&finding.into());
-        let name = async {
-            if !wants(Finding::PrivateDnsName) {
-                return Ok(None);
-            }
-            let name = self.platform.private_dns_name(&facts).await?;
-            anyhow::Ok(Some((Finding::PrivateDnsName.into(), name)))
-        };
-        let rest = async {
-            let mut found = facts.clone();
-            let name = (self.spec.cluster.as_ref()).and_then(|cluster| cluster.name.as_ref());
-            if let Some(name) = name.filter(|_| wants(Finding::ClusterEndpoint)) {
-                found.extend(
-                    self.platform
-                        .describe_cluster(name.as_str(), &facts)
-                        .await?,
-                );
-            }
-            if wants(Finding::MaxPods) {
-                found.extend([(Finding::MaxPods.into(), self.max_pods(&found).await?)]);
-            }
-            Ok(found)
-        };
-        let (name, mut found) = tokio::try_join!(name, rest)?;
-        found.extend(name);
+        let (mut found, name, versions) = tokio::try_join!(
+            self.with_cluster(needs, facts.clone()),
+            self.name(needs, &facts),
+            self.versions(needs),
+        )?;
+        found.extend(name.into_iter().chain(versions));
         Ok(found)
+    }
+
+    async fn name(&self, needs: &[Fact], facts: &Facts) -> Result<Option<(Fact, String)>> {
+        let fact = Finding::PrivateDnsName.into();
+        if !needs.contains(&fact) {
+            return Ok(None);
+        }
+        Ok(Some((fact, self.platform.private_dns_name(facts).await?)))
+    }
+
+    async fn versions(&self, needs: &[Fact]) -> Result<Facts> {
+        let kubelet = (self.spec.kubelet.as_ref()).and_then(|kubelet| kubelet.program.as_ref());
+        let mut versions = Facts::default();
+        for (finding, name, program) in [
+            (Finding::KubeletVersion, "kubelet", kubelet),
+            (Finding::ContainerdVersion, "containerd", None),
+        ] {
+            if needs.contains(&finding.into()) {
+                let program = program.map_or(name, |path| path.as_str());
+                let version = version_of(&self.options.host, name, program).await?;
+                versions.extend([(finding.into(), version)]);
+            }
+        }
+        Ok(versions)
+    }
+
+    /// Adds the cluster, and then what depends on it.
+    async fn with_cluster(&self, needs: &[Fact], mut facts: Facts) -> Result<Facts> {
+        let wants = |finding: Finding| needs.contains(&finding.into());
+        let name = (self.spec.cluster.as_ref()).and_then(|cluster| cluster.name.as_ref());
+        if let Some(name) = name.filter(|_| wants(Finding::ClusterEndpoint)) {
+            facts.extend(
+                self.platform
+                    .describe_cluster(name.as_str(), &facts)
+                    .await?,
+            );
+        }
+        if wants(Finding::OutpostAddresses)
+            && let Some(host) = eks::outpost_host(self.spec, &facts)
+        {
+            facts.extend([(
+                Finding::OutpostAddresses.into(),
+                self.addresses(&host).await?,
+            )]);
+        }
+        if wants(Finding::MaxPods) {
+            facts.extend([(Finding::MaxPods.into(), self.max_pods(&facts).await?)]);
+        }
+        Ok(facts)
+    }
+
+    async fn addresses(&self, host: &str) -> Result<String> {
+        let stand_in = (self.options.cluster_stand_in.as_ref()).and_then(url::Url::host_str);
+        let attempt = async || {
+            let found = lookup_host((stand_in.unwrap_or(host), 443)).await;
+            found.map_err(|error| Failure::Passing(error.into()))
+        };
+        let found = DNS_RETRY
+            .run(&format!("the addresses of {host}"), attempt)
+            .await?;
+        let sorted = BTreeSet::from_iter(found.map(|address| address.ip().to_string()));
+        Ok(Vec::from_iter(sorted).join(","))
     }
 
     async fn max_pods(&self, facts: &Facts) -> Result<String> {

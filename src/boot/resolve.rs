@@ -7,12 +7,12 @@ use anyhow::{Error, Result};
 use super::findings::Search;
 use super::last_good::LastGood;
 use super::{Context, Options, cloud_init, tolerate};
-use crate::host::progress;
+use crate::host::{environment, progress};
 use crate::input::{self, BadConfiguration, Loaded, Source, source};
 use crate::kubelet::setup::Image;
 use crate::plan::{self, Plan};
 use crate::platform::{self, Facts, Platform};
-use crate::spec::{Metadata, Span, Spec};
+use crate::spec::{Environment, Metadata, Span, Spec};
 
 /// How long metadata may keep a node waiting that could come back without it.
 const PATIENCE_WITH_LAST_GOOD: Span = Span::seconds(20);
@@ -107,6 +107,7 @@ pub fn recall(options: &Options, platform: Rc<dyn Platform>) -> Result<Option<Co
 fn from_saved(options: &Options, platform: Rc<dyn Platform>, saved: LastGood) -> Result<Context> {
     // Nothing that was read without a token is used, so that is no longer a fault.
     let _ = platform.adopt(&saved.spec.metadata);
+    environment::adopt(saved.spec.environment.of(Environment::DEFAULT));
     let plan = plan::make(
         &saved.spec,
         &saved.facts,
@@ -166,6 +167,8 @@ impl Reading<'_> {
             .map_err(unwrap_bad)?;
         self.instance = Some(identity.instance_id().to_owned());
         loaded.warnings.iter().for_each(progress::warn);
+        // Before any call to an API, an ABANDON included: it may have to go through a proxy.
+        environment::adopt(loaded.spec.environment.of(Environment::DEFAULT));
         if let Err(bad) = loaded.verdict() {
             return Err(self.salvage(bad, &loaded, identity));
         }
@@ -180,6 +183,7 @@ impl Reading<'_> {
         };
         let needs = plan::needs(spec);
         let search = Search {
+            options: self.options,
             platform: &*self.platform,
             spec,
             last_good: self.last_good,
@@ -230,7 +234,7 @@ impl Reading<'_> {
         };
         let loaded = match user_data {
             Some(bytes) => {
-                sources.push(Source::user_data(bytes));
+                source::add_user_data(&mut sources, bytes);
                 input::load(&sources)
             }
             None => local,

@@ -209,10 +209,11 @@ impl ShownFile {
 
     fn of(context: &Context, file: &File) -> Self {
         let (path, mode) = (context.host().path(&file.path), file.content.mode());
-        let action = match &file.content {
+        let action = match (&file.content, file.content.whole()) {
             _ if !path.exists() => "create",
-            Content::Text(text) if files::holds(&path, text.as_bytes(), mode) => "keep",
-            Content::Text(_) => "replace",
+            (Content::Lines(_), _) => "add to",
+            (_, Some(text)) if files::holds(&path, text.as_bytes(), mode) => "keep",
+            (_, Some(_)) => "replace",
             // Comparing would mean reading the secret, which may run a command.
             _ => "replace if it differs",
         };

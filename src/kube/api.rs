@@ -7,8 +7,8 @@ use reqwest::{Client, Method, RequestBuilder, Response, Url};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
+use super::credential::Credential;
 use crate::host::http;
-use crate::spec::Hidden;
 
 const CALL_TIMEOUT: Duration = Duration::from_secs(10);
 /// A full node's pod list runs to tens of megabytes.
@@ -17,13 +17,15 @@ const REPLY_LIMIT: usize = 64 << 20;
 pub struct Api {
     pub(super) client: Client,
     pub(super) server: Url,
-    pub(super) token: Option<Hidden>,
+    pub(super) credential: Option<Credential>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Trouble {
     /// The kubelet has no usable kubeconfig or certificate.
     NoCredential(String),
+    /// Its kubeconfig says how to get a token, and that failed.
+    NoToken(String),
     Endpoint(String),
     Tls(String),
     /// The server answered, with this status and message.
@@ -43,6 +45,7 @@ impl fmt::Display for Trouble {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::NoCredential(why) => write!(f, "the kubelet has no credential yet ({why})"),
+            Self::NoToken(why) => write!(f, "authentication: cannot get a token: {why}"),
             Self::Endpoint(why) => write!(f, "endpoint: {why}"),
             Self::Tls(why) => write!(f, "TLS: {why}; is the cluster's CA the right one?"),
             Self::Refused(401, _) => {
@@ -125,14 +128,15 @@ impl Api {
         if !query.is_empty() {
             url.query_pairs_mut().extend_pairs(query);
         }
-        let request = self.client.request(method, url).timeout(CALL_TIMEOUT);
-        match &self.token {
-            Some(token) => request.bearer_auth(token.reveal()),
-            None => request,
-        }
+        self.client.request(method, url).timeout(CALL_TIMEOUT)
     }
 
-    async fn send(&self, request: RequestBuilder) -> Result<Response, Trouble> {
+    async fn send(&self, mut request: RequestBuilder) -> Result<Response, Trouble> {
+        if let Some(credential) = &self.credential {
+            let token = credential.token().await;
+            let token = token.map_err(|error| Trouble::NoToken(format!("{error:#}")))?;
+            request = request.bearer_auth(token.reveal());
+        }
         let response = http::send(request)
             .await
             .map_err(|error| self.broken(error))?;

@@ -3,23 +3,30 @@
 //! It is read afresh for each use, since the certificate that it names is rotated.
 
 use std::path::Path;
+use std::rc::Rc;
 
 use anyhow::{Context, Result, anyhow};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use reqwest::{Certificate, Identity, Url};
 
+use super::credential::Credential;
 use super::{Api, Trouble};
+use crate::host::environment::Variables;
 use crate::host::{Host, files, http};
 use crate::input::tree::{Node, Origin, Value};
 use crate::input::yaml;
-use crate::spec::Hidden;
+use crate::platform::Platform;
 
 /// How to reach the cluster.
 #[derive(Clone)]
 pub struct Access {
     pub host: Host,
     pub kubeconfig: String,
+    /// Makes the tokens of a kubeconfig that would run nodeboot for them.
+    pub platform: Rc<dyn Platform>,
+    /// What the configuration adds to the kubelet's environment: its proxy, say.
+    pub variables: Variables,
     /// A simulated cluster to use instead, so that a rehearsal never calls the real one.
     pub stand_in: Option<Url>,
 }
@@ -45,7 +52,7 @@ impl Access {
         let server = cluster.child("server").and_then(Node::text);
         let server = Url::parse(server.unwrap_or_default())
             .with_context(|| format!("{path} has no server"))?;
-        let mut client = http::client_for(&server);
+        let mut client = http::client_under(&self.variables, &server);
         if let Some(authority) = self.material(cluster, "certificate-authority")? {
             client = client.tls_certs_only(Certificate::from_pem_bundle(&authority)?);
         }
@@ -58,10 +65,11 @@ impl Access {
             };
             client = client.identity(Identity::from_pem(&both)?);
         }
+        let is_private = server.scheme() == "https" || http::is_loopback(&server);
         Ok(Api {
             client: client.build()?,
             server,
-            token: user.child("token").and_then(Node::text).map(Hidden::new),
+            credential: Credential::of(user, self).filter(|_| is_private),
         })
     }
 
@@ -88,7 +96,7 @@ fn anonymous(server: &Url) -> Result<Api> {
     Ok(Api {
         client: http::client_for(server).build()?,
         server: server.clone(),
-        token: None,
+        credential: None,
     })
 }
 

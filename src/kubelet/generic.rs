@@ -7,7 +7,6 @@ use serde_json::{Value, json};
 use super::setup::{Content, File, Identity, Image, Setup, merge_patch};
 use crate::host::systemd::{self, quote_argument};
 use crate::host::{Host, files};
-use crate::spec::volume::Filesystem;
 use crate::spec::{Cluster, Kubelet, Spec};
 
 const UNIT: &str = "kubelet.service";
@@ -31,12 +30,32 @@ pub fn has_own_unit(host: &Host) -> bool {
         && !files::holds(&host.path(UNIT_FILE), BARE_UNIT.as_bytes(), files::PUBLIC)
 }
 
+/// A unit for an image that has none. A drop-in must give it its command.
+pub fn bare_unit(image: &Image) -> Option<File> {
+    (!image.has_kubelet_unit).then(|| File {
+        path: UNIT_FILE.to_owned(),
+        content: Content::Text(BARE_UNIT.to_owned()),
+        read_by: UNIT.to_owned(),
+    })
+}
+
+/// The keys and certificates that a kubelet makes for itself.
+pub fn key_files(kubelet: &Kubelet) -> Vec<String> {
+    let folder = kubelet.flag("cert-dir").unwrap_or(CERTIFICATES);
+    let names = [
+        "kubelet-client-current.pem",
+        "kubelet-server-current.pem",
+        "kubelet.crt",
+        "kubelet.key",
+    ];
+    names.map(|name| format!("{folder}/{name}")).into()
+}
+
 pub fn setup(spec: &Spec, kubelet: &Kubelet, identity: &Identity, image: &Image) -> Setup {
     let cluster = spec.cluster.clone().unwrap_or_default();
     let config = configuration(spec, &cluster, kubelet, identity, image);
     let runtime_unit = runtime_unit(&config);
     let kubeconfig = kubelet.flag("kubeconfig").unwrap_or(KUBECONFIG);
-    let certificates = kubelet.flag("cert-dir").unwrap_or(CERTIFICATES);
 
     let text = |text: String| Some(Content::Text(text));
     let contents = [
@@ -46,10 +65,6 @@ pub fn setup(spec: &Spec, kubelet: &Kubelet, identity: &Identity, image: &Image)
         ),
         (CONFIG, text(format!("{config:#}\n"))),
         (BOOTSTRAP_KUBECONFIG, bootstrap_kubeconfig(&cluster)),
-        (
-            UNIT_FILE,
-            text(BARE_UNIT.to_owned()).filter(|_| !image.has_kubelet_unit),
-        ),
         (
             DROP_IN,
             text(drop_in(&cluster, kubelet, identity, runtime_unit)),
@@ -62,20 +77,15 @@ pub fn setup(spec: &Spec, kubelet: &Kubelet, identity: &Identity, image: &Image)
             read_by: UNIT.to_owned(),
         })
     };
-    let keys = [
-        "kubelet-client-current.pem",
-        "kubelet-server-current.pem",
-        "kubelet.crt",
-        "kubelet.key",
-    ];
-    let keys = keys.map(|name| format!("{certificates}/{name}"));
     Setup {
-        files: contents.into_iter().filter_map(file).collect(),
+        files: (contents.into_iter().filter_map(file))
+            .chain(bare_unit(image))
+            .collect(),
         runtime_unit: runtime_unit.map(str::to_owned),
         unit: UNIT.to_owned(),
         kubeconfig: kubeconfig.to_owned(),
         bootstrap_kubeconfig: Some(BOOTSTRAP_KUBECONFIG.to_owned()),
-        credential_files: keys.into_iter().chain([kubeconfig.to_owned()]).collect(),
+        credential_files: [key_files(kubelet), vec![kubeconfig.to_owned()]].concat(),
         ..Setup::default()
     }
 }
@@ -101,7 +111,7 @@ fn configuration(
     });
     let where_known = json!({
         "clusterDNS": cluster.service_cidr.map(|range| [range.dns()]),
-        "failSwapOn": spec.volumes.iter().any(|volume| volume.filesystem == Filesystem::Swap).then_some(false),
+        "failSwapOn": spec.has_swap().then_some(false),
         "maxPods": identity.max_pods,
         "providerID": identity.provider_id,
         "registerWithTaints": Some(taints).filter(|taints| !taints.is_empty()),

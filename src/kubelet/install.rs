@@ -7,6 +7,7 @@ use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
 use super::setup::{Content, File, Setup};
+use super::system::{MANAGER, RESOLVER_UNIT};
 use super::{Registration, gate};
 use crate::host::process::Program;
 use crate::host::state::{BOOT_FOLDER, INSTANCE_FOLDER, Record, State};
@@ -28,7 +29,7 @@ impl Record for Owed {
     const NAME: &'static str = "restarts";
 }
 
-/// The public files as nodeboot last wrote them, kept where others go on to edit them.
+/// The files as nodeboot last wrote them, kept where others go on to edit them.
 #[derive(Default, Serialize, Deserialize)]
 struct Written(BTreeMap<String, String>);
 
@@ -74,18 +75,28 @@ pub async fn write_files(
         0 => progress::skipped("already right"),
         count => progress::note(format!("wrote {count} of {}", setup.files.len())),
     }
-    if !keep_edits {
+    if keep_edits {
+        let whole = |file: &File| Some((file.path.clone(), file.content.whole()?.to_owned()));
+        state.save(&Written(setup.files.iter().filter_map(whole).collect()))?;
+    }
+    tell_the_system(host, state, setup).await
+}
+
+/// The environment and the resolver take effect at once, since cloud-init's parts rely on them.
+async fn tell_the_system(host: &Host, state: &State, setup: &Setup) -> Result<()> {
+    let (owed, units): (Owed, _) = (state.load()?, setup.units());
+    if owed.restarts.iter().all(|unit| units.contains(unit)) {
         return Ok(());
     }
-    let public = setup
-        .files
-        .iter()
-        .filter(|file| file.content.mode() == files::PUBLIC);
-    state.save(&Written(
-        public
-            .map(|file| (file.path.clone(), file.content.redacted()))
-            .collect(),
-    ))
+    systemctl(host, &["daemon-reload"]).await?;
+    if owed.restarts.contains(RESOLVER_UNIT) {
+        systemctl(host, &["try-restart", RESOLVER_UNIT]).await?;
+    }
+    let is_owed = |unit: &String| owed.restarts.contains(unit) || owed.restarts.contains(MANAGER);
+    state.save(&Owed {
+        reload: false,
+        restarts: units.into_iter().filter(is_owed).collect(),
+    })
 }
 
 fn replace(host: &Host, state: &State, changed: &[(&File, String)]) -> Result<()> {
@@ -109,7 +120,8 @@ fn replace(host: &Host, state: &State, changed: &[(&File, String)]) -> Result<()
 /// `None` leaves the file as it is: a node that has joined does not fetch a token again.
 async fn text_of(host: &Host, setup: &Setup, file: &File) -> Result<Option<String>> {
     let (before, token, after) = match &file.content {
-        Content::Text(text) => return Ok(Some(text.clone())),
+        Content::Text(text) | Content::Private(text) => return Ok(Some(text.clone())),
+        Content::Lines(lines) => return with_lines(host, &file.path, lines),
         Content::AroundToken {
             before,
             token,
@@ -125,7 +137,23 @@ async fn text_of(host: &Host, setup: &Setup, file: &File) -> Result<Option<Strin
     Ok(Some(format!("{before}{}{after}", token.reveal())))
 }
 
+fn with_lines(host: &Host, path: &str, lines: &[String]) -> Result<Option<String>> {
+    let bytes = files::read(&host.path(path))?.unwrap_or_default();
+    let text = String::from_utf8(bytes).with_context(|| format!("cannot add to {path}"))?;
+    let is_new = |line: &&str| !text.lines().any(|present| present == *line);
+    let mut added = lines.iter().map(String::as_str).filter(is_new).peekable();
+    let has_any = added.peek().is_some();
+    Ok(has_any.then(|| {
+        (text.lines().chain(added))
+            .flat_map(|line| [line, "\n"])
+            .collect()
+    }))
+}
+
 pub async fn start(host: &Host, state: &State, setup: &Setup) -> Result<()> {
+    if let Some(marker) = &setup.marker {
+        files::write(&host.path(marker), b"", files::PUBLIC)?;
+    }
     let owed: Owed = state.load()?;
     if owed.reload {
         systemctl(host, &["daemon-reload"]).await?;
@@ -133,6 +161,11 @@ pub async fn start(host: &Host, state: &State, setup: &Setup) -> Result<()> {
     }
     for unit in setup.units() {
         if unit == setup.unit {
+            if let Some([name, arguments @ ..]) = setup.before_kubelet.as_deref()
+                && (!gate::is_open(host) || owed.restarts.contains(&unit))
+            {
+                host.run(Program::new(name).args(arguments)).await?;
+            }
             gate::open(host)?;
         }
         let verb = if owed.restarts.contains(&unit) {

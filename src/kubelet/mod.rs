@@ -3,12 +3,14 @@
 pub mod cce;
 mod diagnosis;
 pub mod distribution;
+pub mod eks;
 pub mod gate;
 pub mod generic;
 pub mod install;
 pub mod ready;
 pub mod reconcile;
 pub mod setup;
+pub mod system;
 
 use std::collections::{BTreeMap, BTreeSet};
 

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 
 use super::distribution::operator::Operator;
+use super::eks::image::EksImage;
 use super::{cce, generic};
 use crate::host::{Host, files};
 use crate::spec::{AnnotationKey, Flavor, LabelKey, LabelValue, NodeName, Secret, Spec, Taint};
@@ -44,6 +45,8 @@ pub struct Image {
     /// Where a distribution has set the kubelet up.
     pub operator: Option<Operator>,
     pub cce: Option<cce::Configuration>,
+    /// Looked at only under that flavor.
+    pub eks: EksImage,
 }
 
 impl Image {
@@ -62,6 +65,10 @@ impl Image {
                 .iter()
                 .find(|kubelet| kubelet.flavor == Flavor::Cce))
             .and_then(|_| cce::Configuration::observe(host)),
+            eks: match spec.kubelet.as_ref().map(|kubelet| kubelet.flavor) {
+                Some(Flavor::Eks) => EksImage::observe(host),
+                _ => EksImage::default(),
+            },
             has_stub_resolver: resolver.contains("127.0.0.53")
                 || link.ends_with("stub-resolv.conf"),
         }
@@ -83,6 +90,10 @@ pub struct Setup {
     pub join: Option<Vec<String>>,
     /// The unit counts as started only once it has reached the cluster, so is not waited for.
     pub start_awaits_cluster: bool,
+    /// An empty file by which other programs know that the node is being started.
+    pub marker: Option<String>,
+    /// A command for when the runtime is up and the kubelet is not yet.
+    pub before_kubelet: Option<Vec<String>>,
 }
 
 impl Setup {
@@ -107,6 +118,10 @@ pub struct File {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Content {
     Text(String),
+    /// Text that may hold a secret anywhere.
+    Private(String),
+    /// Lines that a file of someone else's must have, beside those that it has.
+    Lines(Vec<String>),
     /// Text around a bootstrap token, which is read only when it is needed.
     AroundToken {
         before: String,
@@ -118,8 +133,16 @@ pub enum Content {
 impl Content {
     pub fn mode(&self) -> u32 {
         match self {
-            Self::Text(_) => files::PUBLIC,
-            Self::AroundToken { .. } => files::PRIVATE,
+            Self::Text(_) | Self::Lines(_) => files::PUBLIC,
+            Self::Private(_) | Self::AroundToken { .. } => files::PRIVATE,
+        }
+    }
+
+    /// The whole text, where it is known without reading anything.
+    pub fn whole(&self) -> Option<&str> {
+        match self {
+            Self::Text(text) | Self::Private(text) => Some(text),
+            Self::Lines(_) | Self::AroundToken { .. } => None,
         }
     }
 
@@ -127,6 +150,8 @@ impl Content {
     pub fn redacted(&self) -> String {
         match self {
             Self::Text(text) => text.clone(),
+            Self::Private(_) => "<hidden>".to_owned(),
+            Self::Lines(lines) => lines.join("\n") + "\n",
             Self::AroundToken { before, after, .. } => format!("{before}<hidden>{after}"),
         }
     }

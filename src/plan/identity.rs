@@ -7,7 +7,7 @@ use crate::host::progress;
 use crate::kubelet::setup::Identity;
 use crate::platform::Facts;
 use crate::spec::fact::Finding;
-use crate::spec::{Fact, Flaw, Invalid, Kubelet, MaxPods, NodeName, Template};
+use crate::spec::{Fact, Flavor, Flaw, Invalid, Kubelet, MaxPods, NodeName, Template};
 
 /// Added unasked, where the fact is known.
 const AUTOMATIC_LABELS: [(&str, Fact); 3] = [
@@ -17,7 +17,11 @@ const AUTOMATIC_LABELS: [(&str, Fact); 3] = [
 ];
 
 fn name_template(kubelet: &Kubelet) -> Template {
-    kubelet.node_name.clone().unwrap_or(Fact::Hostname.into())
+    let default = match kubelet.flavor {
+        Flavor::Eks => Finding::PrivateDnsName.into(),
+        _ => Fact::Hostname,
+    };
+    kubelet.node_name.clone().unwrap_or(default.into())
 }
 
 fn provider_id_template(kubelet: &Kubelet) -> Template {
@@ -28,7 +32,8 @@ fn provider_id_template(kubelet: &Kubelet) -> Template {
 }
 
 pub fn needs(kubelet: &Kubelet) -> Vec<Fact> {
-    let own = [name_template(kubelet), provider_id_template(kubelet)];
+    let name = (kubelet.flag("hostname-override").is_none()).then(|| name_template(kubelet));
+    let own = Vec::from_iter(name.into_iter().chain([provider_id_template(kubelet)]));
     let named = own
         .iter()
         .chain(kubelet.labels.values())
@@ -82,7 +87,11 @@ pub fn fill(
     let max_pods = match kubelet.max_pods {
         Some(MaxPods::Count(count)) => Some(count),
         Some(MaxPods::Auto) => facts.max_pods(),
-        None => None,
+        None => facts.max_pods(),
+    };
+    let max_pods = match kubelet.flavor {
+        Flavor::Eks => kubelet.raw_max_pods().or(max_pods),
+        _ => max_pods,
     };
     match name {
         Some(name) if flaws.is_empty() => Ok(Identity {

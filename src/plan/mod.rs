@@ -10,10 +10,10 @@ use std::collections::BTreeSet;
 
 use crate::kubelet::cce::{self, Installer};
 use crate::kubelet::distribution::{kubeadm, rancher};
-use crate::kubelet::generic;
 use crate::kubelet::setup::{Identity, Image, Setup};
+use crate::kubelet::{eks, generic, system};
 use crate::platform::Facts;
-use crate::spec::{Fact, Flavor, Flaw, Invalid, Kubelet, Spec};
+use crate::spec::{Fact, Flavor, Flaw, Kubelet, Spec};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Plan {
@@ -44,6 +44,8 @@ const SCRIPT_FACTS: [Fact; 6] = [
 pub fn needs(spec: &Spec) -> Vec<Fact> {
     let mut needs = BTreeSet::from_iter(expect::needs(spec));
     needs.extend(spec.node().iter().flat_map(identity::needs));
+    let on_eks = spec.kubelet.iter().filter(|it| it.flavor == Flavor::Eks);
+    needs.extend(on_eks.flat_map(|kubelet| eks::needs(spec, kubelet)));
     if !spec.scripts.is_empty() {
         needs.extend(SCRIPT_FACTS);
     }
@@ -61,18 +63,18 @@ pub fn make(spec: &Spec, facts: &Facts, image: &Image) -> Result<Plan, Vec<Flaw>
         None => operator.node_name.as_deref(),
     };
     let identity = identity::fill(&settings, facts, given_name)?;
-    let setup = match settings.flavor {
+    let mut setup = match settings.flavor {
         Flavor::Generic => generic::setup(spec, &settings, &identity, image),
         Flavor::Kubeadm => kubeadm::setup(spec, &settings, &identity, &operator)
             .map_err(|fault| vec![fault.at(&["cluster"])])?,
         Flavor::Cce => cce::setup(&settings, &identity, &operator, image.cce.as_ref())
             .map_err(|flaw| vec![flaw])?,
         Flavor::K3s | Flavor::Rke2 => rancher::setup(&settings, &identity, &operator),
-        _ => {
-            let fault = Invalid::new("this version cannot set up that flavor", r#"use "generic""#);
-            return Err(vec![fault.at(&["kubelet", "flavor"])]);
+        Flavor::Eks => {
+            eks::setup(spec, &settings, &identity, facts, image).map_err(|flaw| vec![flaw])?
         }
     };
+    setup.files.extend(system::files(spec));
     Ok(Plan {
         node: Some(NodePlan {
             settings,

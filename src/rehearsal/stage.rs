@@ -8,6 +8,7 @@ use anyhow::{Result, bail};
 use super::clouds::SimulatedCloud;
 use super::cluster::Cluster;
 use super::disks::SimulatedDisks;
+use super::ec2::{INSTANCE_TYPE, furnish_for_eks};
 use super::machine::Machine;
 use super::server::Server;
 use super::{Request, Scenario};
@@ -58,9 +59,20 @@ impl Stage {
         if request.cloud == Cloud::Azure {
             brand_local_disks(&machine.files, "Microsoft NVMe Direct Disk v2")?;
         }
+        let facts = facts_for(&loaded.spec, request);
+        if loaded
+            .spec
+            .node()
+            .is_some_and(|kubelet| kubelet.flavor == Flavor::Eks)
+        {
+            furnish_for_eks(
+                &machine.files,
+                facts.get(&Fact::Type).unwrap_or(INSTANCE_TYPE),
+            )?;
+        }
         let cloud = SimulatedCloud::start(
             request.cloud,
-            &facts_for(&loaded.spec, request),
+            &facts,
             &loaded.spec.lifecycle.clone().unwrap_or_default(),
         )?;
         let options = Options {
@@ -129,6 +141,13 @@ fn facts_for(spec: &Spec, request: &Request) -> Facts {
             Fact::PlacementPartition => set(fact.clone(), "1"),
             _ => {}
         }
+    }
+    let range = spec
+        .cluster
+        .as_ref()
+        .and_then(|cluster| cluster.service_cidr);
+    if range.is_some_and(|range| range.is_ipv6()) {
+        set(Fact::Ipv6, "2001:db8::5");
     }
     for (fact, value) in expect::wished_facts(spec).iter() {
         set(fact.clone(), value);

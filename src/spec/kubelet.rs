@@ -26,7 +26,7 @@ pub struct Kubelet {
     pub flavor: Flavor,
     pub max_pods: Option<MaxPods>,
     pub pod_network: PodNetwork,
-    /// The default is `{instance.hostname}`.
+    /// The default is `{instance.hostname}`, or under `eks` `{instance.private-dns-name}`.
     pub node_name: Option<Template>,
     /// The default is `{instance.provider-id}`. Empty leaves it to a cloud controller.
     pub provider_id: Option<Template>,
@@ -222,7 +222,7 @@ impl JsonSchema for MaxPods {
 }
 
 /// Flags that no supported kubelet has. An unknown flag stops it from starting.
-const REMOVED_FLAGS: [&str; 4] = [
+pub const REMOVED_FLAGS: [&str; 4] = [
     "network-plugin",
     "cni-bin-dir",
     "cni-conf-dir",

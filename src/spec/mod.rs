@@ -97,6 +97,11 @@ impl Spec {
         is_node.then(|| self.kubelet.clone().unwrap_or_default())
     }
 
+    /// The kubelet must be told, or it would refuse to start.
+    pub fn has_swap(&self) -> bool {
+        (self.volumes.iter()).any(|volume| volume.filesystem == volume::Filesystem::Swap)
+    }
+
     /// For when no source has named a flavor. A bootstrap token means the generic one.
     pub fn apply_default_flavor(&mut self) {
         let has_token = (self.cluster.as_ref()).is_some_and(|it| it.bootstrap_token.is_some());

@@ -61,7 +61,7 @@ impl Caller {
     pub fn new(imds: Rc<Imds>, stand_in: Option<Url>) -> Self {
         Self {
             transport: Transport::default(),
-            credentials: RoleCredentials::new(imds),
+            credentials: RoleCredentials::new(imds, stand_in.is_none()),
             stand_in,
             clocks: Cell::new(None),
         }

@@ -18,6 +18,8 @@ const RENEWAL_LEAD: Duration = Duration::from_secs(300);
 
 pub struct RoleCredentials {
     imds: Rc<Imds>,
+    /// Off in a rehearsal, which has no business with its user's own credentials.
+    reads_environment: bool,
     cached: Mutex<Option<Credentials>>,
 }
 
@@ -32,13 +34,17 @@ struct Document {
 }
 
 impl RoleCredentials {
-    pub fn new(imds: Rc<Imds>) -> Self {
+    pub fn new(imds: Rc<Imds>, reads_environment: bool) -> Self {
         let cached = Mutex::new(None);
-        Self { imds, cached }
+        Self {
+            imds,
+            reads_environment,
+            cached,
+        }
     }
 
     pub async fn get(&self, now: SystemTime) -> Result<Credentials> {
-        if let Some(credentials) = from_environment() {
+        if let Some(credentials) = from_environment().filter(|_| self.reads_environment) {
             return Ok(credentials);
         }
         let mut cached = self.cached.lock().await;

@@ -1,13 +1,17 @@
-//! EC2 as its documents describe it: instance metadata under `/latest`, Auto Scaling at `/`.
+//! EC2 as its documents describe it: instance metadata under `/latest`, the APIs at `/`.
 
+mod describe;
 mod group;
+mod image;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, SystemTime};
 
 use serde_json::json;
 
+pub use describe::{Described, ec2_error, eks_error};
 pub use group::{Call, Group, api_error};
+pub use image::furnish_for_eks;
 
 use super::server::{Model, Reply, Request};
 use crate::platform::Facts;
@@ -15,6 +19,7 @@ use crate::spec::Fact;
 
 pub const INSTANCE_ID: &str = "i-0123456789abcdef0";
 pub const NODE_NAME: &str = "ip-10-0-0-5.eu-west-1.compute.internal";
+pub const INSTANCE_TYPE: &str = "m5.large";
 const ROLE: &str = "node";
 const MAC: &str = "0e:00:11:22:33:44";
 
@@ -33,13 +38,14 @@ pub struct Ec2 {
     /// How far the cloud's clock is ahead of the machine's.
     pub clock_lead: Duration,
     pub group: Group,
+    pub described: Described,
 }
 
 impl Default for Ec2 {
     fn default() -> Self {
         let facts = [
             (Fact::Id, INSTANCE_ID),
-            (Fact::Type, "m5.large"),
+            (Fact::Type, INSTANCE_TYPE),
             (Fact::Image, "ami-0aa11bb22cc33dd44"),
             (Fact::Architecture, "x86_64"),
             (Fact::Account, "111122223333"),
@@ -66,6 +72,7 @@ impl Default for Ec2 {
             session_token: "simulated-session-token".to_owned(),
             clock_lead: Duration::ZERO,
             group: Group::default(),
+            described: Described::default(),
         }
     }
 }
@@ -196,12 +203,32 @@ impl Ec2 {
         };
         let tolerance = Duration::from_secs(300);
         let signed_at = request.header("x-amz-date").unwrap_or_default().to_owned();
+        let is_ec2 = request
+            .parameter("Version")
+            .is_some_and(|it| it == "2016-11-15");
+        let refuse = |status, code, ec2_code, message| match is_ec2 {
+            true => ec2_error(status, ec2_code, message),
+            false if request.path.starts_with("/clusters/") => eks_error(403, code, message),
+            false => api_error(status, code, message),
+        };
         if request.header("x-amz-security-token") != Some(&self.session_token) {
-            api_error(400, "ExpiredToken", "The security token has expired")
+            refuse(
+                400,
+                "ExpiredToken",
+                "RequestExpired",
+                "The security token has expired",
+            )
         } else if !(stamp(self.now() - tolerance)..stamp(self.now() + tolerance))
             .contains(&signed_at)
         {
-            api_error(403, "SignatureDoesNotMatch", "Signature expired")
+            refuse(
+                403,
+                "SignatureDoesNotMatch",
+                "AuthFailure",
+                "Signature expired",
+            )
+        } else if let Some(reply) = self.describe(request) {
+            reply
         } else {
             self.group.answer(request, self.facts.instance_id())
         }

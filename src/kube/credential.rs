@@ -1,0 +1,134 @@
+//! The bearer token of a kubeconfig's user. It is had anew for each request, since a drain
+//! can outlast it.
+
+use std::cell::RefCell;
+use std::rc::Rc;
+use std::time::{Duration, SystemTime};
+
+use anyhow::{Context, Result};
+use serde_json::{Value, json};
+
+use super::kubeconfig::Access;
+use crate::host::Host;
+use crate::host::process::Program;
+use crate::input::tree::{self, Node};
+use crate::platform::{ClusterToken, Platform};
+use crate::spec::{Fact, Hidden};
+
+/// For a plugin's token that does not say when it ends.
+const ASSUMED_LIFE: Duration = Duration::from_secs(600);
+
+/// The arguments with which a kubeconfig runs nodeboot.
+pub fn own_arguments<'a>(cluster: &'a str, region: &'a str) -> [&'a str; 7] {
+    [
+        "token",
+        "--cluster-name",
+        cluster,
+        "--region",
+        region,
+        "--platform",
+        "aws",
+    ]
+}
+
+pub enum Credential {
+    Fixed(Hidden),
+    /// What `nodeboot token` would print, without starting it.
+    Own {
+        platform: Rc<dyn Platform>,
+        cluster: String,
+        region: String,
+    },
+    Plugin(Plugin),
+}
+
+pub struct Plugin {
+    host: Host,
+    command: String,
+    /// For `env`: the plugin's variables, then its command line.
+    words: Vec<String>,
+    latest: RefCell<Option<ClusterToken>>,
+}
+
+impl Credential {
+    pub fn of(user: &Node, access: &Access) -> Option<Self> {
+        if let Some(token) = user.child("token").and_then(Node::text) {
+            return Some(Self::Fixed(Hidden::new(token)));
+        }
+        let exec = user.child("exec")?;
+        let arguments = Vec::from_iter(items(exec, "args").iter().filter_map(Node::text));
+        if let [_, _, cluster, _, region, ..] = *arguments
+            && arguments == own_arguments(cluster, region)
+        {
+            return Some(Self::Own {
+                platform: access.platform.clone(),
+                cluster: cluster.to_owned(),
+                region: region.to_owned(),
+            });
+        }
+        let command = exec.child("command")?.text()?;
+        let request = json!({
+            "apiVersion": exec.child("apiVersion").and_then(Node::text),
+            "kind": "ExecCredential",
+            "spec": { "interactive": false },
+        });
+        let variables = items(exec, "env").iter().filter_map(|variable| {
+            let part = |key| variable.child(key).and_then(Node::text);
+            Some(format!("{}={}", part("name")?, part("value")?))
+        });
+        let words = (variables.chain([format!("KUBERNETES_EXEC_INFO={request}")]))
+            .chain([command].into_iter().chain(arguments).map(str::to_owned));
+        Some(Self::Plugin(Plugin {
+            host: access.host.clone(),
+            command: command.to_owned(),
+            words: words.collect(),
+            latest: RefCell::new(None),
+        }))
+    }
+
+    pub async fn token(&self) -> Result<Hidden> {
+        Ok(match self {
+            Self::Fixed(token) => token.clone(),
+            Self::Own {
+                platform,
+                cluster,
+                region,
+            } => {
+                let facts = [(Fact::Region, region.clone())].into_iter().collect();
+                platform.cluster_token(cluster, &facts).await?.token
+            }
+            Self::Plugin(plugin) => plugin.token().await?,
+        })
+    }
+}
+
+impl Plugin {
+    async fn token(&self) -> Result<Hidden> {
+        let latest = self.latest.borrow().clone();
+        if let Some(latest) = latest.filter(|latest| SystemTime::now() < latest.expires) {
+            return Ok(latest.token);
+        }
+        let program = Program::new("env").args(&self.words);
+        let output = self.host.output(program.timeout(Duration::from_secs(30)));
+        let printed = output.await?.success(&self.command)?;
+        let status = &serde_json::from_str::<Value>(&printed).unwrap_or_default()["status"];
+        let token = status["token"].as_str().map(Hidden::new);
+        let token = token.with_context(|| format!("{} printed no token", self.command))?;
+        let expires = (status["expirationTimestamp"].as_str())
+            .and_then(|time| humantime::parse_rfc3339_weak(time).ok())
+            .unwrap_or_else(|| SystemTime::now() + ASSUMED_LIFE);
+        let latest = ClusterToken {
+            token: token.clone(),
+            expires,
+        };
+        self.latest.replace(Some(latest));
+        Ok(token)
+    }
+}
+
+fn items<'a>(table: &'a Node, key: &str) -> &'a [Node] {
+    match table.child(key).map(|node| &node.value) {
+        Some(tree::Value::List(items)) => items,
+        _ => &[],
+    }
+}
