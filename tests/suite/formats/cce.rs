@@ -1,4 +1,5 @@
 use nodeboot::spec::MaxPods;
+use nodeboot::spec::volume::{Selector, Size};
 
 use super::*;
 
@@ -36,10 +37,13 @@ fn with_no_layout_every_data_volume_is_split_ninety_to_ten() {
     let disks = spec.volume_groups[0]
         .disks
         .iter()
-        .map(|disk| disk.selectors()[0].to_string());
+        .flat_map(|disk| disk.selectors());
     assert_eq!(
         Vec::from_iter(disks),
-        ["size 100GiB (2 disks)", "size 500GiB"]
+        [
+            Selector::Size(Size::gib(100), 2),
+            Selector::Size(Size::gib(500), 1)
+        ]
     );
     let shares = spec
         .volumes
