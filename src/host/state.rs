@@ -65,13 +65,22 @@ impl State {
     }
 
     pub fn save<T: Record>(&self, data: &T) -> Result<()> {
+        self.saving(data)?()
+    }
+
+    /// The write that saves `data` as it is now, for a thread that can afford to wait on the disk.
+    pub fn saving<T: Record>(
+        &self,
+        data: &T,
+    ) -> Result<impl FnOnce() -> Result<()> + Send + use<T>> {
         let stamped = Stamped {
             format: FORMAT,
             instance: self.instance.clone(),
             data,
         };
         let json = serde_json::to_vec_pretty(&stamped)?;
-        files::write(&path::<T>(&self.host), &json, files::PRIVATE).map(drop)
+        let path = path::<T>(&self.host);
+        Ok(move || files::write(&path, &json, files::PRIVATE).map(drop))
     }
 
     /// Loads, changes and saves with no await between, so concurrent steps lose no update.

@@ -5,10 +5,12 @@ use std::collections::BTreeMap;
 
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
+use tokio::sync::Mutex;
 use uuid::Uuid;
 
 use super::fstab::Line;
 use crate::host::block::Disk;
+use crate::host::progress;
 use crate::host::state::{INSTANCE_FOLDER, Record, State};
 
 #[derive(Default, Serialize, Deserialize)]
@@ -77,7 +79,9 @@ pub fn intent_key(disk: &Disk) -> String {
 pub struct Ledger<'a> {
     state: &'a State,
     book: RefCell<Book>,
-    unsaved: Cell<bool>,
+    changes: Cell<u64>,
+    /// How many of the changes are on the disk.
+    saved: Mutex<u64>,
 }
 
 impl<'a> Ledger<'a> {
@@ -85,7 +89,8 @@ impl<'a> Ledger<'a> {
         Ok(Self {
             state,
             book: RefCell::new(state.load()?),
-            unsaved: Cell::new(false),
+            changes: Cell::new(0),
+            saved: Mutex::new(0),
         })
     }
 
@@ -103,7 +108,7 @@ impl<'a> Ledger<'a> {
         change(&mut entry);
         if entry != before {
             (self.book.borrow_mut().entries).insert(title.to_owned(), entry);
-            self.unsaved.set(true);
+            self.changes.update(|count| count + 1);
         }
     }
 
@@ -113,23 +118,25 @@ impl<'a> Ledger<'a> {
 
     pub fn open_intent(&self, key: &str, uuid: Uuid) {
         self.book.borrow_mut().intents.insert(key.to_owned(), uuid);
-        self.unsaved.set(true);
+        self.changes.update(|count| count + 1);
     }
 
     pub fn close_intent(&self, key: &str) {
         if self.book.borrow_mut().intents.remove(key).is_some() {
-            self.unsaved.set(true);
+            self.changes.update(|count| count + 1);
         }
     }
 
-    /// Makes every change so far durable. Volumes that get here together share one write.
+    /// Makes every change so far durable. Volumes that come during one write share the next.
     pub async fn commit(&self) -> Result<()> {
-        if self.unsaved.get() {
-            tokio::task::yield_now().await;
-        }
-        if self.unsaved.get() {
-            self.state.save(&*self.book.borrow())?;
-            self.unsaved.set(false);
+        let needed = self.changes.get();
+        let mut saved = self.saved.lock().await;
+        if *saved < needed {
+            let (changes, write) = (self.changes.get(), self.state.saving(&*self.book.borrow())?);
+            // Not detached: at exit the write is awaited, so it cannot overlap the next run's.
+            let writing = tokio::task::spawn_blocking(write);
+            progress::patiently("the root disk", writing).await??;
+            *saved = changes;
         }
         Ok(())
     }

@@ -16,6 +16,8 @@ use crate::host::progress;
 
 /// How much of each end of a disk is read to prove it blank, and zeroed to make it so.
 const END: u64 = 1 << 20;
+const PIECE: u64 = 128 << 10;
+const _: () = assert!(PIECE >= superblock::SPAN as u64);
 const BLOCK: usize = 4096;
 /// A volume made from a snapshot fetches each block when it is first read.
 const PATIENCE: Duration = Duration::from_secs(60);
@@ -62,22 +64,34 @@ fn open_uncached(node: &Path) -> io::Result<File> {
     Ok(file)
 }
 
-fn read(file: &File, at: u64, length: u64) -> io::Result<Vec<u8>> {
-    let mut bytes = vec![0; length as usize];
-    file.read_exact_at(&mut bytes, at)?;
-    Ok(bytes)
-}
-
 /// Reads both ends of the disk.
 pub async fn sample(disk: &Disk) -> Result<Sample> {
     bounded(disk, |node, size| {
         let (file, length) = (open_uncached(node)?, size.min(END));
-        let (superblock, first) = {
-            let head = read(&file, 0, length)?;
-            (Superblock::parse(&head), fill_of(&head))
+        let ends = [0, size - length];
+        for start in ends {
+            let (start, advice) = (start.cast_signed(), PosixFadviseAdvice::POSIX_FADV_WILLNEED);
+            posix_fadvise(&file, start, length.cast_signed(), advice)?;
+        }
+        // One small buffer costs far less than the page faults of two large ones.
+        let mut piece = vec![0; length.min(PIECE) as usize];
+        let (mut superblock, mut fills) = (None, Vec::new());
+        for start in ends {
+            for offset in (0..length).step_by(PIECE as usize) {
+                let at = start + offset.min(length - piece.len() as u64);
+                file.read_exact_at(&mut piece, at)?;
+                if at == 0 {
+                    superblock = Superblock::parse(&piece);
+                }
+                fills.push(fill_of(&piece));
+            }
+        }
+        fills.dedup();
+        let fill = if let [only] = *fills {
+            only
+        } else {
+            Fill::Data
         };
-        let last = fill_of(&read(&file, size - length, length)?);
-        let fill = if first == last { first } else { Fill::Data };
         Ok(Sample { fill, superblock })
     })
     .await
@@ -86,7 +100,8 @@ pub async fn sample(disk: &Disk) -> Result<Sample> {
 /// Reads only the superblock.
 pub async fn superblock(disk: &Disk) -> Result<Option<Superblock>> {
     bounded(disk, |node, size| {
-        let head = read(&open_uncached(node)?, 0, size.min(superblock::SPAN as u64))?;
+        let mut head = vec![0; size.min(superblock::SPAN as u64) as usize];
+        open_uncached(node)?.read_exact_at(&mut head, 0)?;
         Ok(Superblock::parse(&head))
     })
     .await
@@ -101,8 +116,11 @@ fn fill_of(bytes: &[u8]) -> Fill {
         }
         seen.iter().filter(|seen| **seen).count() >= 240
     };
-    let is_all = |even: [u8; BLOCK]| bytes.chunks(BLOCK).all(|block| even.starts_with(block));
-    if is_all([0; BLOCK]) || is_all([0xff; BLOCK]) {
+    // By words, since musl compares memory a byte at a time.
+    let (words, rest) = bytes.as_chunks::<16>();
+    let is_all =
+        |even: u128| rest.is_empty() && words.iter().all(|w| u128::from_ne_bytes(*w) == even);
+    if is_all(0) || is_all(u128::MAX) {
         Fill::Even
     } else if bytes.len() >= BLOCK && bytes.chunks_exact(BLOCK).all(is_noise) {
         Fill::Noise

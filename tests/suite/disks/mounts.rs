@@ -215,6 +215,21 @@ fn d17_a_snapshot_with_one_partition_is_reused_and_grown() {
     rig.run().exits(0).never_says("grew it");
 }
 
+#[test]
+#[ignore = "needs root and loop devices; run tests/run"]
+fn d17_a_filesystem_is_grown_when_its_disk_has_been_enlarged() {
+    let (disk, rig) = (
+        Loop::blank(),
+        Rig::new("{ size = '320MiB', mount = '/data' }"),
+    );
+    rig.attach("vdb", &disk, "a");
+    rig.run().exits(0);
+    rig.reboot();
+    disk.enlarge();
+    rig.run().exits(0).says("grew it");
+    assert!(mebibytes(&rig, "data") > 800);
+}
+
 fn mebibytes(rig: &Rig, folder: &str) -> u64 {
     let size = rig.sh(&format!("df -m --output=size {folder} | tail -1"));
     size.parse().unwrap()

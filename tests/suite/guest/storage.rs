@@ -211,6 +211,19 @@ fn d12_d13_arrays_and_groups_are_made_and_known_by_their_superblocks() {
     };
     assert_says(group(""), 1, "/dev/loop0 holds an LVM group of this name");
     assert_says(group("if-foreign = 'leave'"), 0, "left alone");
+
+    // D17: growing ext4 takes a capability that containers often lack, so it is shown here.
+    guest.sh(
+        "truncate -s 200M /run/small; mkfs.ext4 -q /run/small 40M; losetup /dev/loop7 /run/small",
+    );
+    let small = "volumes = [{ device = '/dev/loop7', mount = '/small', filesystem = 'ext4' }]";
+    assert_says(
+        by_hand(&guest, &cloud, "run --skip start --root /run/other", small),
+        0,
+        "grew it",
+    );
+    let size = guest.sh("df -m --output=size /run/other/small | tail -1");
+    assert!(size.trim().parse::<u32>().unwrap() > 150, "{size}");
 }
 
 #[test]
