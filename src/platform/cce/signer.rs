@@ -75,3 +75,97 @@ fn escape(bytes: &[u8]) -> String {
 fn sha256(bytes: &[u8]) -> String {
     hex::encode(digest::digest(&digest::SHA256, bytes))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const CALLBACK: &str = "/autoscaling-api/v1/proj/scaling_instance_hook/grp/callback";
+
+    fn sign(method: &str, target: &str, body: &str, more: &[(&str, &str)]) -> String {
+        let when = humantime::parse_rfc3339("2006-01-02T15:04:05Z").unwrap();
+        let more = more
+            .iter()
+            .map(|(name, value)| (*name, (*value).to_owned()));
+        let request = Request {
+            method,
+            url: &format!("https://as{target}").parse().unwrap(),
+            headers: &more.chain([(DATE_HEADER, date(when))]).collect(),
+            body: body.as_bytes(),
+        };
+        request.authorization("AccessKey", "SecretKey")
+    }
+
+    #[test]
+    fn the_vectors_of_huaweis_go_sdk_pass() {
+        let start = "SDK-HMAC-SHA256 Access=AccessKey, SignedHeaders=x-sdk-date, Signature=";
+        assert_eq!(
+            sign("GET", "/path?limit=1", "", &[]),
+            format!("{start}5a2ce64c865e0e6046321c6f3d5a77ba8413eeaf355c3166c03d58d02ac79624")
+        );
+        assert_eq!(
+            sign(
+                "POST",
+                "/path?key=value",
+                "{\"Name\":\"test\",\"Id\":1}\n",
+                &[]
+            ),
+            format!("{start}cecc2af119b18ab70b4d094c0750f3b42c02f254903179a0fc2cc72fc9db4f59")
+        );
+        assert_eq!(escape(b"/tmp/123"), "%2Ftmp%2F123");
+        assert_eq!(
+            escape("一 (&=?!#%.*)".as_bytes()),
+            "%E4%B8%80%20%28%26%3D%3F%21%23%25.%2A%29"
+        );
+    }
+
+    /// The signatures are those that `huaweicloudsdkcore` 3.1.219 gave for these requests.
+    #[test]
+    fn it_agrees_with_huaweis_python_sdk() {
+        let headers = [
+            ("host", "as.eu-de.otc.t-systems.com"),
+            ("x-project-id", "proj"),
+            ("x-security-token", "tok"),
+        ];
+        for (method, target, body, signature) in [
+            (
+                "PUT",
+                CALLBACK,
+                r#"{"lifecycle_action_key":"key","lifecycle_action_result":"CONTINUE"}"#,
+                "9bfecb88f7d8126ee88467dbbd6a19d53e10d96ac0c2d506ba896674459cd52f",
+            ),
+            (
+                "GET",
+                "/autoscaling-api/v1/proj/scaling_instance_hook/grp/list?instance_id=0d4c5e2a-7b1f",
+                "",
+                "d04020bb3e789057c7fc66d29de4a1708d7392581b07850b82db07a4550026af",
+            ),
+            (
+                "GET",
+                "/autoscaling-api/v1/proj/scaling_group?start_number=100&limit=100",
+                "",
+                "db3336163e67b4d5768b2c2942445ada0687787882460a03acd91fae7c3dbacd",
+            ),
+            (
+                "GET",
+                "/?b=一%20(%26=?!%23%25.*)&a=/tmp/123&a=&B=~%2B",
+                "",
+                "d6ffb8b487b3682b2e7475e9bc55469560fae3444dbd054c6f7034519c45af6d",
+            ),
+            (
+                "PUT",
+                "/a%20b/%C3%A9:@/c%2Fd/",
+                r#"{"name":"é"}"#,
+                "2ab501053500ed5463a35d811c80c98fd8104f5b7016bc3a8278407a1475bd2c",
+            ),
+        ] {
+            let names = "host;x-project-id;x-sdk-date;x-security-token";
+            assert_eq!(
+                sign(method, target, body, &headers),
+                format!(
+                    "{ALGORITHM} Access=AccessKey, SignedHeaders={names}, Signature={signature}"
+                )
+            );
+        }
+    }
+}

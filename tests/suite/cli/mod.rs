@@ -1,10 +1,13 @@
 //! The commands, as an unprivileged user runs them.
 
+mod azure;
+mod cce;
 mod configuration;
 mod distributions;
 mod hooks;
 mod kubelet;
 mod metadata;
+mod platforms;
 mod rehearse;
 mod scripts;
 mod watch;

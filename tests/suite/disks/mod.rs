@@ -2,6 +2,7 @@
 //!
 //! Arrays, logical volumes, swap and systemd need a kernel of their own, and are in `guest`.
 
+mod azure;
 mod carry;
 mod kills;
 mod mounts;

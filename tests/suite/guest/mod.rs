@@ -1,6 +1,8 @@
 //! Whole boots of the static binary under systemd, with a real kubelet and control plane.
 
+mod azure;
 mod boot;
+mod cce;
 mod formats;
 mod kubeadm;
 mod site;

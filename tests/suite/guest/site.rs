@@ -43,6 +43,17 @@ pub fn instance_of(cloud: &Server<Ec2>) -> GuestBuilder {
         .enable("nodeboot.service")
 }
 
+/// The same for any cloud, less its DMI strings.
+pub fn machine_of(cloud: &url::Url) -> GuestBuilder {
+    let url = format!("http://{HOST_FROM_GUEST}:{}", cloud.port().unwrap());
+    let endpoints =
+        ["NODEBOOT_METADATA_ENDPOINT", "NODEBOOT_API_ENDPOINT"].map(|name| (name, url.as_str()));
+    Guest::builder()
+        .environment("nodeboot.service", &endpoints)
+        .environment("nodeboot-watch.service", &endpoints)
+        .enable("nodeboot.service")
+}
+
 /// Waits for this boot's run to end, and gives `status --json`.
 pub fn finished_run(guest: &Guest) -> Value {
     guest.wait_until_sh("systemctl show nodeboot -p SubState | grep -E 'exited|failed'");

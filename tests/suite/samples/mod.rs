@@ -1,5 +1,7 @@
 //! Other projects' definitions and samples, from the folder that `NODEBOOT_SAMPLES` names.
 
+mod azure;
+mod cce;
 mod definitions;
 mod documents;
 

@@ -2,9 +2,11 @@
 
 mod machine;
 mod process;
+mod vm;
 
 pub use machine::{CANARY, Machine};
 pub use process::{Ran, Running, nodeboot};
+pub use vm::Vm;
 
 use std::time::Duration;
 

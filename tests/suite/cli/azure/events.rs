@@ -1,0 +1,174 @@
+//! Scheduled Events, and the health endpoint.
+
+use std::time::Duration;
+
+use nodeboot::rehearsal::azure::VM_NAME;
+use nodeboot::rehearsal::cluster::Pod;
+use nodeboot::rehearsal::server::Reply;
+
+use super::vm;
+use crate::support::{CLUSTER, LIFECYCLE, Running, Vm, eventually, script, tracer};
+
+const HEALTHY: &str = r#"200 {"ApplicationHealthState":"Healthy"}"#;
+const TEN_MINUTES: Duration = Duration::from_secs(600);
+
+/// In service, with one pod. `more` starts in `[lifecycle]`.
+fn watched(more: &str, is_protected: bool) -> (Vm, Running) {
+    let vm = vm(&[CLUSTER, LIFECYCLE, more, &tracer("bye", "pre-terminate")].concat());
+    vm.nodeboot("run").exits(0);
+    vm.run_pod(Pod {
+        is_protected,
+        ..Pod::named("web")
+    });
+    let watch = vm.start("watch");
+    (vm, watch)
+}
+
+fn schedule(vm: &Vm, kind: &str, machines: &[&str]) -> String {
+    vm.azure().model().schedule(kind, machines, TEN_MINUTES)
+}
+
+fn acknowledged(vm: &Vm) -> Vec<String> {
+    vm.azure().model().acknowledged.clone()
+}
+
+#[test]
+fn a_reboot_or_redeploy_is_drained_for_and_acknowledged_and_the_node_comes_back() {
+    for kind in ["Reboot", "Redeploy"] {
+        let (vm, watch) = watched("", false);
+        let id = schedule(&vm, kind, &[&VM_NAME.to_uppercase()]);
+        eventually("the acknowledgement", || acknowledged(&vm) == [id.clone()]);
+        vm.lets_watch_poll();
+        assert!(vm.is_empty() && vm.is_cordoned() && vm.trace().is_empty());
+        drop(watch);
+        vm.reboot();
+        vm.azure().model().events.clear();
+        vm.nodeboot("run").exits(0);
+        let _watch = vm.start("watch");
+        eventually("the uncordon", || !vm.is_cordoned());
+    }
+}
+
+#[test]
+fn a_freeze_a_neighbours_event_and_a_distant_one_ask_nothing() {
+    let (vm, _watch) = watched("", false);
+    schedule(&vm, "Freeze", &[VM_NAME]);
+    schedule(
+        &vm,
+        "Terminate",
+        &["workers_1", "workers_100", "workers00000a"],
+    );
+    vm.azure()
+        .model()
+        .schedule("Redeploy", &[VM_NAME], TEN_MINUTES * 400);
+    vm.lets_watch_poll();
+    vm.lets_watch_poll();
+    assert!(!vm.is_cordoned() && acknowledged(&vm).is_empty());
+}
+
+#[test]
+fn an_event_that_names_another_vm_too_is_drained_for_and_never_acknowledged() {
+    let (vm, _watch) = watched("", false);
+    schedule(&vm, "Terminate", &["workers_1", VM_NAME]);
+    eventually("the end", || {
+        vm.nodeboot("status").stdout.contains("names other VMs")
+    });
+    assert!(vm.is_empty() && vm.trace() == "bye");
+    assert!(vm.requests().iter().all(|request| request.method == "GET"));
+}
+
+#[test]
+fn an_event_cancelled_during_the_drain_is_undone_with_no_script_run() {
+    for kind in ["Terminate", "Reboot"] {
+        let (vm, _watch) = watched("", true);
+        schedule(&vm, kind, &[VM_NAME]);
+        eventually("the cordon", || vm.is_cordoned());
+        vm.azure().model().events.clear();
+        eventually("the uncordon", || !vm.is_cordoned());
+        assert!(!vm.is_empty() && vm.trace().is_empty() && acknowledged(&vm).is_empty());
+    }
+}
+
+#[test]
+fn a_reply_that_is_no_list_cancels_nothing() {
+    let (vm, watch) = watched("", false);
+    schedule(&vm, "Reboot", &[VM_NAME, "workers_1"]);
+    eventually("the drain", || vm.is_empty());
+    for body in [
+        "",
+        "<html></html>",
+        "{}",
+        r#"{"Events":[{"EventType":"Reboot"}]}"#,
+    ] {
+        vm.intercept(move |_| Some(Reply::new(200, body)));
+        vm.lets_watch_poll();
+        assert!(vm.is_cordoned(), "{body}");
+    }
+    watch.wait_for_log("wrong shape");
+}
+
+#[test]
+fn an_unfinished_drain_hastens_a_termination_but_not_a_reboot() {
+    let (vm, _watch) = watched("drain-timeout = '1s'\n", true);
+    schedule(&vm, "Reboot", &[VM_NAME]);
+    eventually("the end", || {
+        vm.nodeboot("status").stdout.contains(": drained")
+    });
+    assert!(acknowledged(&vm).is_empty());
+    let id = schedule(&vm, "Terminate", &[VM_NAME]);
+    eventually("the acknowledgement", || acknowledged(&vm) == [id.clone()]);
+}
+
+#[test]
+fn a_slow_first_answer_is_waited_for_and_not_asked_for_again() {
+    let vm = vm(&[CLUSTER, LIFECYCLE].concat());
+    vm.nodeboot("run").exits(0);
+    let before = vm.requests_to("scheduledevents").len();
+    let mut slow = Some(Reply::new(200, r#"{"Events":[]}"#).after(Duration::from_secs(12)));
+    vm.intercept(move |request| slow.take_if(|_| request.path.ends_with("events")));
+    let watch = vm.start("watch");
+    watch.wait_for_log("switching it on");
+    assert_eq!(vm.probe("/rich"), HEALTHY);
+    watch.wait_for_log("can be read again");
+    vm.lets_watch_poll();
+    let asked = vm.requests_to("scheduledevents");
+    assert!(asked[before + 1].at - asked[before].at >= Duration::from_secs(12));
+}
+
+#[test]
+fn health_comes_with_the_first_ready_and_outlasts_a_control_plane_outage() {
+    let config = [CLUSTER, LIFECYCLE, "[kubelet]\nready-timeout = '1s'"].concat();
+    let vm = vm(&config).without_network_plugin();
+    let watch = vm.start("watch");
+    eventually("the endpoint", || vm.probe("/rich") == "503");
+    assert_eq!(vm.probe("/binary"), "503");
+    assert!(vm.probe("/").starts_with("404"));
+    vm.turn_ready();
+    vm.nodeboot("run").exits(0);
+    assert_eq!([vm.probe("/rich"), vm.probe("/binary")], [HEALTHY; 2]);
+
+    drop(watch);
+    vm.reboot();
+    vm.cluster.intercept(|_| Some(Reply::new(503, "")));
+    vm.nodeboot("run").exits(1);
+    let _watch = vm.start("watch");
+    eventually("the endpoint", || !vm.probe("/rich").is_empty());
+    let _idle = Vec::from_iter((0..20).map(|_| vm.health_connection().unwrap()));
+    assert_eq!([vm.probe("/rich"), vm.probe("/binary")], [HEALTHY; 2]);
+}
+
+#[test]
+fn a_failed_launch_is_unhealthy_to_both_kinds_of_probe_and_may_be_tried_again() {
+    let failing = script("check", "post-ready", "[ -e $NODEBOOT_ROOT/mended ]");
+    let vm = vm(&[CLUSTER, LIFECYCLE, &failing].concat());
+    vm.nodeboot("run").exits(1);
+    let _watch = vm.start("watch");
+    let unhealthy = r#"{"ApplicationHealthState":"Unhealthy"}"#;
+    eventually("the endpoint", || {
+        vm.probe("/rich") == format!("200 {unhealthy}")
+    });
+    assert_eq!(vm.probe("/binary"), format!("503 {unhealthy}"));
+    vm.write("mended", "");
+    vm.nodeboot("run").exits(0);
+    assert_eq!(vm.probe("/binary"), HEALTHY);
+}

@@ -1,0 +1,239 @@
+//! Azure: its metadata service, identities, custom data and `azure.json`.
+
+mod disks;
+mod events;
+
+use std::os::unix::fs::PermissionsExt;
+use std::time::{Duration, Instant};
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use nodeboot::platform::Cloud;
+use nodeboot::rehearsal::azure::PROVIDER_ID;
+use nodeboot::rehearsal::server::Reply;
+use nodeboot::spec::Fact;
+use serde_json::{Value, json};
+
+use crate::support::{CANARY, CLUSTER, Vm, tracer};
+
+const RKE: &str = include_str!("../../formats/fixtures/cluster.yml");
+const AZURE_JSON: &str = "etc/kubernetes/azure.json";
+
+fn vm(config: &str) -> Vm {
+    Vm::on(Cloud::Azure, config)
+}
+
+fn azure_json(vm: &Vm) -> Value {
+    serde_json::from_str(&vm.read(AZURE_JSON)).unwrap()
+}
+
+#[test]
+fn a_boot_costs_one_request() {
+    let vm = vm("metadata.tokens = 'required'");
+    let labels = "[kubelet.labels]\nteam = '{tag.team}'\nset = '{instance.scale-set}'";
+    vm.azure()
+        .model()
+        .set_user_data([CLUSTER, labels].concat().as_bytes());
+    vm.azure().model().set(&Fact::Tag("Team".into()), "search");
+    vm.nodeboot("run").exits(0);
+    assert_eq!(vm.requests().len(), 1);
+    assert!(vm.kubelet_drop_in().contains("set=workers,team=search"));
+}
+
+#[test]
+fn each_kind_of_vm_has_the_name_and_id_that_the_controller_expects() {
+    let start = "/subscriptions/AB-12/resourceGroups/My-Group/providers/Microsoft.Compute";
+    let expected =
+        "azure:///subscriptions/ab-12/resourceGroups/my-group/providers/Microsoft.Compute";
+    let uniform = "virtualMachineScaleSets/Pool/virtualMachines/10";
+    for (name, set, resource, zone, node, topology) in [
+        (
+            "My-Group-VM",
+            "",
+            "virtualMachines/My-Group-VM",
+            "",
+            "my-group-vm",
+            "0",
+        ),
+        (
+            "Pool_10",
+            "Pool",
+            uniform,
+            "3",
+            "workers00000a",
+            "westeurope-3",
+        ),
+        (
+            "Pool_1a2B3c4d",
+            "Pool",
+            "virtualMachines/Pool_1a2B3c4d",
+            "1",
+            "workers00000a",
+            "westeurope-1",
+        ),
+    ] {
+        let vm = vm(CLUSTER);
+        for (key, value) in [
+            ("name", name),
+            ("vmScaleSetName", set),
+            ("resourceId", &format!("{start}/{resource}")),
+            ("zone", zone),
+            ("location", "WestEurope"),
+        ] {
+            vm.azure().model().instance["compute"][key] = value.into();
+        }
+        let facts = &vm.nodeboot("facts --json").json()["instance"];
+        assert_eq!(facts["provider-id"], format!("{expected}/{resource}"));
+        assert_eq!(
+            (&facts["hostname"], &facts["zone"]),
+            (&json!(node), &json!(topology))
+        );
+    }
+}
+
+#[test]
+fn m7_passing_errors_are_retried_within_the_rate_limit_and_the_rest_are_not() {
+    let vm = vm(CLUSTER);
+    let mut statuses = vec![503, 404, 500, 429, 410, 410];
+    vm.intercept(move |_| Some(Reply::new(statuses.pop()?, "")));
+    vm.nodeboot("run --skip start").exits(0).says("HTTP 410");
+    let times = Vec::from_iter(vm.requests().iter().map(|request| request.at));
+    assert_eq!(times.len(), 7);
+    assert!(
+        times
+            .windows(6)
+            .all(|six| six[5] - six[0] > Duration::from_secs(1))
+    );
+    for status in [400, 401, 403, 405] {
+        let vm = self::vm(CLUSTER);
+        vm.intercept(move |_| Some(Reply::new(status, "")));
+        vm.nodeboot("run").exits(1).says(&format!("HTTP {status}"));
+        // User data and facts each take their turn at the one document.
+        assert!(vm.requests().len() <= 2, "{status}");
+    }
+}
+
+#[test]
+fn full_m7_the_whole_410_window_is_outlasted() {
+    let (vm, began) = (vm(CLUSTER), Instant::now());
+    vm.intercept(move |_| (began.elapsed().as_secs() < 75).then(|| Reply::new(410, "")));
+    vm.nodeboot("run").exits(0);
+    assert_eq!(vm.kubelet_config()["providerID"], PROVIDER_ID);
+}
+
+fn provision(vm: &Vm, custom_data: &str) {
+    let encoded = STANDARD.encode(custom_data);
+    let inner = format!("<UserPassword>{CANARY}</UserPassword><CustomData>{encoded}</CustomData>");
+    vm.write(
+        "var/lib/waagent/ovf-env.xml",
+        &format!("<Environment>{inner}</Environment>"),
+    );
+}
+
+#[test]
+fn custom_data_is_read_once_provisioned_and_never_as_the_image_left_it() {
+    let vm = vm("");
+    provision(&vm, &tracer("stale", "pre-bootstrap"));
+    vm.write(
+        "run/cloud-init/status.json",
+        r#"{"v1":{"init":{"finished":null}}}"#,
+    );
+    let run = vm.start("run");
+    run.wait_for_log("waiting for cloud-init to provision");
+    provision(&vm, &tracer("custom", "pre-bootstrap"));
+    vm.write(
+        "run/cloud-init/status.json",
+        r#"{"v1":{"init":{"finished":12.5}}}"#,
+    );
+    run.wait().exits(0).never_says(CANARY);
+    assert_eq!(vm.trace(), "custom");
+}
+
+#[test]
+fn user_data_comes_before_custom_data_and_waits_for_nobody() {
+    let vm = vm("");
+    provision(&vm, &tracer("custom", "pre-bootstrap"));
+    vm.write("run/cloud-init/enabled", "");
+    vm.azure()
+        .model()
+        .set_user_data(tracer("user", "pre-bootstrap").as_bytes());
+    vm.nodeboot("run").exits(0);
+    assert_eq!(vm.trace(), "user");
+}
+
+#[test]
+fn without_cloud_init_the_azure_agent_is_waited_for() {
+    let vm = vm("");
+    let wants = vm.path("etc/systemd/system/multi-user.target.wants");
+    std::fs::create_dir_all(&wants).unwrap();
+    std::os::unix::fs::symlink("/nowhere", wants.join("walinuxagent.service")).unwrap();
+    let run = vm.start("run");
+    run.wait_for_log("provisioning to leave custom data");
+    provision(&vm, &tracer("custom", "pre-bootstrap"));
+    run.wait().exits(0);
+    assert_eq!(vm.trace(), "custom");
+}
+
+#[test]
+fn every_rke_field_reaches_azure_json_under_its_own_key_and_no_secret_shows() {
+    let vm = vm(CLUSTER);
+    let rke = RKE.replace("IdentityExtension: true", "IdentityExtension: false");
+    vm.azure().model().set_user_data(rke.as_bytes());
+    for words in ["plan", "plan --json", "run", "status --json"] {
+        let ran = vm.nodeboot(words).exits(0).says("azure.json");
+        ran.never_says(CANARY).never_says("33333333");
+    }
+    assert_eq!(
+        vm.path(AZURE_JSON).metadata().unwrap().permissions().mode() & 0o777,
+        0o600
+    );
+    let fields = rke.split_once("azureCloudProvider:\n").unwrap().1.lines();
+    let fields = fields.map(|line| {
+        let (key, text) = line.trim().split_once(": ").unwrap();
+        let value = serde_json::from_str(&text.replace("yes", "true"));
+        (key.to_owned(), value.unwrap_or_else(|_| text.into()))
+    });
+    assert_eq!(azure_json(&vm), Value::Object(fields.collect()));
+    assert_eq!(azure_json(&vm).as_object().unwrap().len(), 29);
+}
+
+#[test]
+fn blanks_come_from_metadata_and_managed_identity_reads_no_secret() {
+    let vm = vm("[azure.cloud-config]
+        use-managed-identity-extension = true
+        aad-client-secret = { file = '/absent' }
+        vm-type = 'vmss'
+        cloud-provider-rate-limit = true
+        cloud-provider-backoff-exponent = 1.5");
+    vm.nodeboot("run").exits(0);
+    let expected = json!({
+        "cloud": "AzurePublicCloud",
+        "location": "westeurope",
+        "resourceGroup": "Prod-Nodes",
+        "subscriptionId": "aaaa0000-bbbb-1111-cccc-2222dddd3333",
+        "primaryScaleSetName": "workers",
+        "vmType": "vmss",
+        "loadBalancerSku": "basic",
+        "useInstanceMetadata": false,
+        "useManagedIdentityExtension": true,
+        "cloudProviderBackoff": false,
+        "cloudProviderBackoffExponent": 1.5,
+        "cloudProviderRateLimit": true,
+        "cloudProviderRateLimitBucket": 5,
+        "cloudProviderRateLimitQPS": 1,
+    });
+    assert_eq!(azure_json(&vm), expected);
+}
+
+#[test]
+fn a_secret_that_cannot_be_read_fails_a_first_boot_but_not_a_later_one() {
+    let vm = vm("azure.cloud-config.aad-client-secret = { file = '/secret' }");
+    vm.nodeboot("run")
+        .exits(1)
+        .says("aadClientSecret: cannot read /secret");
+    vm.write("secret", "a\"b\n");
+    vm.nodeboot("run").exits(0);
+    std::fs::remove_file(vm.path("secret")).unwrap();
+    vm.nodeboot("run").exits(0).says("left as it was");
+    assert_eq!(azure_json(&vm)["aadClientSecret"], "a\"b");
+}
