@@ -12,7 +12,7 @@ use crate::input::{self, BadConfiguration, Loaded, Source, source};
 use crate::kubelet::setup::Image;
 use crate::plan::{self, Plan};
 use crate::platform::{self, Facts, Platform};
-use crate::spec::{Environment, Metadata, Span, Spec};
+use crate::spec::{Environment, Flavor, Metadata, Span, Spec};
 
 /// How long metadata may keep a node waiting that could come back without it.
 const PATIENCE_WITH_LAST_GOOD: Span = Span::seconds(20);
@@ -205,6 +205,7 @@ impl Reading<'_> {
                 ));
             }
         };
+        let has_cloud_init_parts = has_parts_to_await(&loaded);
         let mut context = Context::new(
             self.options,
             self.platform.clone(),
@@ -213,8 +214,7 @@ impl Reading<'_> {
             plan,
         );
         context.target = target;
-        // An installer is itself one of those parts, and cannot finish without the kubelet.
-        context.has_cloud_init_parts = loaded.has_cloud_init_parts && context.installer().is_none();
+        context.has_cloud_init_parts = has_cloud_init_parts;
         Ok(context)
     }
 
@@ -273,11 +273,17 @@ impl Reading<'_> {
         Unresolved {
             error: bad.into(),
             salvage: is_usable.then(|| Box::new(context)),
-            awaits_cloud_init: loaded.has_cloud_init_parts
+            awaits_cloud_init: has_parts_to_await(loaded)
                 && loaded.problems.is_empty()
                 && cloud_init::is_at_work(&self.options.host),
         }
     }
+}
+
+/// CCE's installer is itself one of cloud-init's parts, and cannot finish without the kubelet.
+fn has_parts_to_await(loaded: &Loaded) -> bool {
+    let flavor = loaded.spec.kubelet.as_ref().map(|kubelet| kubelet.flavor);
+    loaded.has_cloud_init_parts && flavor != Some(Flavor::Cce)
 }
 
 /// A list of problems speaks for itself, without the name of the step that found it.

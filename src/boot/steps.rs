@@ -22,6 +22,7 @@ use crate::lifecycle::machine::{Course, Life};
 use crate::plan::{NodePlan, expect};
 use crate::platform::notice::Target;
 use crate::scripts::Then;
+use crate::scripts::ledger::ThisBoot;
 use crate::spec::volume::{DiskChoice, Selector, Volume};
 use crate::spec::{Spec, Stage, Transition};
 
@@ -209,6 +210,7 @@ impl Boot<'_> {
                 "a script asked for a reboot, which would undo the installation; \
                  end the post-install script with `shutdown -r 1` instead",
             );
+            (self.context.state).update(|boot: &mut ThisBoot| boot.reboot_due = false)?;
             return Ok(Pass::Outdated);
         }
         // No heartbeat can be sent while the machine is down, so the timer starts from here.
