@@ -11,6 +11,7 @@ use super::cloud_init::{self, PartsHold};
 use super::last_good::LastGood;
 use super::report::Ending;
 use super::{Context, Fault, Pass, Skip, resolve, tolerate, units};
+use crate::host::belongings;
 use crate::host::progress::{self, step};
 use crate::host::systemd::systemctl;
 use crate::kube::node::{self, Severity};
@@ -159,6 +160,7 @@ impl Boot<'_> {
         if let Some(file) = context.platform.file(spec, &context.facts)
             && !context.skips(Skip::Kubelet)
         {
+            belongings::note(host, state, [file.path])?;
             step("cloud file", file.write(host)).await?;
         }
         let others_follow = context.has_cloud_init_parts || has_scripts(Stage::PreKubelet);

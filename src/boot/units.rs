@@ -72,6 +72,16 @@ fn name_platform(context: &Context) -> Result<()> {
     Ok(())
 }
 
+/// Ends the units' work for this boot. They stay enabled.
+pub async fn stop(host: &Host) -> Result<()> {
+    for unit in [WATCH_UNIT, RUN_UNIT] {
+        if systemd::is_installed(host, unit) {
+            systemctl(host, &["stop", unit]).await?;
+        }
+    }
+    Ok(())
+}
+
 /// Leaves the rest of the launch to the unit, which begins once this run has ended.
 pub async fn hand_over(host: &Host) -> Result<()> {
     if systemd::is_enabled(host, RUN_UNIT) {

@@ -1,6 +1,7 @@
 //! Arguments, commands and terminal output. Results go to stdout, and all else to the log.
 
 mod arguments;
+mod clear;
 mod facts;
 mod max_pods;
 pub mod offline;
@@ -51,6 +52,8 @@ enum Command {
     MaxPods(max_pods::MaxPods),
     /// Print an EKS credential, for a kubeconfig
     Token(token::Token),
+    /// Take this node's identity and secrets off the machine, before it is imaged
+    Clear(clear::Clear),
     #[command(flatten)]
     Offline(offline::Command),
 }
@@ -74,6 +77,7 @@ pub fn main() -> ExitCode {
         Command::Facts(facts) => block_on(facts.execute()),
         Command::MaxPods(max_pods) => block_on(max_pods.execute()),
         Command::Token(token) => block_on(token.execute()),
+        Command::Clear(clear) => block_on(clear.execute()),
         Command::Status(status) => status.execute(),
         Command::Offline(offline) => offline.execute(),
     };

@@ -1,5 +1,6 @@
 //! The machine underneath: files, programs, systemd, saved state, waiting and logging.
 
+pub mod belongings;
 pub mod block;
 pub mod environment;
 pub mod files;

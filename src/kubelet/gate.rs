@@ -60,6 +60,14 @@ pub async fn shut(host: &Host, unit: &str) -> Result<()> {
     Ok(())
 }
 
+/// The same, where the flavor is not known.
+pub async fn shut_all(host: &Host) -> Result<()> {
+    for unit in GATED_UNITS {
+        shut(host, unit).await?;
+    }
+    Ok(())
+}
+
 /// On a plain VM a kubelet is someone else's: lets through whichever the gate turned away.
 pub async fn release(host: &Host) -> Result<()> {
     open(host)?;

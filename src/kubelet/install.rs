@@ -12,7 +12,7 @@ use super::{Registration, gate};
 use crate::host::process::Program;
 use crate::host::state::{BOOT_FOLDER, INSTANCE_FOLDER, Record, State};
 use crate::host::systemd::systemctl;
-use crate::host::{Host, files, progress};
+use crate::host::{Host, belongings, files, progress};
 use crate::spec::Secret;
 use crate::spec::cluster::check_bootstrap_token;
 
@@ -53,6 +53,11 @@ pub async fn write_files(
         }
     }
     state.update::<Registration>(|_| ())?;
+    let is_ours =
+        |file: &&File| file.content.mode() == files::PRIVATE || !host.path(&file.path).exists();
+    let ours = setup.files.iter().filter(is_ours).map(|file| &file.path);
+    let ours = ours.chain(&setup.credential_files).map(String::as_str);
+    belongings::note(host, state, ours)?;
 
     let written: Written = if keep_edits {
         state.load()?

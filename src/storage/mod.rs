@@ -23,6 +23,7 @@ mod release;
 mod run;
 mod select;
 mod services;
+pub mod traces;
 mod volume;
 
 use anyhow::Result;

@@ -111,9 +111,8 @@ impl<'a> Services<'a> {
                 wanted.entry(path).or_default().push(place);
             }
         }
-        for folder in std::fs::read_dir(&units).into_iter().flatten().flatten() {
-            let path = folder.path().join(GUARD);
-            if !wanted.contains_key(&path) && path.exists() {
+        for path in guards(self.host) {
+            if !wanted.contains_key(&path) {
                 self.owe_reload()?;
                 files::remove(&path)?;
             }
@@ -189,6 +188,15 @@ impl<'a> Services<'a> {
             other => other,
         }
     }
+}
+
+/// The drop-ins that are there now.
+pub fn guards(host: &Host) -> Vec<PathBuf> {
+    let folders = std::fs::read_dir(host.path("/etc/systemd/system"));
+    (folders.into_iter().flatten().flatten())
+        .map(|folder| folder.path().join(GUARD))
+        .filter(|path| path.exists())
+        .collect()
 }
 
 pub fn owners_of(place: &Path) -> impl Iterator<Item = &'static str> {

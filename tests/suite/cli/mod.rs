@@ -2,6 +2,7 @@
 
 mod azure;
 mod cce;
+mod clear;
 mod configuration;
 mod distributions;
 mod hooks;

@@ -5,5 +5,6 @@ mod boot;
 mod cce;
 mod formats;
 mod kubeadm;
+mod package;
 mod site;
 mod storage;

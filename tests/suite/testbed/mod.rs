@@ -13,7 +13,7 @@ use std::path::PathBuf;
 pub const HOST_FROM_GUEST: &str = "10.0.2.2";
 
 /// A path that `tests/run` hands to the tests.
-fn provided(variable: &str) -> PathBuf {
+pub fn provided(variable: &str) -> PathBuf {
     std::env::var_os(variable)
         .unwrap_or_else(|| panic!("{variable} is not set; run this test through tests/run"))
         .into()

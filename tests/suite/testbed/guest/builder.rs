@@ -40,6 +40,11 @@ impl GuestBuilder {
         builder
     }
 
+    /// The image as it was built. Only files added after this call are placed on it.
+    pub fn without_nodeboot(self) -> Self {
+        self.root_from(&provided("NODEBOOT_GUEST_IMAGE").join("root.img"))
+    }
+
     /// The DMI strings of a Nitro instance.
     pub fn ec2(mut self, instance_id: &str, instance_type: &str) -> Self {
         self.dmi = ec2_dmi(instance_id, instance_type);

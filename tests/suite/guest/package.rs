@@ -1,0 +1,275 @@
+//! The deb in a clean guest with the real cloud-init: the three ways to start, an upgrade, a
+//! removal, and an image made with the Packer scripts.
+
+use std::fs;
+use std::path::Path;
+
+use nodeboot::rehearsal::ec2::INSTANCE_ID;
+use nodeboot::spec::Fact;
+use serde_json::{Value, json};
+
+use super::site::{Site, finished_run};
+use crate::support::script;
+use crate::testbed::guest::{Disk, Guest, GuestBuilder, HOSTNAME, PATIENCE};
+use crate::testbed::wait::wait_until;
+use crate::testbed::{HOST_FROM_GUEST, provided};
+
+const DEB: &str = "/root/nodeboot.deb";
+
+const NODE: &str = r#"
+[[volumes]]
+volume-id = "vol-0123456789abcdef0"
+mount = "/var/lib/containerd"
+
+[lifecycle]
+hooks = [{ name = "ready", on = "launch" }]
+"#;
+
+/// It restarts the runtime and starts the kubelet, as scripts written for other bootstraps do.
+const SHELL_PART: &str = r#"#!/bin/sh
+set -e
+sed -i 's/"maxPods": [0-9]*/"maxPods": 42/' /etc/kubernetes/kubelet/config.json
+systemctl restart containerd
+systemctl start kubelet
+echo shell part $(systemctl is-active kubelet) >> /var/trace
+"#;
+
+fn packaging(path: &str) -> Vec<u8> {
+    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("packaging");
+    fs::read(folder.join(path)).unwrap()
+}
+
+fn configuration(site: &Site) -> String {
+    let witness = |stage| script(stage, stage, "echo $NODEBOOT_STAGE >> /var/trace");
+    let witnesses = ["pre-kubelet", "post-ready"].map(witness).concat();
+    let kubelet = "[kubelet]\nmax-pods = 20\n";
+    [&site.cluster_section(), kubelet, NODE, &witnesses].concat()
+}
+
+/// Launches `root` as an instance with a blank disk. nodeboot reads the user data from the
+/// simulated EC2, and cloud-init the same text from its seed.
+fn launch(site: &Site, root: GuestBuilder, id: &str, name: &str, user_data: &str) -> Guest {
+    site.set_user_data(user_data);
+    site.cloud.model().set(Fact::Id, id);
+    site.cloud.model().set(Fact::Hostname, name);
+    site.cloud.model().group.calls.clear();
+    site.move_to("InService");
+    let url = format!(
+        "http://{HOST_FROM_GUEST}:{}",
+        site.cloud.url.port().unwrap()
+    );
+    let endpoints = format!(
+        "[Manager]\nDefaultEnvironment=AWS_EC2_METADATA_SERVICE_ENDPOINT={url} AWS_ENDPOINT_URL={url}\n"
+    );
+    root.ec2(id, "m5.large")
+        .hostname(name)
+        .file("/etc/systemd/system.conf.d/testbed.conf", endpoints)
+        .disk(Disk::nvme("vol0123456789abcdef0", 1))
+        .cloud_init(id, user_data)
+        .boot()
+}
+
+fn clean_machine() -> GuestBuilder {
+    let deb = fs::read(provided("NODEBOOT_DEB")).unwrap();
+    Guest::builder().without_nodeboot().file(DEB, deb)
+}
+
+fn node(site: &Site, name: &str) -> Value {
+    site.cluster.get(&format!("/api/v1/nodes/{name}"))
+}
+
+fn await_cloud_init(guest: &Guest) {
+    guest.wait_until_sh("test -e /run/cloud-init/result.json");
+    let result: Value = serde_json::from_str(&guest.sh("cat /run/cloud-init/result.json")).unwrap();
+    let output = guest.sh("tail -n 30 /var/log/cloud-init-output.log");
+    assert_eq!(result["v1"]["errors"], json!([]), "{output}");
+}
+
+/// The boot has ended with nothing hung, failed or done twice, and this boot's Node is Ready.
+#[track_caller]
+fn assert_settled(site: &Site, guest: &Guest, name: &str, trace: &str) {
+    await_cloud_init(guest);
+    guest.wait_until_sh("systemctl show nodeboot -P SubState | grep -E 'exited|failed|dead'");
+    println!("{}", guest.sh("nodeboot status"));
+    let status: Value = serde_json::from_str(&guest.sh("nodeboot status --json")).unwrap();
+    assert_eq!(status["result"], "in-service");
+    assert_eq!(status["warnings"], json!([]));
+    let state = guest.sh("systemctl is-system-running --wait || systemctl --failed");
+    assert_eq!(state, "running");
+    let journal = guest.sh("journalctl -b -o cat _PID=1; dmesg");
+    assert!(!journal.contains("ordering cycle"), "{journal}");
+    assert_eq!(journal.matches("Started kubelet.service").count(), 1);
+    assert_eq!(guest.sh("cat /var/trace"), trace);
+    assert_eq!(site.completions(), ["ready CONTINUE"]);
+    assert_eq!(guest.sh("systemctl is-active nodeboot-watch"), "active");
+    assert_eq!(guest.sh("findmnt -no FSTYPE /var/lib/containerd"), "xfs");
+    assert!(site.cluster.node_is_ready(name));
+    assert_eq!(
+        node(site, name)["status"]["nodeInfo"]["bootID"],
+        guest.sh("cat /proc/sys/kernel/random/boot_id")
+    );
+}
+
+#[test]
+#[ignore = "needs QEMU and Kubernetes; run tests/run --full"]
+fn full_the_deb_starts_from_runcmd_and_survives_its_upgrade_and_removal() {
+    let site = Site::new();
+    let cloud_config = json!({
+        "write_files": [{ "path": "/etc/nodeboot/config.toml", "content": configuration(&site) }],
+        "runcmd": [
+            "set -e",
+            ["dpkg", "--install", DEB],
+            "systemctl show 'nodeboot.service' nodeboot-watch -P ActiveState -P UnitFileState >/root/installed",
+            ["nodeboot", "run"],
+        ],
+    });
+    let user_data = format!("#cloud-config\n{cloud_config}\n");
+    let mut guest = launch(&site, clean_machine(), INSTANCE_ID, HOSTNAME, &user_data);
+    let trace = "pre-kubelet\npost-ready";
+    assert_settled(&site, &guest, HOSTNAME, trace);
+    assert_eq!(
+        guest.sh("grep . /root/installed | sort -u"),
+        "disabled\ninactive"
+    );
+    let verify = "systemd-analyze verify --man=no nodeboot{,-watch,-files}.service kubelet.service";
+    assert_eq!(guest.sh(&format!("{verify} 2>&1")), "");
+    assert_examples_suit_cloud_init(&guest);
+
+    let processes = "systemctl show kubelet containerd nodeboot-watch -P MainPID";
+    let before = guest.sh(processes);
+    guest.sh(&format!(
+        "cd /root; dpkg-deb --raw-extract {DEB} newer
+         sed -i 's/^Version: /&1:/' newer/DEBIAN/control
+         dpkg-deb -Znone --build newer; dpkg --install newer.deb"
+    ));
+    assert_eq!(guest.sh(processes), before);
+    guest.reboot();
+    assert_eq!(finished_run(&guest)["result"], "in-service");
+    assert_settled(&site, &guest, HOSTNAME, trace);
+
+    let eks_user = json!({ "exec": { "command": "/usr/bin/nodeboot", "args": ["token"] } });
+    guest.write("/etc/kubernetes/other.conf", format!("{eks_user:#}"));
+    let processes = "systemctl show kubelet containerd -P MainPID";
+    let before = guest.sh(processes);
+    let removal = guest.sh("dpkg --remove nodeboot 2>&1");
+    let warnings: Vec<_> = removal.lines().filter(|l| l.contains("warning")).collect();
+    assert!(
+        matches!(warnings[..], [only] if only.contains("other.conf still calls `nodeboot token`")),
+        "{removal}"
+    );
+    assert_eq!(guest.sh(processes), before);
+    guest.sh("test -s /etc/nodeboot/config.toml; mountpoint /var/lib/containerd");
+    assert_eq!(
+        guest.sh("find /etc/systemd -xtype l -name '*nodeboot*'"),
+        ""
+    );
+
+    guest.reboot();
+    let boot_id = guest.sh("cat /proc/sys/kernel/random/boot_id");
+    wait_until("the Node, without nodeboot", PATIENCE, || {
+        site.node()["status"]["nodeInfo"]["bootID"] == boot_id
+    });
+    // Neither a missing gate key nor a missing mount holds anything back now.
+    guest.sh(
+        "systemctl stop kubelet containerd; umount /var/lib/containerd
+              systemctl start kubelet; systemctl is-active containerd; systemctl is-active kubelet",
+    );
+}
+
+fn assert_examples_suit_cloud_init(guest: &Guest) {
+    let multipart = String::from_utf8(packaging("cloud-init/multipart.txt")).unwrap();
+    let mut bodies = multipart.split("--//").filter_map(|p| p.split_once("\n\n"));
+    let (_, part) = bodies
+        .find(|(head, _)| head.contains("cloud-config"))
+        .unwrap();
+    for example in [&packaging("cloud-init/runcmd.yaml"), part.as_bytes()] {
+        guest.write("/root/example", example);
+        let verdict = guest.sh("cloud-init schema --config-file /root/example");
+        assert!(verdict.starts_with("Valid"), "{verdict}");
+    }
+}
+
+/// A machine that has been a node, which is the hardest kind to make an image of.
+fn sealed_image(site: &Site) -> Guest {
+    let machine = clean_machine()
+        .executable("/root/install.sh", packaging("packer/install.sh"))
+        .executable("/root/seal.sh", packaging("packer/seal.sh"))
+        // As on the EKS image.
+        .file(
+            "/etc/systemd/system/nodeadm-run.service",
+            "[Service]\nExecStart=/bin/false\n",
+        );
+    let mut guest = launch(site, machine, INSTANCE_ID, HOSTNAME, &configuration(site));
+    await_cloud_init(&guest);
+    guest.sh(&format!("/root/install.sh {DEB}"));
+    assert_eq!(
+        guest.sh("systemctl show nodeadm-run -P LoadState"),
+        "masked"
+    );
+    guest.sh("systemctl start nodeboot");
+    assert_eq!(finished_run(&guest)["result"], "in-service");
+
+    println!("{}", guest.sh("rm /var/trace; /root/seal.sh"));
+    let secrets = format!(
+        "grep -rlF -e 'PRIVATE KEY' -e {} -e x-nodeboot= /etc/{{fstab,kubernetes,systemd}} \
+         /var/lib/{{kubelet,nodeboot}} || true",
+        site.cluster.bootstrap_token()
+    );
+    assert_eq!(guest.sh(&secrets), "");
+    guest.shutdown();
+    guest
+}
+
+#[test]
+#[ignore = "needs QEMU and Kubernetes; run tests/run --full"]
+fn full_clones_of_a_packer_image_start_by_the_unit_and_beside_cloud_init_as_their_own_nodes() {
+    let site = Site::new();
+    let image = sealed_image(&site);
+    let native = configuration(&site);
+    let both = format!(
+        "MIME-Version: 1.0\nContent-Type: multipart/mixed; boundary=part\n\n\
+         --part\nContent-Type: application/x-nodeboot\n\n{native}\n\
+         --part\nContent-Type: text/cloud-config\n\n#cloud-config\nruncmd: [[nodeboot, run]]\n\
+         --part\nContent-Type: text/x-shellscript\n\n{SHELL_PART}\n--part--\n"
+    );
+    let clones = [
+        (
+            "i-0bbbbbbbbbbbbbbbb",
+            "both",
+            both,
+            "shell part inactive\n",
+            "42",
+        ),
+        ("i-0aaaaaaaaaaaaaaaa", "unit", native, "", "20"),
+    ];
+    let mut machine_ids = vec![node(&site, HOSTNAME)["status"]["nodeInfo"]["machineID"].clone()];
+    for (id, name, user_data, part, pods) in clones {
+        let root = Guest::builder().root_from(&image.root_path());
+        let mut guest = launch(&site, root, id, name, &user_data);
+        for is_reboot in [false, true] {
+            if is_reboot {
+                guest.reboot();
+            }
+            finished_run(&guest);
+            assert_settled(
+                &site,
+                &guest,
+                name,
+                &format!("{part}pre-kubelet\npost-ready"),
+            );
+            assert_eq!(node(&site, name)["status"]["capacity"]["pods"], pods);
+        }
+
+        let whoami = "kubectl --kubeconfig /var/lib/kubelet/kubeconfig auth whoami \
+                      -o 'jsonpath={.status.userInfo.username}'";
+        assert_eq!(guest.sh(whoami), format!("system:node:{name}"));
+        let node = node(&site, name);
+        assert_eq!(
+            node["spec"]["providerID"],
+            format!("aws:///eu-west-1b/{id}")
+        );
+        let machine_id = node["status"]["nodeInfo"]["machineID"].clone();
+        assert!(!machine_ids.contains(&machine_id), "{machine_id}");
+        machine_ids.push(machine_id);
+    }
+}
