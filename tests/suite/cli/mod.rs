@@ -7,6 +7,7 @@ mod configuration;
 mod distributions;
 mod hooks;
 mod kubelet;
+mod manual;
 mod metadata;
 mod platforms;
 mod rehearse;
