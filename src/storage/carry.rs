@@ -52,8 +52,8 @@ pub async fn onto_volume(source: &Path, volume: &Path) -> Result<bool> {
             return Ok(false);
         }
         copy_durably(&source, &volume, COMPLETE, pulse)?;
-        copy::attributes(&source, &volume)?;
         finish(&volume)?;
+        // The moves have changed its time.
         copy::attributes(&source, &volume)?;
         sync(&volume).map(|()| true)
     })
@@ -84,6 +84,7 @@ pub fn finish(volume: &Path) -> Result<()> {
     if !complete.exists() {
         return Ok(());
     }
+    copy::attributes(&complete, volume)?;
     for entry in fs::read_dir(&complete)?.collect::<Result<Vec<_>, _>>()? {
         let target = volume.join(entry.file_name());
         if target.symlink_metadata().is_ok() && entry.file_name() != "lost+found" {

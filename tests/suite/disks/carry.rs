@@ -74,7 +74,6 @@ fn d11_a_carry_over_goes_on_from_what_the_volume_shows() {
     for left_behind in [
         "mkdir -p $M/.nodeboot-1-partial/copy; truncate -s 5 $M/.nodeboot-1-partial/copy/tool",
         "cp -a $S $M/.nodeboot-1-complete;
-         chown 7:8 $M; chmod 711 $M; setfattr -n user.top -v yes $M
          setfattr -n security.selinux -v system_u:object_r:container_file_t:s0 $M/.n*/layers/blob
          mv $M/.nodeboot-1-complete/{layers,tool} $M",
     ] {

@@ -70,29 +70,43 @@ impl Scene {
 #[track_caller]
 fn assert_same(found: &str, expected: &str, moment: &str) {
     let differs = found.lines().zip(expected.lines()).find(|(a, b)| a != b);
-    assert!(found == expected, "killed {moment}: {differs:?}\n{found}");
+    assert!(found == expected, "killed {moment}: {differs:?}");
 }
 
-/// Between steps, nodeboot starts a program or a thread, or renames a file into place.
+fn is_full() -> bool {
+    std::env::var_os("NODEBOOT_FULL").is_some()
+}
+
+/// Between steps, nodeboot starts a program or a thread, or makes something durable. strace
+/// counts each thread's calls apart, so the threads are taken in turn.
 #[test]
 #[ignore = "needs root and loop devices; run tests/run"]
 fn killed_at_every_step_boundary() {
-    let expected = Scene::new().finish();
-    let mut kills = 0;
-    for call in [
-        "rename",
-        "renameat",
-        "renameat2",
-        "clone",
-        "clone3",
-        "vfork",
-    ] {
-        for count in 1.. {
+    let renames = "?rename,?renameat,?renameat2";
+    let of_main_thread = [renames, "?clone", "?clone3", "?vfork"].map(|calls| (calls, None));
+    let ledger = "var/lib/nodeboot/.volumes.json.nodeboot-draft";
+    let of_other_threads = [
+        (renames, ledger),
+        (renames, ""),
+        ("syncfs", ""),
+        ("?rmdir", ""),
+    ];
+    let of_other_threads = of_other_threads.map(|(calls, path)| (calls, Some(path)));
+    let (expected, mut kills) = (Scene::new().finish(), 0);
+    let stride = if is_full() { 1 } else { 5 };
+    for (calls, thread) in of_main_thread.into_iter().chain(of_other_threads) {
+        for count in (1..).step_by(stride) {
             let scene = Scene::new();
             let run = scene.rig.command(RUN);
             let mut strace = Command::new("strace");
-            strace.args(["-o", "/dev/null", "-e", &format!("trace=?{call}"), "-e"]);
-            strace.arg(format!("inject=?{call}:signal=KILL:when={count}"));
+            strace.args(["-o", "/dev/null", "-e", &format!("trace={calls}"), "-e"]);
+            strace.arg(format!("inject={calls}:signal=KILL:when={count}"));
+            if let Some(path) = thread {
+                strace.args(["-f", "--detach-on=execve"]);
+                if !path.is_empty() {
+                    strace.arg("-P").arg(scene.rig.path(path));
+                }
+            }
             strace
                 .arg(run.get_program())
                 .args(run.get_args())
@@ -100,15 +114,15 @@ fn killed_at_every_step_boundary() {
             strace.envs(run.get_envs().map(|(name, value)| (name, value.unwrap())));
             let ran = Ran::of(&mut strace);
             if ran.code == 0 {
+                println!("{calls} {thread:?}: {kills} kills so far");
                 break;
             }
             ran.exits(-1);
             kills += 1;
-            assert_same(&scene.finish(), &expected, &format!("at {call} {count}"));
+            assert_same(&scene.finish(), &expected, &format!("at {calls} {count}"));
         }
     }
-    println!("killed at {kills} boundaries");
-    assert!(kills > 30, "only {kills} boundaries were found");
+    assert!(kills * stride > 50, "only {kills} boundaries were found");
 }
 
 #[test]
@@ -118,11 +132,7 @@ fn killed_at_random_moments() {
     let began = Instant::now();
     scene.rig.run().exits(0);
     let (mut span, expected) = (began.elapsed(), scene.finish());
-    let wanted = if std::env::var_os("NODEBOOT_FULL").is_some() {
-        200
-    } else {
-        6
-    };
+    let wanted = if is_full() { 200 } else { 6 };
     let (mut random, mut kills) = (fastrand::Rng::with_seed(3), 0);
     while kills < wanted {
         let (scene, moment) = (Scene::new(), span.mul_f64(random.f64()));

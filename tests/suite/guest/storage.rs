@@ -75,7 +75,7 @@ fn by_hand(guest: &Guest, cloud: &Server<Ec2>, words: &str, config: &str) -> (i3
     let url = format!("http://{HOST_FROM_GUEST}:{}", cloud.url.port().unwrap());
     let ran = guest.try_sh(&format!(
         "AWS_ENDPOINT_URL={url} nodeboot {words} --metadata-endpoint {url} \
-         --no-user-data --config /run/by-hand.toml 2>&1"
+         --no-user-data --config /run/by-hand.toml 2>&1 || exit"
     ));
     (ran.code, ran.stdout)
 }
@@ -290,7 +290,7 @@ fn full_d9_d10_the_layout_comes_back_from_a_reboot_and_from_a_stop() {
 
 #[test]
 #[ignore = "needs QEMU and Kubernetes; run tests/run"]
-fn full_d11_a_power_cut_during_the_carry_over_loses_nothing() {
+fn full_d11_nothing_is_lost_to_a_power_cut_in_a_carry_over_or_a_kill_amid_mdadm_and_lvm() {
     let config = r#"
         volumes = [{ volume-id = "vol-0123456789abcdef0", mount = "/var/lib/containerd" }]
         [[scripts]]
@@ -304,7 +304,11 @@ fn full_d11_a_power_cut_during_the_carry_over_loses_nothing() {
     let manifest = "cd /var/lib/containerd/store
         { find . -type f | sort | xargs cat; find . ! -type d -printf '%p %y %m %U %n %T@\\n' | sort; } | cksum";
     let cloud = ec2();
-    let mut guest = launch(&cloud, config, vec![Disk::nvme(DATA, 1)]);
+    let mut guest = launch(
+        &cloud,
+        config,
+        [&[Disk::nvme(DATA, 1)][..], &local_disks(1)].concat(),
+    );
     // Frozen part of the way through, with some of the copy on the disk and some in memory.
     guest.sh(
         "until compgen -G '/run/nodeboot/staging/*/.nodeboot-1-partial/copy/store/xaa??'; do sleep 0.1; done
@@ -331,4 +335,38 @@ fn full_d11_a_power_cut_during_the_carry_over_loses_nothing() {
         "0"
     );
     guest.wait_until_sh("systemctl is-active containerd");
+    converges_when_killed_after_each_stacking_command(&guest, &cloud);
+}
+
+fn converges_when_killed_after_each_stacking_command(guest: &Guest, cloud: &Server<Ec2>) {
+    guest.sh(r#"
+        for n in 1 2; do truncate -s 100M /run/pv$n; losetup /dev/loop$n /run/pv$n; done
+        echo 'Amazon EC2 NVMe Instance Storage' > /run/model
+        for serial in $(grep -l ^AWS /sys/block/nvme*/device/serial); do
+            mount --bind /run/model "${serial%/*}/model"
+        done
+        for tool in mdadm lvm; do
+            cat > /usr/local/sbin/$tool <<END
+#!/bin/sh
+/usr/sbin/$tool "\$@" || exit
+if [ -e "/run/kill-after\$1" ]; then rm "/run/kill-after\$1"; kill -KILL \$PPID; fi
+END
+            chmod +x /usr/local/sbin/$tool
+        done"#);
+    let run = |config| by_hand(guest, cloud, "run --skip start --root /run/other", config);
+    let array = "volumes = [{ instance-store = 'raid10', mount = '/a', filesystem = 'ext4' }]";
+    let group =
+        "volume-groups = [{ name = 'g', disks = [{ device = 'loop1' }, { device = 'loop2' }] }]
+        volumes = [{ name = 'v', group = 'g', mount = '/g', filesystem = 'ext4' }]";
+    for (config, commands) in [
+        (array, &["--create"][..]),
+        (group, &["pvcreate", "vgcreate", "lvcreate"]),
+    ] {
+        for command in commands {
+            guest.sh(&format!("touch /run/kill-after{command}"));
+            assert_says(run(config), 128 + 9, "");
+        }
+        assert_says(run(config), 0, "as ext4 (proven blank)");
+        assert_says(run(config), 0, "reused ext4");
+    }
 }
