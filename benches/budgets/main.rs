@@ -4,6 +4,7 @@
 //! sudo, and runs with only loopback and with mounts of its own. To add a row, add a file that
 //! yields [`Figure`]s, and list it in [`ROWS`].
 
+mod eks;
 mod lifecycle;
 mod measure;
 mod volumes;
@@ -19,6 +20,7 @@ use measure::Figure;
 type Row = fn(binary: &Path) -> Result<Vec<Figure>>;
 
 const ROWS: &[(&str, Row)] = &[
+    ("eks", eks::figures),
     ("volumes", volumes::figures),
     ("lifecycle", lifecycle::figures),
 ];

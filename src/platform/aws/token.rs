@@ -45,3 +45,31 @@ pub fn mint(
     ));
     Ok(ClusterToken { token, expires })
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_signature_is_botocores_and_ends_with_the_credentials() {
+        let time = humantime::parse_rfc3339("2026-01-02T03:04:05Z").unwrap();
+        let end = time + Duration::from_secs(60);
+        let credentials = Credentials::new(
+            "ASIAEXAMPLE",
+            "secret",
+            Some("a+b/c=".into()),
+            Some(end),
+            "",
+        );
+        let sts = Url::parse("https://sts.eu-west-1.amazonaws.com").unwrap();
+        let minted = mint("prod", &sts, "eu-west-1", credentials, time).unwrap();
+        let encoded = minted.token.reveal().strip_prefix("k8s-aws-v1.").unwrap();
+        let url = String::from_utf8(URL_SAFE_NO_PAD.decode(encoded).unwrap()).unwrap();
+        let signature = "8154de1b9be565cf618f17451fd5d7c2011e7151d848989aaf5982f190eb3176";
+        assert!(
+            url.contains(&format!("X-Amz-Signature={signature}")),
+            "{url}"
+        );
+        assert_eq!(minted.expires, end);
+    }
+}

@@ -97,13 +97,14 @@ impl Ec2 {
         if request.method == "PUT" {
             let life = request
                 .header("x-aws-ec2-metadata-token-ttl-seconds")
-                .and_then(|life| life.parse().ok());
+                .and_then(|life| life.parse::<u32>().ok());
             if path != "api/token" || !life.is_some_and(|life| (1..=21_600).contains(&life)) {
                 return Reply::new(400, "");
             }
             let token = format!("metadata-token-{}", fastrand::u64(..));
             self.tokens.insert(token.clone());
-            return Reply::new(200, token);
+            let life = life.unwrap_or_default().to_string();
+            return Reply::new(200, token).header("x-aws-ec2-metadata-token-ttl-seconds", life);
         }
         let token = request.header("x-aws-ec2-metadata-token");
         if token.map_or(self.tokens_required, |token| !self.tokens.contains(token)) {

@@ -5,6 +5,7 @@ mod cce;
 mod clear;
 mod configuration;
 mod distributions;
+mod eks;
 mod hooks;
 mod kubelet;
 mod manual;

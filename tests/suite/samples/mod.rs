@@ -4,6 +4,7 @@ mod azure;
 mod cce;
 mod definitions;
 mod documents;
+mod eks;
 
 use std::path::PathBuf;
 

@@ -1,5 +1,6 @@
 //! What the tiers share: the built binary, and a made-up machine for it to boot.
 
+pub mod eks;
 mod machine;
 mod process;
 mod vm;
