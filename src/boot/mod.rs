@@ -7,6 +7,7 @@ mod failure;
 mod findings;
 mod last_good;
 mod metrics;
+mod preparation;
 pub mod report;
 mod resolve;
 mod steps;
@@ -47,6 +48,12 @@ pub struct Options {
     pub pretend_scripts: bool,
     /// Started by nodeboot's own unit, so that nobody is waiting for it to return.
     pub is_by_unit: bool,
+}
+
+impl Options {
+    fn is_rehearsal(&self) -> bool {
+        self.cluster_stand_in.is_some()
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]

@@ -44,6 +44,9 @@ pub async fn resolve(options: &Options, forgiving: bool) -> Result<Context, Unre
     let last_good = tolerate(LastGood::of_this_machine(&options.host)).flatten();
     let local = input::load(&files);
     let files_read = snapshot(&files);
+    if local.has_cloud_init_parts && !options.is_rehearsal() {
+        progress::warn("a configuration file has parts for cloud-init, which reads only user data");
+    }
     let patience = match &last_good {
         Some(_) => Some(PATIENCE_WITH_LAST_GOOD),
         None => (!local.problems.is_empty()).then_some(PATIENCE_WITH_BAD_FILES),
@@ -239,7 +242,10 @@ impl Reading<'_> {
             }
             None => local,
         };
-        let names: Vec<&str> = sources.iter().map(|source| source.name.as_str()).collect();
+        let names = sources
+            .iter()
+            .filter_map(|source| source.name.rsplit('/').next());
+        let names: Vec<&str> = names.collect();
         match loaded.verdict() {
             Ok(()) => progress::note(names.join(", ")),
             Err(_) => progress::failed("not fit to boot from"),

@@ -3,29 +3,25 @@
 use std::cell::Cell;
 use std::time::Duration;
 
-use anyhow::{Error, Result, anyhow, bail};
+use anyhow::{Error, Result, anyhow};
 use tokio::sync::Notify;
 use tokio::time::{Instant, timeout_at};
 
-use super::cloud_init::{self, PartsHold};
+use super::cloud_init::PartsHold;
 use super::last_good::LastGood;
 use super::report::Ending;
-use super::{Context, Fault, Pass, Skip, resolve, tolerate, units};
-use crate::host::belongings;
-use crate::host::progress::{self, step};
-use crate::host::systemd::systemctl;
+use super::{Context, Fault, Pass, Skip, tolerate, units};
+use crate::host::progress::step;
 use crate::kube::node::{self, Severity};
 use crate::kubelet::cce::Installer;
 use crate::kubelet::reconcile::{self, API_RETRY, failure_of};
 use crate::kubelet::{gate, install, ready};
 use crate::lifecycle::keeper::Keeper;
 use crate::lifecycle::machine::{Course, Life};
-use crate::plan::{NodePlan, expect};
+use crate::plan::NodePlan;
 use crate::platform::notice::Target;
 use crate::scripts::Then;
-use crate::scripts::ledger::ThisBoot;
-use crate::spec::volume::{DiskChoice, Selector, Volume};
-use crate::spec::{Spec, Stage, Transition};
+use crate::spec::{Stage, Transition};
 
 /// How long after a boot begins the kubelet's start may wait for the first heartbeat's answer.
 const PROBE_HEAD_START: Duration = Duration::from_millis(250);
@@ -52,7 +48,7 @@ impl Boot<'_> {
     }
 
     /// Whether an installer's script may be waiting for this run, and the installer for that.
-    fn is_inside_installer(&self) -> bool {
+    pub(super) fn is_inside_installer(&self) -> bool {
         let context = self.context;
         context.installer().is_some() && !context.options.is_by_unit && self.life.owes_launch()
     }
@@ -123,7 +119,7 @@ impl Boot<'_> {
         Ok(Pass::Ended(Ending::InService))
     }
 
-    fn node(&self) -> Option<&NodePlan> {
+    pub(super) fn node(&self) -> Option<&NodePlan> {
         self.context
             .plan
             .node
@@ -131,98 +127,8 @@ impl Boot<'_> {
             .filter(|_| !self.context.skips(Skip::Kubelet))
     }
 
-    async fn scripts(&self, stage: Stage) -> Result<Then> {
+    pub(super) async fn scripts(&self, stage: Stage) -> Result<Then> {
         self.context.scripts(&self.life).run(stage).await
-    }
-
-    /// All that is done with the kubelet down. `None` means that the boot goes on.
-    async fn prepare(&self) -> Result<Option<Pass>> {
-        let (context, spec) = (self.context, &self.context.spec);
-        let (host, state) = (context.host(), &context.state);
-        let has_scripts = |stage| spec.scripts.iter().any(|script| script.stage == stage);
-        self.check_expectations()?;
-        if !context.skips(Skip::Start) {
-            units::take_over(context, self.node(), self.course).await?;
-        }
-        if self.scripts(Stage::PreBootstrap).await? == Then::Reboot {
-            return self.reboot().await.map(Some);
-        }
-        if has_scripts(Stage::PreBootstrap) && resolve::is_outdated(context) {
-            return Ok(Some(Pass::Outdated));
-        }
-        if !context.skips(Skip::Volumes) {
-            // cloud-init may be about to take a local disk for itself.
-            if context.platform.is_provisioned() && selects_instance_store(spec) {
-                step("provisioning", cloud_init::provisioned(host)).await?;
-            }
-            context.storage().prepare().await?;
-        }
-        if let Some(file) = context.platform.file(spec, &context.facts)
-            && !context.skips(Skip::Kubelet)
-        {
-            belongings::note(host, state, [file.path])?;
-            step("cloud file", file.write(host)).await?;
-        }
-        let others_follow = context.has_cloud_init_parts || has_scripts(Stage::PreKubelet);
-        if let Some(node) = self.node() {
-            step(
-                "kubelet files",
-                install::write_files(host, state, &node.setup, others_follow),
-            )
-            .await?;
-        }
-        if context.has_cloud_init_parts && !context.skips(Skip::Start) {
-            step(
-                "cloud-init",
-                cloud_init::await_parts(host, state, self.hold),
-            )
-            .await?;
-        }
-        if self.scripts(Stage::PreKubelet).await? == Then::Reboot {
-            return self.reboot().await.map(Some);
-        }
-        let may_differ = others_follow || !spec.volumes.is_empty();
-        Ok((may_differ && resolve::is_outdated(context)).then_some(Pass::Outdated))
-    }
-
-    fn check_expectations(&self) -> Result<()> {
-        let comparisons = self.context.expectations();
-        let unmet: Vec<String> = comparisons
-            .iter()
-            .filter(|one| !one.met)
-            .map(ToString::to_string)
-            .collect();
-        if expect::is_strict(&self.context.spec) && !unmet.is_empty() {
-            bail!(
-                "this is not the machine that was expected: {}",
-                unmet.join("; ")
-            );
-        }
-        unmet.iter().for_each(progress::warn);
-        Ok(())
-    }
-
-    async fn reboot(&self) -> Result<Pass> {
-        if self.context.skips(Skip::Start) {
-            progress::warn("a script asked for a reboot, which is left to you");
-            return Ok(Pass::Ended(Ending::Rebooting));
-        }
-        if self.is_inside_installer() {
-            progress::warn(
-                "a script asked for a reboot, which would undo the installation; \
-                 end the post-install script with `shutdown -r 1` instead",
-            );
-            (self.context.state).update(|boot: &mut ThisBoot| boot.reboot_due = false)?;
-            return Ok(Pass::Outdated);
-        }
-        // No heartbeat can be sent while the machine is down, so the timer starts from here.
-        tolerate(self.keeper.probe().await);
-        step(
-            "reboot",
-            systemctl(self.context.host(), &["reboot", "--no-block"]),
-        )
-        .await?;
-        Ok(Pass::Ended(Ending::Rebooting))
     }
 
     async fn park(&self, hibernated: bool) -> Result<Pass, Fault> {
@@ -302,19 +208,4 @@ impl Boot<'_> {
                 .await;
         }
     }
-}
-
-fn selects_instance_store(spec: &Spec) -> bool {
-    let of_groups = spec
-        .volume_groups
-        .iter()
-        .flat_map(|group| group.disks.clone());
-    let choices: Vec<DiskChoice> = spec
-        .volumes
-        .iter()
-        .map(Volume::choice)
-        .chain(of_groups)
-        .collect();
-    (choices.iter().flat_map(DiskChoice::selectors))
-        .any(|selector| matches!(selector, Selector::InstanceStore(_)))
 }

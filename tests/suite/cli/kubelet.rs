@@ -1,5 +1,6 @@
 //! The kubelet's files, and when it is started and restarted.
 
+use nodeboot::rehearsal::server::Reply;
 use serde_json::json;
 
 use crate::support::{CLUSTER, Machine, eventually, script};
@@ -233,4 +234,16 @@ fn a_failed_cloud_init_script_fails_this_boot_and_the_next() {
         .exits(1)
         .says("failed on an earlier boot");
     assert!(!machine.kubelet_runs());
+}
+
+#[test]
+fn a_joined_node_comes_back_when_the_outage_fails_cloud_init_too() {
+    let machine = with_cloud_init(&["metadata.timeout = '1s'", CLUSTER].concat());
+    cloud_init_ends(&machine, &[]);
+    machine.nodeboot("run").exits(0);
+    machine.reboot();
+    machine.cloud.intercept(|_| Some(Reply::new(503, "")));
+    cloud_init_ends(&machine, &["no datasource was found"]);
+    machine.nodeboot("run").exits(0).says("a stage failed");
+    assert!(machine.kubelet_runs());
 }

@@ -9,6 +9,8 @@ use crate::support::{CLUSTER, LIFECYCLE, Machine, Ran};
 const IMPATIENT: &str = "metadata.timeout = '1s'\n";
 const REQUIRED: &str = "metadata.tokens = 'required'\n";
 
+type Answer = fn() -> Reply;
+
 fn tokenless_reads(machine: &Machine) -> usize {
     let is_tokenless = |request: &&Request| {
         request.method == "GET" && request.header("x-aws-ec2-metadata-token").is_none()
@@ -25,11 +27,11 @@ fn requests_for(machine: &Machine, part: &str) -> usize {
         .count()
 }
 
-fn answer_token_requests_with(machine: &Machine, reply: impl Fn() -> Reply + Send + 'static) {
+fn answer_token_requests_with(machine: &Machine, reply: Answer) {
     machine.cloud.model().tokens_required = false;
     machine
         .cloud
-        .intercept(move |request| (request.method == "PUT").then(&reply));
+        .intercept(move |request| (request.method == "PUT").then(reply));
 }
 
 #[test]
@@ -142,7 +144,7 @@ fn m2_a_rejected_token_is_replaced_and_user_data_is_never_skipped() {
 
 #[test]
 fn m3_no_answer_disabled_and_no_tokens_are_told_apart_and_required_never_goes_without() {
-    let cases: [(fn() -> Reply, &str); 4] = [
+    let cases: [(Answer, &str); 4] = [
         (Reply::silence, "HttpPutResponseHopLimit"),
         (|| Reply::new(403, ""), "HttpEndpoint"),
         (|| Reply::new(404, ""), "offers no tokens"),
@@ -158,7 +160,7 @@ fn m3_no_answer_disabled_and_no_tokens_are_told_apart_and_required_never_goes_wi
 
 #[test]
 fn m3_optional_goes_without_a_token_only_where_none_is_to_be_had_and_says_so() {
-    let cases: [(fn() -> Reply, bool); 5] = [
+    let cases: [(Answer, bool); 5] = [
         (Reply::silence, true),
         (|| Reply::new(405, ""), true),
         (|| Reply::new(403, ""), false),
