@@ -11,7 +11,7 @@ use crate::testbed::guest::{Disk, Guest};
 const DATA: &str = "vol0123456789abcdef0";
 
 /// QEMU cannot give a disk another model, so sysfs is made to.
-const INSTANCE_STORE: &str = r#"
+pub const INSTANCE_STORE: &str = r#"
 [[scripts]]
 name = "instance store"
 stage = "pre-bootstrap"
