@@ -4,9 +4,12 @@
 //! sudo, and runs with only loopback and with mounts of its own. To add a row, add a file that
 //! yields [`Figure`]s, and list it in [`ROWS`].
 
+mod cloud_init;
 mod eks;
 mod lifecycle;
 mod measure;
+#[path = "../../tests/suite/testbed/mod.rs"]
+mod testbed;
 mod volumes;
 
 use std::os::unix::process::CommandExt;
@@ -23,6 +26,7 @@ const ROWS: &[(&str, Row)] = &[
     ("eks", eks::figures),
     ("volumes", volumes::figures),
     ("lifecycle", lifecycle::figures),
+    ("cloud-init", cloud_init::figures),
 ];
 
 const ISOLATED: &str = "NODEBOOT_BENCH_ISOLATED";
@@ -43,17 +47,20 @@ fn main() -> Result<ExitCode> {
             binary.display()
         )
     })?;
+    let wanted: Vec<&String> = args.iter().filter(|arg| !arg.starts_with('-')).collect();
+    let is_wanted = |name: &str| wanted.is_empty() || wanted.iter().any(|one| *one == name);
     if std::env::var_os(ISOLATED).is_none() {
         let mut offline = Command::new(Path::new(CHECKOUT).join("tests/testbed/offline"));
         offline
             .arg("root")
             .arg(std::env::current_exe()?)
             .args(&args);
+        if is_wanted("cloud-init") {
+            offline.envs(cloud_init::environment(&binary)?);
+        }
         return Err(offline.env(ISOLATED, "1").exec().into());
     }
 
-    let wanted: Vec<&String> = args.iter().filter(|arg| !arg.starts_with('-')).collect();
-    let is_wanted = |name: &str| wanted.is_empty() || wanted.iter().any(|one| *one == name);
     let mut figures = Vec::new();
     for (name, row) in ROWS.iter().filter(|(name, _)| is_wanted(name)) {
         figures.extend(row(&binary).with_context(|| format!("cannot measure {name}"))?);

@@ -43,7 +43,3 @@ for unit in nodeadm-config.service nodeadm-run.service; do
 done
 
 systemctl enable nodeboot.service
-
-if ! command -v kubelet >/dev/null && ! command -v k3s >/dev/null && ! command -v rke2 >/dev/null; then
-    echo "install.sh: warning: there is no kubelet; a node needs one, and a container runtime" >&2
-fi

@@ -2,6 +2,11 @@
 # The last step before imaging: takes away what would make two machines the same one.
 # Usage, as root: seal.sh
 set -eu
+PATH=$PATH:/usr/local/bin
+
+if ! command -v kubelet >/dev/null && ! command -v k3s >/dev/null && ! command -v rke2 >/dev/null; then
+    echo "seal.sh: warning: there is no kubelet on PATH; a node needs one, and a container runtime" >&2
+fi
 
 nodeboot clear --yes
 

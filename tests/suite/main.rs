@@ -1,6 +1,6 @@
 //! Every test that drives nodeboot from outside, in one binary so that it links once.
 //!
-//! `samples`, `disks`, `cluster` and `guest` are tiers that `tests/run` selects by module name.
+//! `samples`, `disks`, `cluster`, `guest` and `packages` are tiers, selected by module name.
 //! Their tests carry `#[ignore = "needs …; run tests/run"]`, so that `cargo test` alone needs
 //! nothing. A test whose name starts with `full_` runs only under `tests/run --full`.
 
@@ -13,4 +13,5 @@ mod formats;
 mod cluster;
 mod disks;
 mod guest;
+mod packages;
 mod samples;

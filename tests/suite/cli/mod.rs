@@ -6,6 +6,7 @@ mod clear;
 mod configuration;
 mod distributions;
 mod eks;
+mod examples;
 mod hooks;
 mod kubelet;
 mod manual;

@@ -1,0 +1,67 @@
+packer {
+  required_plugins {
+    azure = {
+      source  = "github.com/hashicorp/azure"
+      version = "~> 2.1"
+    }
+  }
+}
+
+variable "package" {
+  description = "nodeboot's deb for amd64"
+  type        = string
+}
+
+variable "resource_group" {
+  description = "An existing one, in which the image is built and kept"
+  type        = string
+}
+
+variable "scripts" {
+  description = "Your own, run as root. They must install containerd and the kubelet"
+  type        = list(string)
+  default     = []
+}
+
+locals {
+  uploaded = "/tmp/${basename(var.package)}"
+}
+
+source "azure-arm" "node" {
+  use_azure_cli_auth        = true
+  build_resource_group_name = var.resource_group
+  vm_size                   = "Standard_D2s_v5"
+
+  os_type         = "Linux"
+  image_publisher = "Canonical"
+  image_offer     = "ubuntu-24_04-lts"
+  image_sku       = "server"
+
+  managed_image_resource_group_name = var.resource_group
+  managed_image_name                = "nodeboot-ubuntu-${formatdate("YYYYMMDD-hhmmss", timestamp())}"
+}
+
+build {
+  sources = ["source.azure-arm.node"]
+
+  provisioner "file" {
+    source      = var.package
+    destination = local.uploaded
+  }
+
+  provisioner "shell" {
+    script          = "${path.root}/../install.sh"
+    execute_command = "sudo sh '{{ .Path }}' '${local.uploaded}' && rm '${local.uploaded}'"
+  }
+
+  provisioner "shell" {
+    scripts         = concat(var.scripts, ["${path.root}/../seal.sh"])
+    execute_command = "chmod +x '{{ .Path }}' && sudo '{{ .Path }}'"
+  }
+
+  # This removes the user, and the builder's custom data, which nodeboot would otherwise read.
+  provisioner "shell" {
+    inline     = ["sudo sh -c 'waagent -force -deprovision+user && sync'"]
+    skip_clean = true
+  }
+}
