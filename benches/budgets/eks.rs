@@ -162,6 +162,7 @@ impl Bench {
         let bus = format!("unix:path={}/bus", self.scratch.path().display());
         (command.args(words.split(' ')).env_clear())
             .env("PATH", "/nonexistent")
+            .env("USER", "root")
             .env("HOME", self.scratch.path())
             .env("DBUS_SYSTEM_BUS_ADDRESS", bus)
             .env("AWS_EC2_METADATA_SERVICE_ENDPOINT", self.cloud.url.as_str())

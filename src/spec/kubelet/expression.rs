@@ -10,6 +10,8 @@ const VARIABLES: [&str; 3] = ["default_enis", "ips_per_eni", "max_pods"];
 /// Nested comprehensions take time that is exponential in the length.
 const LONGEST: usize = 512;
 const MOST_COMPREHENSIONS: usize = 2;
+/// Evaluation recurses once for each level of the tree.
+const MOST_TERMS: usize = 100;
 
 checked_text!(
     /// CEL over the integers default_enis, ips_per_eni and max_pods.
@@ -24,9 +26,15 @@ fn compile(text: &str) -> Result<IdedExpr, Invalid> {
         return Err(Invalid::new("this expression is too large", fix()));
     }
     // The crate's other parser would add a tenth to the size of the binary.
-    PrattParser::new().parse(text).map_err(|faults| {
+    let parser = PrattParser::new()
+        .max_recursion_depth(24)
+        .max_expression_node_count(MOST_TERMS);
+    parser.parse(text).map_err(|faults| {
         let column = faults.errors.first().map_or(0, |fault| fault.pos.1);
-        Invalid::new(format!("this is not CEL, at column {column}"), fix())
+        Invalid::new(
+            format!("this is not CEL, or too involved, at column {column}"),
+            fix(),
+        )
     })
 }
 
@@ -98,7 +106,9 @@ mod tests {
         });
         assert!(gave_pods.count() > 100);
         for deep in ["(", "-", "[", "1+", "!"] {
-            on_m5_large(&format!("{}1", deep.repeat(250)));
+            for depth in 0..=250 {
+                on_m5_large(&format!("{}1", deep.repeat(depth)));
+            }
         }
     }
 }
