@@ -42,10 +42,12 @@ spec:
     certificateAuthority: ";
 
 pub fn figures(binary: &Path) -> Result<Vec<Figure>> {
-    let mut ec2 = Ec2::default();
-    ec2.user_data = Some(format!("{NODE_CONFIG}{}\n", STANDARD.encode(AUTHORITY)).into());
+    let user_data = Some(format!("{NODE_CONFIG}{}\n", STANDARD.encode(AUTHORITY)).into());
     let bench = Bench {
-        cloud: Server::start(ec2)?,
+        cloud: Server::start(Ec2 {
+            user_data,
+            ..Ec2::default()
+        })?,
         scratch: TempDir::with_prefix("nodeboot-bench-")?,
     };
     let trips = bench.round_trips(binary, OURS)?;

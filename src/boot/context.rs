@@ -113,11 +113,10 @@ impl Context {
     }
 
     pub fn expectations(&self) -> Vec<Comparison> {
-        expect::compare(
-            &self.spec,
-            &self.facts,
-            storage::root_disk_size(self.host()),
-        )
+        // Finding the root disk reads every block device's attributes.
+        let root_size =
+            (self.spec.expect.root_size).and_then(|_| storage::root_disk_size(self.host()));
+        expect::compare(&self.spec, &self.facts, root_size)
     }
 
     pub fn storage(&self) -> Storage<'_> {

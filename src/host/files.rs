@@ -1,11 +1,13 @@
 //! Atomic files: a reader, or the next boot after a power cut, sees all of a write or none.
 
+use std::collections::BTreeSet;
 use std::fs::{self, File, OpenOptions, Permissions};
 use std::io::{self, Write};
 use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
+use nix::fcntl::{PosixFadviseAdvice, posix_fadvise};
 
 pub const PUBLIC: u32 = 0o644;
 pub const PRIVATE: u32 = 0o600;
@@ -26,8 +28,35 @@ pub fn write(path: &Path, content: &[u8], mode: u32) -> Result<bool> {
     if holds(path, content, mode) {
         return Ok(false);
     }
-    replace(path, content, mode).with_context(|| format!("cannot write {}", path.display()))?;
+    replace_all(&[(path.to_owned(), content, mode)])?;
     Ok(true)
+}
+
+/// Replaces several files, durably. All go through each stage together, so that the disk is
+/// waited for about twice in all, and not twice for each.
+pub fn replace_all(files: &[(PathBuf, &[u8], u32)]) -> Result<()> {
+    let failed = |path: &Path| format!("cannot write {}", path.display());
+    let mut drafts = Vec::new();
+    for (path, content, mode) in files {
+        drafts.push((
+            path,
+            draft(path, content, *mode).with_context(|| failed(path))?,
+        ));
+    }
+    for (path, (_, file)) in &drafts {
+        file.sync_all().with_context(|| failed(path))?;
+    }
+    for (path, (draft, _)) in &drafts {
+        fs::rename(draft, path).with_context(|| failed(path))?;
+    }
+    let mut synced = BTreeSet::new();
+    for (path, _) in drafts
+        .iter()
+        .filter(|(path, _)| synced.insert(path.parent()))
+    {
+        sync_folder_of(path).with_context(|| failed(path))?;
+    }
+    Ok(())
 }
 
 /// Removes a file, durably. Says whether there was one.
@@ -39,7 +68,7 @@ pub fn remove(path: &Path) -> Result<bool> {
         .is_some())
 }
 
-fn replace(path: &Path, content: &[u8], mode: u32) -> io::Result<()> {
+fn draft(path: &Path, content: &[u8], mode: u32) -> io::Result<(PathBuf, File)> {
     let (Some(folder), Some(name)) = (path.parent(), path.file_name()) else {
         return Err(io::ErrorKind::InvalidFilename.into());
     };
@@ -55,9 +84,9 @@ fn replace(path: &Path, content: &[u8], mode: u32) -> io::Result<()> {
         .open(&draft)?;
     file.set_permissions(Permissions::from_mode(mode))?;
     file.write_all(content)?;
-    file.sync_all()?;
-    fs::rename(&draft, path)?;
-    sync_folder_of(path)
+    // Only a hint, which starts the writing without waiting for it.
+    let _ = posix_fadvise(&file, 0, 0, PosixFadviseAdvice::POSIX_FADV_DONTNEED);
+    Ok((draft, file))
 }
 
 fn sync_folder_of(path: &Path) -> io::Result<()> {

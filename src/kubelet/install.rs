@@ -115,11 +115,9 @@ fn replace(host: &Host, state: &State, changed: &[(&File, String)]) -> Result<()
         owed.restarts
             .extend(changed.iter().map(|(file, _)| file.read_by.clone()));
     })?;
-    for (file, text) in changed {
-        files::write(&host.path(&file.path), text.as_bytes(), file.content.mode())?;
-    }
-
-    Ok(())
+    let writes = (changed.iter())
+        .map(|(file, text)| (host.path(&file.path), text.as_bytes(), file.content.mode()));
+    files::replace_all(&Vec::from_iter(writes))
 }
 
 /// `None` leaves the file as it is: a node that has joined does not fetch a token again.

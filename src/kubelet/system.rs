@@ -17,7 +17,7 @@ pub fn files(spec: &Spec) -> impl Iterator<Item = File> {
 fn environment(environment: &Environment) -> impl Iterator<Item = File> {
     let services = environment.0.iter().filter(|(_, all)| !all.is_empty());
     services.map(|(service, variables)| {
-        let unit = format!("{}.service", service.as_str().trim_end_matches(".service"));
+        let unit = format!("{service}.service");
         let (folder, section, key, read_by) = match service.as_str() {
             Environment::DEFAULT => ("system.conf".to_owned(), "Manager", "Default", MANAGER),
             _ => (format!("system/{unit}"), "Service", "", unit.as_str()),

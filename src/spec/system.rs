@@ -32,7 +32,8 @@ checked_text!(
     ServiceName,
     |text| {
         let is_plain = |c: char| c.is_ascii_alphanumeric() || ":-_.@".contains(c);
-        if (1..=200).contains(&text.len()) && text.chars().all(is_plain) {
+        let is_bare = !text.ends_with(".service");
+        if (1..=200).contains(&text.len()) && text.chars().all(is_plain) && is_bare {
             return Ok(());
         }
         let fix = "write default, or a service's name such as containerd";

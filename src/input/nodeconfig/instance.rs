@@ -50,7 +50,10 @@ fn environment(services: &mut Section, layer: &mut Node, notes: &mut Notes) {
                 Value::Integer(value) => Value::Text(value.to_string()),
                 other => other,
             };
-            layer.put(&["environment", &service, &name], node);
+            layer.put(
+                &["environment", service.trim_end_matches(".service"), &name],
+                node,
+            );
         }
     }
 }

@@ -3,6 +3,7 @@
 mod azure;
 mod boot;
 mod cce;
+mod eks;
 mod formats;
 mod kubeadm;
 mod package;

@@ -105,8 +105,10 @@ fn m10_a_look_up_corrects_for_the_clock_and_names_a_missing_permission() {
 
 #[test]
 fn m4_api_calls_use_the_configured_proxy_from_the_first_and_metadata_never_does() {
-    let mut behind = Ec2::default();
-    behind.session_token = format!("{CANARY}-session");
+    let mut behind = Ec2 {
+        session_token: format!("{CANARY}-session"),
+        ..Ec2::default()
+    };
     behind.group.hooks = vec![("ready".to_owned(), Transition::Launch)];
     behind.group.move_to("InService");
     let proxy = Server::start(behind).unwrap();

@@ -154,7 +154,7 @@ fn an_image_that_is_not_ekss_is_asked_its_versions_and_given_the_command_line() 
 fn the_environment_and_the_resolver_take_effect_at_once_under_any_flavor() {
     let machine = Machine::new(&format!(
         "{CLUSTER}[resolver]\ndomains = ['~corp.example']\n\
-         [environment]\ndefault.A = \"5% $x \\\"y\\\"\\nB=1\"\n'chronyd.service'.C = ''\n{}",
+         [environment]\ndefault.A = \"5% $x \\\"y\\\"\\nB=1\"\nchronyd.C = ''\n{}",
         crate::support::script(
             "env",
             "pre-bootstrap",
