@@ -10,8 +10,8 @@ const VARIABLES: [&str; 3] = ["default_enis", "ips_per_eni", "max_pods"];
 /// Nested comprehensions take time that is exponential in the length.
 const LONGEST: usize = 512;
 const MOST_COMPREHENSIONS: usize = 2;
-/// Evaluation recurses once for each level of the tree.
-const MOST_TERMS: usize = 100;
+/// Evaluation may recurse once for each.
+const MOST_OPERATORS: usize = 64;
 
 checked_text!(
     /// CEL over the integers default_enis, ips_per_eni and max_pods.
@@ -22,19 +22,18 @@ checked_text!(
 fn compile(text: &str) -> Result<IdedExpr, Invalid> {
     let fix = || format!("write a short CEL formula over {}", VARIABLES.join(", "));
     let comprehensions = ["all", "exists", "map", "filter"].map(|name| text.matches(name).count());
-    if text.len() > LONGEST || comprehensions.iter().sum::<usize>() > MOST_COMPREHENSIONS {
+    let operators =
+        text.matches(|c| "+-*/%<>=!?&|.[({".contains(c)).count() + text.matches("in").count();
+    if text.len() > LONGEST
+        || operators > MOST_OPERATORS
+        || comprehensions.iter().sum::<usize>() > MOST_COMPREHENSIONS
+    {
         return Err(Invalid::new("this expression is too large", fix()));
     }
     // The crate's other parser would add a tenth to the size of the binary.
-    let parser = PrattParser::new()
-        .max_recursion_depth(24)
-        .max_expression_node_count(MOST_TERMS);
-    parser.parse(text).map_err(|faults| {
+    PrattParser::new().parse(text).map_err(|faults| {
         let column = faults.errors.first().map_or(0, |fault| fault.pos.1);
-        Invalid::new(
-            format!("this is not CEL, or too involved, at column {column}"),
-            fix(),
-        )
+        Invalid::new(format!("this is not CEL, at column {column}"), fix())
     })
 }
 
@@ -105,10 +104,19 @@ mod tests {
             on_m5_large(&String::from_iter(text)).is_some()
         });
         assert!(gave_pods.count() > 100);
-        for deep in ["(", "-", "[", "1+", "!"] {
-            for depth in 0..=250 {
-                on_m5_large(&format!("{}1", deep.repeat(depth)));
+    }
+
+    #[test]
+    fn no_expression_overflows_a_main_threads_stack() {
+        let nest = || {
+            for (open, close) in [("(", ")"), ("int(", ")"), ("-", ""), ("[", "]"), ("1+", "")] {
+                for depth in 0..=250 {
+                    on_m5_large(&format!("{}1{}", open.repeat(depth), close.repeat(depth)));
+                }
             }
-        }
+        };
+        let thread = std::thread::Builder::new().stack_size(8 << 20);
+        thread.spawn(nest).unwrap().join().unwrap();
+        assert_eq!(on_m5_large(&format!("{}1", "1+".repeat(20))), Some(21));
     }
 }

@@ -327,7 +327,9 @@ fn sources_checks_and_local_disks_behave_as_the_cases_expect() {
     offline("check", "config-check/config-bad.yaml").says("must supply cluster.name");
     prepare(&machine("config-check/config-bad.yaml", "1.31.0", "1.7.0")).exits(2);
     offline("convert", "local-disks/config.yaml").says("instance-store = \"raid0\"");
-    prepared("local-disks/config.yaml", "1.35.0");
+    offline("rehearse", "local-disks/config.yaml")
+        .exits(0)
+        .says("made raid0 of");
 
     let chain = prepared("config-provider-chain/config.yaml", "1.31.0");
     chain.write(

@@ -54,7 +54,6 @@ impl Machine {
         machine.write(CREDENTIAL_PROVIDER, "");
         machine.set_versions("1.35.0", "2.1.0");
         machine.set_hardware(2, 7700);
-        machine.write("proc/self/mountinfo", "");
         machine.cloud.model().user_data = Some(user_data.into());
         machine
     }

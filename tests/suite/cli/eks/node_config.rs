@@ -171,6 +171,7 @@ fn local_storage_is_one_volume_however_its_keys_are_spread() {
         let [volume] = native["volumes"].as_array().unwrap().as_slice() else {
             panic!("{native}");
         };
+        assert_eq!(volume["optional"], true);
         json!([volume["instance-store"], volume["mount"], volume["bind"]])
     };
     assert_eq!(
@@ -189,8 +190,6 @@ fn local_storage_is_one_volume_however_its_keys_are_spread() {
         volume(&["strategy: RAID10", "strategy: Mount"]),
         json!(["each", "/mnt/k8s-disks", []])
     );
-    // An instance with no such disks boots all the same.
-    prepare(&machine("instance: {localStorage: {strategy: RAID0}}"));
 }
 
 #[test]
