@@ -47,7 +47,8 @@ fn full_the_terraform_module_is_valid_and_its_user_data_boots_through_a_warm_poo
     let wanted = run_in(folder, &tofu, &["providers", "-no-color"]).stdout;
     let (_, address) = wanted.split_once("provider[").unwrap();
     let name = address.split('/').next().unwrap();
-    std::os::unix::fs::symlink(source.unwrap().path(), plugins.join(name)).unwrap();
+    let source = source.unwrap().path();
+    run_in(&plugins, "cp", &["-rs", source.to_str().unwrap(), name]);
     run_in(folder, &tofu, &["init", "-plugin-dir=plugins"]);
     run_in(folder, &tofu, &["validate", "-no-color"]).never_says("Warning");
 
