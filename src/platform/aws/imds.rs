@@ -17,11 +17,12 @@ const IPV6: &str = "http://[fd00:ec2::254]";
 impl Imds {
     /// EC2's.
     pub fn new(endpoint: Option<&Url>, settings: &Metadata) -> Result<Self> {
-        if is_switched_on("AWS_EC2_METADATA_DISABLED") {
-            bail!("AWS_EC2_METADATA_DISABLED forbids reading instance metadata");
-        }
         let addresses = match endpoint {
             Some(endpoint) => vec![endpoint.clone()],
+            // Workstations set this, and must still be able to rehearse.
+            None if is_switched_on("AWS_EC2_METADATA_DISABLED") => {
+                bail!("AWS_EC2_METADATA_DISABLED forbids reading instance metadata")
+            }
             None => addresses_from_environment()?,
         };
         let dialect = Dialect {

@@ -72,3 +72,23 @@ fn scripts_and_secret_commands_do_not_run_unasked_and_nothing_is_left_behind() {
         .exits(2)
         .says("is not empty");
 }
+
+#[test]
+fn a_workstations_aws_settings_hold_for_real_commands_and_not_for_a_rehearsal() {
+    let on_workstation = |args: &[&str]| {
+        let settings = [
+            ("AWS_EC2_METADATA_DISABLED", "true"),
+            ("AWS_REGION", "us-east-2"),
+            ("AWS_ACCESS_KEY_ID", "theirs"),
+            ("AWS_SECRET_ACCESS_KEY", "theirs"),
+            ("HTTP_PROXY", "http://127.0.0.1:1"),
+        ];
+        Ran::of(nodeboot().envs(settings).args(args))
+    };
+    on_workstation(&["rehearse", EXAMPLE])
+        .exits(0)
+        .says("CONTINUE");
+    on_workstation(&["facts", "--platform", "aws"])
+        .exits(1)
+        .says("AWS_EC2_METADATA_DISABLED forbids");
+}

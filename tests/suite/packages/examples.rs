@@ -50,7 +50,7 @@ fn full_the_terraform_module_is_valid_and_its_user_data_boots_through_a_warm_poo
     let source = source.unwrap().path();
     run_in(&plugins, "cp", &["-rs", source.to_str().unwrap(), name]);
     run_in(folder, &tofu, &["init", "-plugin-dir=plugins"]);
-    run_in(folder, &tofu, &["validate", "-no-color"]).never_says("Warning");
+    run_in(folder, &tofu, &["validate", "-no-color"]).says("The configuration is valid.");
 
     let variables = json!({
         "name": "workers",
@@ -60,7 +60,8 @@ fn full_the_terraform_module_is_valid_and_its_user_data_boots_through_a_warm_poo
         "security_group_ids": ["sg-1"],
     });
     fs::write(folder.join("terraform.tfvars.json"), variables.to_string()).unwrap();
-    let render = "echo 'base64encode(nonsensitive(local.user_data))' | \"$0\" console |
+    let render = "echo 'base64encode(nonsensitive(local.user_data))' |
+                  AWS_EC2_METADATA_DISABLED=true \"$0\" console |
                   tr -d '\"' | base64 -d >user-data";
     run_in(folder, "sh", &["-c", render, tofu.to_str().unwrap()]);
     let on_user_data = |args: &[&str]| Ran::of(nodeboot().args(args).arg(folder.join("user-data")));

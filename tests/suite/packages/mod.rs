@@ -21,9 +21,8 @@ fn checkout(path: &str) -> PathBuf {
 fn run_in(folder: &Path, program: impl AsRef<OsStr>, args: &[&str]) -> Ran {
     let mut command = Command::new(program);
     command.args(args).current_dir(folder);
-    // Keeps Packer and the AWS provider from looking for anything on a network.
+    // Keeps Packer from looking for a newer version of itself.
     command.env("CHECKPOINT_DISABLE", "1");
-    command.env("AWS_EC2_METADATA_DISABLED", "true");
     Ran::of(&mut command).exits(0)
 }
 
