@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use nodeboot::rehearsal::azure::{ASSET_TAG, Azure, PROVIDER_ID, VM_NAME};
-use nodeboot::rehearsal::server::Server;
+use nodeboot::rehearsal::server::{Reply, Server};
 use nodeboot::spec::Fact;
 use serde_json::{Value, json};
 
@@ -18,7 +18,7 @@ const PROBE: &str = r"exec 3<> /dev/tcp/127.0.0.1/10280
 
 #[test]
 #[ignore = "needs QEMU and Kubernetes; run tests/run"]
-fn full_a_vm_boots_with_an_rke_document_turns_healthy_and_drains_on_terminate() {
+fn full_m7_a_vm_boots_with_an_rke_document_turns_healthy_and_drains_on_terminate() {
     let (site, azure) = (Site::new(), Server::start(Azure::default()).unwrap());
     let rke = RKE
         .replace("Extension: true", "Extension: false")
@@ -27,6 +27,7 @@ fn full_a_vm_boots_with_an_rke_document_turns_healthy_and_drains_on_terminate() 
     azure.model().set(&Fact::Hostname, HOSTNAME);
     let parting = script("bye", "pre-terminate", "echo $NODEBOOT_REASON > /run/bye");
     let config = site.cluster_section() + "[lifecycle]\n" + &parting;
+    azure.intercept(|_| Some(Reply::new(410, "")));
     let guest = machine_of(&azure.url)
         .dmi(
             1,
@@ -38,6 +39,16 @@ fn full_a_vm_boots_with_an_rke_document_turns_healthy_and_drains_on_terminate() 
         .dmi(3, &[("asset", ASSET_TAG)])
         .file("/etc/nodeboot/config.toml", config)
         .boot();
+
+    // While the metadata service is away, a step of the clock must not use up the deadline.
+    for step in ["+1 hour", "-1 hour"] {
+        let asked = azure.request_count();
+        wait_until("more attempts", PATIENCE, || {
+            azure.request_count() > asked + 6
+        });
+        guest.sh(&format!("date --set='{step}'"));
+    }
+    azure.intercept(|_| None);
 
     guest.wait_until_sh(PROBE);
     let early = guest.sh(PROBE);
