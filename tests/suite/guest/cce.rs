@@ -21,15 +21,8 @@ fn full_a_server_boots_from_a_crossplane_node_onto_lvm_and_completes_its_hooks()
     let mut cce = Cce::default();
     cce.set(&Fact::Hostname, HOSTNAME);
     cce.set(&Fact::Ipv4, ADDRESS);
-    // The guest has too little memory to reserve any, and a root disk that CCE would not sell.
-    let node = NODE.replace("\"1024\"", "\"64\"");
-    cce.user_data = Some(
-        node.replace(
-            "    rootVolume:\n      - size: 50\n        volumetype: SSD\n",
-            "",
-        )
-        .into(),
-    );
+    // The guest has too little memory to reserve much.
+    cce.user_data = Some(NODE.replace("\"1024\"", "\"64\"").into());
     let hooks = [
         ("ready", Transition::Launch),
         ("drain", Transition::Terminate),
@@ -50,10 +43,10 @@ fn full_a_server_boots_from_a_crossplane_node_onto_lvm_and_completes_its_hooks()
 
     let status = finished_run(&guest);
     println!("{}", guest.sh("nodeboot status"));
-    assert_eq!(
-        (&status["result"], &status["warnings"]),
-        (&json!("in-service"), &json!([]))
-    );
+    assert_eq!(status["result"], "in-service");
+    // The guest's root disk is smaller than any that CCE sells.
+    let mut warnings = status["warnings"].as_array().unwrap().iter();
+    assert!(warnings.all(|text| text.as_str().unwrap().starts_with("root")));
     site.assert_ready_in_this_boot(&guest);
     assert_eq!(cce.model().group.callbacks, ["ready CONTINUE"]);
     let node = site.node();
