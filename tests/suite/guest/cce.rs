@@ -3,7 +3,6 @@
 use nodeboot::rehearsal::cce::{Cce, SERVER_ID};
 use nodeboot::rehearsal::server::Server;
 use nodeboot::spec::{Fact, Transition};
-use serde_json::json;
 
 use super::site::{Site, finished_run, machine_of};
 use crate::testbed::guest::{ADDRESS, Disk, HOSTNAME, PATIENCE};
