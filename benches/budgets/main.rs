@@ -9,6 +9,7 @@ mod eks;
 mod lifecycle;
 mod measure;
 #[path = "../../tests/suite/testbed/mod.rs"]
+#[allow(dead_code, reason = "only its guests are needed here")]
 mod testbed;
 mod volumes;
 

@@ -4,7 +4,7 @@ use anyhow::Result;
 use sd_notify::NotifyState;
 
 use super::Context;
-use super::cloud_init::PartsHold;
+use super::cloud_init::{self, PartsHold};
 use crate::host::systemd::{self, systemctl};
 use crate::host::{Host, files, progress};
 use crate::kubelet::gate;
@@ -16,10 +16,15 @@ use crate::spec::word;
 const RUN_UNIT: &str = "nodeboot.service";
 const WATCH_UNIT: &str = "nodeboot-watch.service";
 
+/// Later versions of cloud-init have a notify socket of their own, which its scripts inherit.
+pub fn is_by_unit(host: &Host) -> bool {
+    std::env::var_os("NOTIFY_SOCKET").is_some() && !cloud_init::is_our_caller(host)
+}
+
 /// Lets the units ordered after ours go ahead, as soon as the gate is there to stop the kubelet.
 /// From then on nothing in systemd waits for nodeboot, so no script can deadlock with it.
 pub async fn report_started(host: &Host) -> Result<PartsHold> {
-    if std::env::var_os("NOTIFY_SOCKET").is_none() {
+    if !is_by_unit(host) {
         return Ok(PartsHold::default());
     }
     gate::erect(host).await?;

@@ -7,7 +7,7 @@ use anyhow::Result;
 use clap::Args;
 use url::Url;
 
-use crate::boot::Options;
+use crate::boot::{Options, units};
 use crate::host::Host;
 use crate::input::{self, source};
 use crate::platform::{self, Cloud, Endpoints, Platform};
@@ -105,7 +105,7 @@ impl Sources {
             skip: Vec::new(),
             cluster_stand_in: None,
             pretend_scripts: false,
-            is_by_unit: std::env::var_os("NOTIFY_SOCKET").is_some(),
+            is_by_unit: units::is_by_unit(&self.machine.root.host()),
         })
     }
 }

@@ -1,5 +1,4 @@
 //! A real control plane and a real node to test on. `tests/run` installs what they need.
-#![allow(dead_code)]
 
 pub mod control_plane;
 pub mod guest;

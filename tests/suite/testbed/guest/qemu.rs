@@ -123,7 +123,8 @@ fn arguments(hardware: &Hardware) -> Vec<String> {
     }
     // This chipset hot-plugs into its main bus, with no ports to set aside.
     add("-machine", "pc");
-    add("-smp", "2");
+    // Emulated, two guests with a processor each get more done than one with two.
+    add("-smp", "1");
     add("-m", "2048");
     add("-display", "none");
     let kernel = provided("NODEBOOT_GUEST_IMAGE").join("kernel");
