@@ -42,10 +42,12 @@ impl Status {
         let host = self.root.host();
         let boot = Report::read(&host, BOOT)?
             .context("nodeboot has not run since this machine started")?;
-        let life = boot
-            .instance
-            .as_ref()
-            .and_then(|id| State::new(&host, id).load::<Life>().ok());
+        // A run that was killed early has left a report that names no instance.
+        let state = match &boot.instance {
+            Some(id) => Some(State::new(&host, id)),
+            None => State::of_last_writer::<Life>(&host).ok().flatten(),
+        };
+        let life = state.and_then(|state| state.load::<Life>().ok());
         let lifecycle = life.map(|life| ShownLife {
             phase: life.phase,
             setback: life.setback,

@@ -492,3 +492,13 @@ fn killed_at_every_step_of_every_state_watch_resumes_and_repeats_no_finished_scr
     );
     assert!(assassin.lock().unwrap().kills > 30);
 }
+
+#[test]
+fn status_shows_the_phase_while_a_run_is_still_waiting_for_metadata() {
+    let machine = launched("", "Warmed:Stopped");
+    machine.reboot();
+    machine.cloud.intercept(|_| Some(Reply::silence()));
+    let _running = machine.start("run");
+    eventually("a report", || machine.nodeboot("status").code == 0);
+    assert_eq!(phase(&machine), "warm");
+}

@@ -160,7 +160,7 @@ impl GuestBuilder {
     }
 }
 
-pub(super) fn ec2_dmi(instance_id: &str, instance_type: &str) -> Vec<String> {
+fn ec2_dmi(instance_id: &str, instance_type: &str) -> Vec<String> {
     let maker = ("manufacturer", "Amazon EC2");
     let digits = instance_id.trim_start_matches("i-");
     let uuid = uuid::Uuid::parse_str(&format!("ec2{digits:0>29}"));

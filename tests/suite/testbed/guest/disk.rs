@@ -16,7 +16,7 @@ pub struct Disk {
 #[derive(Clone)]
 pub(super) enum Bus {
     Nvme { serial: String },
-    Scsi { lun: u8 },
+
     Virtio { serial: String },
 }
 
@@ -25,10 +25,6 @@ impl Disk {
     pub fn nvme(serial: &str, gibibytes: u64) -> Self {
         let serial = serial.to_owned();
         Self::new(Bus::Nvme { serial }, gibibytes)
-    }
-
-    pub fn scsi(lun: u8, gibibytes: u64) -> Self {
-        Self::new(Bus::Scsi { lun }, gibibytes)
     }
 
     pub fn virtio(serial: &str, gibibytes: u64) -> Self {

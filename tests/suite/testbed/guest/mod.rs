@@ -81,11 +81,6 @@ impl Guest {
         self.root.write_to(&self.root_path());
     }
 
-    /// Makes this EC2 guest another instance from its next boot on.
-    pub fn set_ec2_instance(&mut self, instance_id: &str, instance_type: &str) {
-        self.dmi = builder::ec2_dmi(instance_id, instance_type);
-    }
-
     /// The root disk's image, for [`GuestBuilder::root_from`] once the guest has shut down.
     pub fn root_path(&self) -> PathBuf {
         self.folder.path().join("root.img")

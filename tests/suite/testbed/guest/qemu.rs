@@ -147,10 +147,6 @@ fn arguments(hardware: &Hardware) -> Vec<String> {
     add("-netdev", "user,id=net,ipv6=off");
     add("-device", "virtio-net-pci,netdev=net,romfile=");
 
-    let is_scsi = |disk: &Disk| matches!(disk.bus, Bus::Scsi { .. });
-    if hardware.disks.iter().any(is_scsi) {
-        add("-device", "virtio-scsi-pci");
-    }
     let serial = ROOT_SERIAL.to_owned();
     let root = (hardware.root, &Bus::Nvme { serial });
     let data = hardware.disks.iter().map(|disk| (disk.path(), &disk.bus));
@@ -179,13 +175,5 @@ fn device(drive: &str, bus: &Bus) -> Value {
         Bus::Virtio { serial } => {
             json!({"driver": "virtio-blk-pci", "drive": drive, "serial": serial})
         }
-        Bus::Scsi { lun } => json!({
-            "driver": "scsi-hd",
-            "drive": drive,
-            "scsi-id": 0,
-            "lun": lun,
-            "vendor": "Msft",
-            "product": "Virtual Disk",
-        }),
     }
 }
