@@ -21,17 +21,23 @@ fn pages() -> Vec<(PathBuf, String)> {
     [files_under("README.md", "md"), files_under("docs", "md")].concat()
 }
 
+/// On a format's page, native examples amend a document in that format.
+fn sample_of(page: &Path) -> Option<PathBuf> {
+    let fixtures = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/suite/formats/fixtures");
+    Some(fixtures.join(page.file_name()?).with_extension("yaml")).filter(|path| path.exists())
+}
+
 #[test]
 fn every_configuration_example_passes_check() {
     let mut checked = 0;
     for (page, text) in pages() {
         for block in text.split("```").skip(1).step_by(2) {
             let (language, example) = block.split_once('\n').unwrap();
-            if matches!(language, "toml" | "yaml" | "hcl") && !example.starts_with("#cloud-config")
-            {
+            if matches!(language, "toml" | "yaml" | "hcl") {
                 let file = tempfile::NamedTempFile::new().unwrap();
                 fs::write(&file, example).unwrap();
-                let ran = Ran::of(nodeboot().arg("check").arg(file.path()));
+                let beneath = sample_of(&page).filter(|_| language == "toml");
+                let ran = Ran::of(nodeboot().arg("check").args(beneath).arg(file.path()));
                 assert_eq!(ran.code, 0, "{}:\n{example}{}", page.display(), ran.stderr);
                 checked += 1;
             }
