@@ -78,14 +78,16 @@ struct Status {
 
 impl Pod {
     /// DaemonSet and mirror pods would come straight back, and finished ones run nothing.
+    /// An evicted pod shows as finished too, a while before its volumes are released.
     fn must_go(&self) -> bool {
+        let is_finished = matches!(self.status.phase.as_str(), "Succeeded" | "Failed");
         let is_daemon = |owner: &Owner| owner.controller && owner.kind == "DaemonSet";
         !(self.metadata.owner_references.iter().any(is_daemon)
             || self
                 .metadata
                 .annotations
                 .contains_key("kubernetes.io/config.mirror")
-            || matches!(self.status.phase.as_str(), "Succeeded" | "Failed"))
+            || (is_finished && self.metadata.deletion_timestamp.is_none()))
     }
 }
 
@@ -181,5 +183,19 @@ async fn evict(api: &Api, pod: &Pod, deadline: Deadline) -> (bool, String) {
             format!("{namespace}/{name} (held by a disruption budget)"),
         ),
         Err(trouble) => (false, format!("{namespace}/{name} ({trouble})")),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_finished_pod_is_left_but_an_evicted_one_is_awaited_until_it_has_gone() {
+        let must_go = |deleted: Option<&str>| {
+            let pod = json!({ "metadata": { "deletionTimestamp": deleted }, "status": { "phase": "Failed" } });
+            Pod::deserialize(pod).unwrap().must_go()
+        };
+        assert!(!must_go(None) && must_go(Some("2027-01-01T00:00:00Z")));
     }
 }
