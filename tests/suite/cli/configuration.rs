@@ -207,6 +207,7 @@ fn a_secret_by_reference_is_read_only_when_the_node_has_yet_to_join() {
 #[test]
 fn u8_a_canary_in_credentials_and_user_data_is_in_no_output_and_no_public_file() {
     let machine = Machine::in_group("", "InService");
+    machine.write("proc/self/mountinfo", "");
     let good = [
         CLUSTER,
         LIFECYCLE,

@@ -82,6 +82,7 @@ fn facts_are_shown_and_become_labels() {
         Fact::Hostname,
         &format!("{} other.example", NODE_NAME.to_uppercase()),
     );
+    machine.write("proc/self/mountinfo", "");
     let facts = machine.nodeboot("facts --json").json();
     assert_eq!(
         (&facts["instance"]["id"], &facts["tag"]["Name"]),

@@ -63,7 +63,7 @@ impl Machine {
         machine.write("sys/class/dmi/id/sys_vendor", "Amazon EC2\n");
         machine.write("usr/lib/systemd/system/kubelet.service", "[Unit]\n");
         machine.write("dev/console", "");
-        machine.write("proc/self/mountinfo", "");
+
         fs::create_dir(machine.path("sys/block")).unwrap();
         machine.program("systemctl", SYSTEMCTL);
         machine.program("journalctl", "#!/bin/sh\ncat \"${0%/bin/*}/journal\"\n");
