@@ -4,6 +4,7 @@ mod dispatch;
 pub mod emit;
 mod encoding;
 pub mod envelope;
+mod flags;
 mod formats;
 mod hoist;
 mod merge;

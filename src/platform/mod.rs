@@ -10,6 +10,7 @@ pub mod file;
 pub mod hooks;
 mod metadata;
 pub mod notice;
+mod skew;
 
 use std::rc::Rc;
 use std::time::SystemTime;

@@ -1,6 +1,7 @@
 //! `spec.kubelet`.
 
 use super::section::{Section, read_old_booleans};
+use crate::input::flags::is_value_of;
 use crate::input::notes::Notes;
 use crate::input::problem::Problem;
 use crate::input::tree::{Budget, Node, Origin, Value};
@@ -59,7 +60,6 @@ pub fn read(kubelet: &mut Section, layer: &mut Node, notes: &mut Notes) {
 /// nodeadm joins the items with spaces, and systemd splits them again, minding quotes. So an
 /// item may hold several flags, and a flag's value may be the next item.
 fn flags(items: Vec<(String, Origin)>, notes: &mut Notes) -> Vec<(String, Origin)> {
-    let is_flag = |word: &str| word.starts_with('-') && word.parse::<f64>().is_err();
     let mut flags: Vec<(String, Origin)> = Vec::new();
     for (item, origin) in items {
         if !notes
@@ -76,7 +76,7 @@ fn flags(items: Vec<(String, Origin)>, notes: &mut Notes) -> Vec<(String, Origin
         });
         for word in words {
             match flags.last_mut() {
-                Some((last, _)) if !is_flag(&word) && is_flag(last) && !last.contains('=') => {
+                Some((last, _)) if is_value_of(last, &word) => {
                     last.extend(["=", &word]);
                 }
                 _ => flags.push((word, origin.clone())),

@@ -2,7 +2,7 @@
 
 use std::cell::Cell;
 use std::rc::Rc;
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use aws_sdk_autoscaling::config::Credentials;
@@ -16,9 +16,7 @@ use super::transport::Transport;
 use super::{is_switched_on, variable};
 use crate::host::progress;
 use crate::host::retry::Failure::{self, Lasting, Passing};
-
-/// A difference between clocks that is worth correcting.
-const SKEW_TOLERANCE: Duration = Duration::from_secs(120);
+use crate::platform::skew;
 
 /// How a region's name begins, its domain, and its domain for dual-stack endpoints.
 const PARTITIONS: [(&str, &str, &str); 6] = [
@@ -116,7 +114,7 @@ impl Caller {
                 let ours = SystemTime::now();
                 self.clocks.set(Some((theirs, ours)));
                 let side = if theirs > ours { "behind" } else { "ahead of" };
-                let seconds = apart(theirs, ours).as_secs();
+                let seconds = skew::apart(theirs, ours).as_secs();
                 progress::warn(format!(
                     "clock skew: this machine is {seconds} s {side} AWS; signing with AWS's time"
                 ));
@@ -169,16 +167,11 @@ fn host(service: &str, region: &str, fips: bool, dual_stack: bool) -> String {
     }
 }
 
-fn apart(one: SystemTime, other: SystemTime) -> Duration {
-    one.duration_since(other)
-        .unwrap_or_else(|later| later.duration())
-}
-
 /// The retry table. Throttling comes as HTTP 400, so the code in the body decides.
 fn meaning(rejection: &Rejection, now: SystemTime) -> Meaning {
     let skewed = rejection
         .date
-        .filter(|theirs| apart(*theirs, now) > SKEW_TOLERANCE);
+        .filter(|theirs| skew::apart(*theirs, now) > skew::TOLERANCE);
     match rejection.code.as_str() {
         "Throttling"
         | "ThrottlingException"
@@ -210,6 +203,8 @@ fn meaning(rejection: &Rejection, now: SystemTime) -> Meaning {
 
 #[cfg(test)]
 mod tests {
+    use std::time::Duration;
+
     use super::*;
 
     #[test]

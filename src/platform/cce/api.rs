@@ -13,16 +13,14 @@ use tokio::sync::{Mutex, OnceCell};
 use super::{facts, signer};
 use crate::host::retry::Failure::{self, Lasting, Passing};
 use crate::host::{http, progress};
-use crate::platform::Facts;
 use crate::platform::metadata::{Service, present, scalar, shaped};
+use crate::platform::{Facts, skew};
 use crate::spec::{Fact, Lifecycle};
 
 const SECURITY_KEY: [&str; 3] = ["openstack", "latest", "securitykey"];
 /// New credentials are published ten minutes before the old ones end.
 const RENEWAL_LEAD: Duration = Duration::from_secs(300);
 const CALL_TIMEOUT: Duration = Duration::from_secs(8);
-/// A difference between clocks that is worth correcting.
-const SKEW_TOLERANCE: Duration = Duration::from_secs(120);
 
 pub struct Api {
     pub identity: OnceCell<Facts>,
@@ -215,15 +213,15 @@ impl Api {
 
     /// Takes up the service's time if ours is far from it, and says whether it was.
     fn follow_clock(&self, theirs: SystemTime) -> bool {
-        let apart = (theirs.duration_since(self.now())).unwrap_or_else(|later| later.duration());
-        if apart > SKEW_TOLERANCE {
+        let apart = skew::apart(theirs, self.now());
+        if apart > skew::TOLERANCE {
             self.clocks.set(Some((theirs, Instant::now())));
             let seconds = apart.as_secs();
             progress::warn(format!(
                 "clock skew: this machine is {seconds} s off the cloud; signing with the cloud's time"
             ));
         }
-        apart > SKEW_TOLERANCE
+        apart > skew::TOLERANCE
     }
 }
 

@@ -1,6 +1,7 @@
 //! What an InstanceGroup says of the kubelet: automatic labels, pod capacity and flags.
 
 use super::annotation;
+use crate::input::flags::is_value_of;
 use crate::input::formats::field::Field;
 use crate::input::formats::{copy, kubernetes};
 use crate::input::tree::{Node, Value};
@@ -159,11 +160,10 @@ fn flags(arguments: &Field<'_>, has_max_pods: bool, layer: &mut Node) {
 
 /// Turns `--name value` into `--name=value`.
 fn join_values(words: Vec<String>) -> Vec<String> {
-    let is_flag = |word: &str| word.starts_with('-') && word.parse::<f64>().is_err();
     let mut flags: Vec<String> = Vec::new();
     for word in words {
         match flags.last_mut() {
-            Some(last) if !is_flag(&word) && is_flag(last) && !last.contains('=') => {
+            Some(last) if is_value_of(last, &word) => {
                 last.extend(["=", &word]);
             }
             _ => flags.push(word),
