@@ -1,6 +1,7 @@
 //! `watch`: warm pools, termination, spot and the other notices.
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 use std::process::Stdio;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, SystemTime};
@@ -401,6 +402,8 @@ struct Assassin {
     victim: Option<Pid>,
     seen: BTreeMap<String, u32>,
     kills: u32,
+    /// Removed once the kills at a heartbeat are over.
+    hold: Option<PathBuf>,
 }
 
 impl Assassin {
@@ -414,7 +417,14 @@ impl Assassin {
             request.path,
             request.parameter("Action")
         );
+        let is_heartbeat = kind.contains("RecordLifecycleActionHeartbeat");
         let times = self.seen.entry(kind).or_default();
+        if *times == 2
+            && is_heartbeat
+            && let Some(hold) = self.hold.take()
+        {
+            std::fs::remove_file(hold).unwrap();
+        }
         let victim = self.victim.take_if(|_| *times < 2)?;
         kill(victim, Signal::SIGKILL).unwrap();
         (*times, self.kills) = (*times + 1, self.kills + 1);
@@ -434,6 +444,12 @@ fn killed_at_every_step_of_every_state_watch_resumes_and_repeats_no_finished_scr
     let scripts = [
         tracer("ready", "post-ready"),
         suicide("post-ready"),
+        // A heartbeat goes out beside the scripts, and a script killed part-way rightly runs again.
+        script(
+            "hold",
+            "pre-terminate",
+            "while [ -e $NODEBOOT_ROOT/hold ]; do sleep 0.01; done",
+        ),
         tracer("bye", "pre-terminate"),
         suicide("pre-terminate"),
     ];
@@ -468,6 +484,10 @@ fn killed_at_every_step_of_every_state_watch_resumes_and_repeats_no_finished_scr
         ("InService", "in-service"),
     ] {
         machine.cluster.model().pods = vec![Pod::named("web")];
+        if expected == "warm" {
+            machine.write("hold", "");
+            assassin.lock().unwrap().hold = Some(machine.path("hold"));
+        }
         machine.move_to(target);
         goes_on_until(expected, &|| phase(&machine) == expected);
     }
