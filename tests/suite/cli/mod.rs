@@ -3,10 +3,12 @@
 mod azure;
 mod cce;
 mod clear;
+mod compatibility;
 mod configuration;
 mod distributions;
 mod eks;
 mod examples;
+mod golden;
 mod hooks;
 mod kubelet;
 mod manual;

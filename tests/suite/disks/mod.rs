@@ -10,3 +10,4 @@ mod refusals;
 mod rig;
 mod selection;
 pub mod store;
+mod upgrade;

@@ -1,6 +1,7 @@
 //! What the tiers share: the built binary, and a made-up machine for it to boot.
 
 pub mod eks;
+pub mod fixtures;
 mod machine;
 mod process;
 mod vm;

@@ -11,7 +11,8 @@ use crate::testbed::wait::wait_for;
 
 /// The binary, with nothing in its environment but `PATH`, and both AWS endpoints closed.
 pub fn nodeboot() -> Command {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_nodeboot"));
+    let binary = super::fixtures::recording_binary();
+    let mut command = Command::new(binary.unwrap_or(env!("CARGO_BIN_EXE_nodeboot").into()));
     command
         .env_clear()
         .env("PATH", std::env::var_os("PATH").unwrap())
