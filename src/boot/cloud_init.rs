@@ -12,7 +12,7 @@ use crate::host::lock::Lock;
 use crate::host::state::{INSTANCE_FOLDER, Record, State};
 use crate::host::{Host, files, progress};
 
-const PATIENCE: Duration = Duration::from_secs(30 * 60);
+const TIMEOUT: Duration = Duration::from_secs(30 * 60);
 const RESULT: &str = "/run/cloud-init/result.json";
 
 /// While this is held, nodeboot-files.service keeps cloud-init's scripts waiting.
@@ -62,11 +62,11 @@ pub async fn provisioned(host: &Host) -> Result<()> {
         }
     };
     let what = "cloud-init to provision the machine";
-    let waited = progress::patiently(what, tokio::time::timeout(PATIENCE, polling)).await;
+    let waited = progress::waiting_for(what, tokio::time::timeout(TIMEOUT, polling)).await;
     waited.map_err(|_| {
         anyhow!(
             "gave up on {what} after {}",
-            humantime::format_duration(PATIENCE)
+            humantime::format_duration(TIMEOUT)
         )
     })
 }
@@ -82,14 +82,14 @@ pub async fn finished(host: &Host) -> Result<Vec<String>> {
             tokio::time::sleep(Duration::from_millis(50)).await;
         }
     };
-    let waited = progress::patiently(
+    let waited = progress::waiting_for(
         "cloud-init to finish",
-        tokio::time::timeout(PATIENCE, polling),
+        tokio::time::timeout(TIMEOUT, polling),
     );
     waited.await.map_err(|_| {
         anyhow!(
             "it did not finish within {}",
-            humantime::format_duration(PATIENCE)
+            humantime::format_duration(TIMEOUT)
         )
     })?
 }

@@ -12,11 +12,11 @@ use crate::host::{Host, progress};
 use crate::kube::kubeconfig::Access;
 use crate::kube::node::{self, Severity};
 use crate::kubelet::cce::{self, Installer};
-use crate::lifecycle::keeper::Keeper;
-use crate::lifecycle::machine::Life;
+use crate::lifecycle::hooks::PendingHooks;
+use crate::lifecycle::state::LifecycleState;
 use crate::plan::expect::{self, Comparison};
 use crate::plan::{NodePlan, Plan};
-use crate::platform::hooks::Verdict;
+use crate::platform::hooks::HookResult;
 use crate::platform::notice::Target;
 use crate::platform::{Facts, Platform};
 use crate::scripts::{self, Scripts};
@@ -96,8 +96,8 @@ impl Context {
     }
 
     /// A new instance's life is the default one, so a first launch need not wait for a disk.
-    pub fn save_life(&self, life: &Life) -> Result<()> {
-        if self.state.load::<Life>()? == *life {
+    pub fn save_life(&self, life: &LifecycleState) -> Result<()> {
+        if self.state.load::<LifecycleState>()? == *life {
             return Ok(());
         }
         self.state.save(life)
@@ -129,7 +129,7 @@ impl Context {
         }
     }
 
-    pub fn scripts(&self, life: &Life) -> Scripts<'_> {
+    pub fn scripts(&self, life: &LifecycleState) -> Scripts<'_> {
         let facts = self
             .facts
             .iter()
@@ -143,7 +143,7 @@ impl Context {
                 &self.spec.scripts
             },
             variables: facts.collect(),
-            occasion: life.occasion,
+            generation: life.generation,
             pretend: self.options.pretend_scripts,
             deadline: None,
         };
@@ -182,7 +182,7 @@ impl Context {
     }
 
     /// The hooks of this kind that the present transition still owes.
-    pub fn keeper(&self, kind: Transition, life: &Life) -> Keeper {
+    pub fn pending(&self, kind: Transition, life: &LifecycleState) -> PendingHooks {
         let lifecycle = self.spec.lifecycle.clone().unwrap_or_default();
         // Without its metadata an instance has no credentials, and no business launching.
         let can_launch = life.owes_launch() && !self.is_cut_off;
@@ -191,19 +191,19 @@ impl Context {
         let owed = lifecycle
             .hooks_on(kind)
             .filter(|hook| is_owed && !life.completed.contains(hook.name.as_str()));
-        Keeper::new(
+        PendingHooks::new(
             self.platform.hooks(&lifecycle, &self.facts),
             owed.cloned().collect(),
         )
     }
 
     /// Sends CONTINUE for each of the keeper's hooks, all at once.
-    pub async fn continue_hooks(&self, keeper: &Keeper, target: Target) -> Result<()> {
-        let completions = keeper.hooks().iter().map(async |hook| {
-            let completion = keeper.complete(hook, Verdict::Continue, target);
+    pub async fn continue_hooks(&self, pending: &PendingHooks, target: Target) -> Result<()> {
+        let completions = pending.hooks().iter().map(async |hook| {
+            let completion = pending.complete(hook, HookResult::Continue, target);
             progress::step(&format!("hook {}", hook.name), completion).await?;
             self.state
-                .update(|life: &mut Life| life.completed.extend([hook.name.to_string()]))
+                .update(|life: &mut LifecycleState| life.completed.extend([hook.name.to_string()]))
         });
         join_all(completions).await.into_iter().collect()
     }

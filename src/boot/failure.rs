@@ -2,7 +2,7 @@
 
 use anyhow::{Error, Result};
 
-use super::evacuation;
+use super::drain;
 use super::report::Recorder;
 use super::steps::Boot;
 use super::{Context, Fault, tolerate};
@@ -10,16 +10,16 @@ use crate::host::progress;
 use crate::kube::drain::Deadline;
 use crate::kube::node::Severity;
 use crate::kubelet::gate;
-use crate::lifecycle::keeper::{Closure, Keeper};
-use crate::lifecycle::machine::{Course, Life, Setback};
-use crate::platform::hooks::Verdict;
+use crate::lifecycle::hooks::{HookOutcome, PendingHooks};
+use crate::lifecycle::state::{BootMode, LaunchFailure, LifecycleState};
+use crate::platform::hooks::HookResult;
 use crate::platform::notice::Target;
 use crate::spec::lifecycle::OnLaunchFailure;
 use crate::spec::{Stage, Transition};
 
-pub(super) async fn give_up(boot: &Boot<'_>, fault: Fault, recorder: &Recorder) -> Error {
+pub(super) async fn give_up(boot: &Boot<'_>, problem: Fault, recorder: &Recorder) -> Error {
     let context = boot.context;
-    let (error, is_fatal) = match fault {
+    let (error, is_fatal) = match problem {
         Fault::Fatal(error) => (error, true),
         Fault::Undecided(error) => (error, false),
     };
@@ -35,17 +35,17 @@ pub(super) async fn give_up(boot: &Boot<'_>, fault: Fault, recorder: &Recorder) 
         return error;
     }
     let target = match boot.course {
-        Course::Warm { hibernated } => Target::Pool { hibernated },
+        BootMode::Warm { hibernated } => Target::Pool { hibernated },
         _ => Target::InService,
     };
-    let setback = match is_fatal && withdraw(boot).await {
-        true => decide_hooks(&boot.keeper, target).await,
-        false => Setback::Undecided,
+    let failure = match is_fatal && withdraw(boot).await {
+        true => decide_hooks(&boot.pending, target).await,
+        false => LaunchFailure::Undecided,
     };
     tolerate(
         context
             .state
-            .update(|life: &mut Life| life.setback = Some(setback)),
+            .update(|life: &mut LifecycleState| life.failure = Some(failure)),
     );
     error
 }
@@ -62,46 +62,46 @@ async fn withdraw(boot: &Boot<'_>) -> bool {
     else {
         return true;
     };
-    if !boot.keeper.hooks().is_empty() && !boot.keeper.probe().await.unwrap_or(true) {
+    if !boot.pending.hooks().is_empty() && !boot.pending.probe().await.unwrap_or(true) {
         return false;
     }
     if let Some(lifecycle) = &context.spec.lifecycle {
         let limit = Deadline::within(lifecycle.drain_timeout.duration());
-        tolerate(evacuation::evacuate(context, "the launch failed", Some(limit)).await);
+        tolerate(drain::evacuate(context, "the launch failed", Some(limit)).await);
     }
     if context.spec.lifecycle.is_some() || !boot.was_ready.get() {
-        tolerate(evacuation::stop_kubelet(context, node).await);
+        tolerate(drain::stop_kubelet(context, node).await);
     }
     true
 }
 
 /// One ABANDON ends the instance, so a single hook that asks to hold it holds it.
-async fn decide_hooks(keeper: &Keeper, target: Target) -> Setback {
-    if keeper
+async fn decide_hooks(pending: &PendingHooks, target: Target) -> LaunchFailure {
+    if pending
         .hooks()
         .iter()
         .any(|hook| hook.on_failure == OnLaunchFailure::Hold)
     {
         progress::warn("the instance is held for inspection; `nodeboot run` tries again");
-        return Setback::Held;
+        return LaunchFailure::Held;
     }
-    for hook in keeper.hooks() {
-        let completion = keeper.complete(hook, Verdict::Abandon, target);
+    for hook in pending.hooks() {
+        let completion = pending.complete(hook, HookResult::Abandon, target);
         if tolerate(progress::step(&format!("hook {}", hook.name), completion).await)
-            == Some(Closure::Accepted)
+            == Some(HookOutcome::Accepted)
         {
-            return Setback::Abandoned;
+            return LaunchFailure::Abandoned;
         }
     }
-    Setback::Undecided
+    LaunchFailure::Undecided
 }
 
 /// For bad configuration, which must change nothing on the node: only the group is told.
 pub(super) async fn abandon_unchanged(context: &Context) {
-    let life: Result<Life> = context.state.load();
+    let life: Result<LifecycleState> = context.state.load();
     if let Some(life) = tolerate(life).filter(|_| !gate::is_open(context.host())) {
         decide_hooks(
-            &context.keeper(Transition::Launch, &life),
+            &context.pending(Transition::Launch, &life),
             Target::InService,
         )
         .await;

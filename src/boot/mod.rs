@@ -2,9 +2,9 @@
 
 pub mod cloud_init;
 pub mod context;
-pub mod evacuation;
+mod derived_facts;
+pub mod drain;
 mod failure;
-mod findings;
 mod last_good;
 mod metrics;
 mod preparation;
@@ -25,12 +25,12 @@ pub use resolve::{Unresolved, recall, resolve};
 
 use crate::host::{Host, progress};
 use crate::kubelet::gate;
-use crate::lifecycle::machine::{Course, Life, response_to};
+use crate::lifecycle::state::{BootMode, LifecycleState, response_to};
 use crate::platform::notice::Target;
 use crate::platform::{Cloud, Endpoints};
 use crate::spec::{Response, Transition};
 use cloud_init::PartsHold;
-use report::{Ending, Recorder};
+use report::{Recorder, RunResult};
 use steps::Boot;
 
 /// Where a run looks, and what it talks to.
@@ -83,7 +83,7 @@ impl From<Error> for Fault {
 
 /// How one pass over the steps ended.
 enum Pass {
-    Ended(Ending),
+    Ended(RunResult),
     /// The instance was called into service while it was warming.
     CalledIntoService,
     /// A script or cloud-init changed what the plan was made from.
@@ -94,19 +94,19 @@ enum Pass {
 const MOST_PASSES: usize = 6;
 
 /// The caller holds the lock. An error has been logged and reported when it is returned.
-pub async fn run(options: &Options) -> Result<Ending> {
+pub async fn run(options: &Options) -> Result<RunResult> {
     run_holding(options, &PartsHold::default()).await
 }
 
 /// The same, for a run that cloud-init's scripts are waiting on.
-pub async fn run_holding(options: &Options, hold: &PartsHold) -> Result<Ending> {
+pub async fn run_holding(options: &Options, hold: &PartsHold) -> Result<RunResult> {
     let recorder = Recorder::new(&options.host, report::BOOT);
     recorder
         .keep(Box::pin(boot(options, hold, &recorder)))
         .await
 }
 
-async fn boot(options: &Options, hold: &PartsHold, recorder: &Recorder) -> Result<Ending> {
+async fn boot(options: &Options, hold: &PartsHold, recorder: &Recorder) -> Result<RunResult> {
     let mut context = configure(options, hold, recorder).await?;
     for _ in 0..MOST_PASSES {
         match follow(&context, hold, recorder).await? {
@@ -150,18 +150,20 @@ async fn configure(options: &Options, hold: &PartsHold, recorder: &Recorder) -> 
 }
 
 async fn follow(context: &Context, hold: &PartsHold, recorder: &Recorder) -> Result<Pass> {
-    let mut life: Life = context.state.load()?;
+    let mut life: LifecycleState = context.state.load()?;
     let course = life.begin(context.target);
     match course {
-        Course::Leave => bail!("this instance is being terminated, so its kubelet is not started"),
-        Course::Return => return Ok(Pass::Ended(Ending::Parked)),
+        BootMode::Leave => {
+            bail!("this instance is being terminated, so its kubelet is not started")
+        }
+        BootMode::Return => return Ok(Pass::Ended(RunResult::Parked)),
         _ => context.save_life(&life)?,
     }
     let boot = Boot {
         context,
         hold,
         course,
-        keeper: context.keeper(Transition::Launch, &life),
+        pending: context.pending(Transition::Launch, &life),
         probed: tokio::sync::Notify::new(),
         was_ready: Cell::new(false),
         life,
@@ -176,10 +178,10 @@ async fn follow(context: &Context, hold: &PartsHold, recorder: &Recorder) -> Res
         };
         match outcome {
             Ok(pass) => Ok(pass),
-            Err(fault) => Err(Box::pin(failure::give_up(&boot, fault, recorder)).await),
+            Err(problem) => Err(Box::pin(failure::give_up(&boot, problem, recorder)).await),
         }
     };
-    boot.keeper.keep_alive_during(attempt).await
+    boot.pending.keep_alive_during(attempt).await
 }
 
 /// Returns if the cloud decides to end the instance, so that `watch` can have the lock.
@@ -194,7 +196,7 @@ async fn overtaken(context: &Context) -> Error {
             return anyhow!("the boot was given up: the instance is being terminated");
         }
         for notice in notices
-            .standing
+            .active
             .iter()
             .filter(|notice| notice.kind.is_final())
         {

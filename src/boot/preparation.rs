@@ -2,7 +2,7 @@
 
 use anyhow::{Result, bail};
 
-use super::report::Ending;
+use super::report::RunResult;
 use super::steps::Boot;
 use super::{Pass, Skip, cloud_init, resolve, tolerate, units};
 use crate::host::belongings;
@@ -33,7 +33,7 @@ impl Boot<'_> {
         }
         if !context.skips(Skip::Volumes) {
             // cloud-init may be about to take a local disk for itself.
-            if context.platform.is_provisioned() && selects_instance_store(spec) {
+            if context.platform.needs_provisioning() && selects_instance_store(spec) {
                 step("provisioning", cloud_init::provisioned(host)).await?;
             }
             context.storage().prepare().await?;
@@ -98,7 +98,7 @@ impl Boot<'_> {
     async fn reboot(&self) -> Result<Pass> {
         if self.context.skips(Skip::Start) {
             progress::warn("a script asked for a reboot, which is left to you");
-            return Ok(Pass::Ended(Ending::Rebooting));
+            return Ok(Pass::Ended(RunResult::Rebooting));
         }
         if self.is_inside_installer() {
             progress::warn(
@@ -109,13 +109,13 @@ impl Boot<'_> {
             return Ok(Pass::Outdated);
         }
         // No heartbeat can be sent while the machine is down, so the timer starts from here.
-        tolerate(self.keeper.probe().await);
+        tolerate(self.pending.probe().await);
         step(
             "reboot",
             systemctl(self.context.host(), &["reboot", "--no-block"]),
         )
         .await?;
-        Ok(Pass::Ended(Ending::Rebooting))
+        Ok(Pass::Ended(RunResult::Rebooting))
     }
 }
 

@@ -23,7 +23,7 @@ const REFRESH: Duration = Duration::from_millis(200);
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum Ending {
+pub enum RunResult {
     #[default]
     Running,
     InService,
@@ -43,7 +43,7 @@ pub enum Ending {
 #[serde(default)]
 pub struct Report {
     pub format: u32,
-    pub result: Ending,
+    pub result: RunResult,
     pub error: Option<String>,
     pub started: String,
     pub duration_ms: f64,
@@ -70,8 +70,8 @@ impl Report {
     }
 
     fn interrupt(&mut self) {
-        if self.result == Ending::Running {
-            self.result = Ending::Interrupted;
+        if self.result == RunResult::Running {
+            self.result = RunResult::Interrupted;
         }
         for step in self
             .steps
@@ -143,13 +143,13 @@ impl Recorder {
         if self.report.borrow().error.is_none() {
             tracing::error!("{error:#}");
             let mut report = self.report.borrow_mut();
-            (report.result, report.error) = (Ending::Failed, Some(format!("{error:#}")));
+            (report.result, report.error) = (RunResult::Failed, Some(format!("{error:#}")));
         }
         self.write();
     }
 
     /// Runs `work` as this report's subject.
-    pub async fn keep(&self, work: impl Future<Output = Result<Ending>>) -> Result<Ending> {
+    pub async fn keep(&self, work: impl Future<Output = Result<RunResult>>) -> Result<RunResult> {
         let mut work = std::pin::pin!(self.timeline.record(work));
         let outcome = loop {
             tokio::select! {

@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use anyhow::{Error, Result};
 
-use super::findings::Search;
+use super::derived_facts::Search;
 use super::last_good::LastGood;
 use super::{Context, Options, cloud_init, tolerate};
 use crate::host::{environment, progress};
@@ -47,16 +47,16 @@ pub async fn resolve(options: &Options, forgiving: bool) -> Result<Context, Unre
     if local.has_cloud_init_parts && !options.is_rehearsal() {
         progress::warn("a configuration file has parts for cloud-init, which reads only user data");
     }
-    let patience = match &last_good {
+    let timeout = match &last_good {
         Some(_) => Some(PATIENCE_WITH_LAST_GOOD),
         None => (!local.problems.is_empty()).then_some(PATIENCE_WITH_BAD_FILES),
     };
-    let settings = hurried(&local.spec.metadata, patience);
+    let settings = hurried(&local.spec.metadata, timeout);
     let platform = platform::connect(options.cloud, &options.endpoints, &settings)?;
     let mut reading = Reading {
         options,
         platform: platform.clone(),
-        patience,
+        timeout,
         last_good: last_good.as_ref(),
         instance: None,
     };
@@ -116,9 +116,12 @@ fn from_saved(options: &Options, platform: Rc<dyn Platform>, saved: LastGood) ->
         &saved.facts,
         &Image::observe(&options.host, &saved.spec),
     )
-    .map_err(|flaws| {
-        let faults: Vec<String> = flaws.iter().map(|flaw| flaw.invalid.to_string()).collect();
-        BadConfiguration::new(faults.join("\n"))
+    .map_err(|problems| {
+        let problems: Vec<String> = problems
+            .iter()
+            .map(|problem| problem.invalid.to_string())
+            .collect();
+        BadConfiguration::new(problems.join("\n"))
     })?;
     let context = Context::new(options, platform, saved.spec, saved.facts, plan);
     Ok(Context {
@@ -145,8 +148,8 @@ fn snapshot(files: &[Source]) -> Vec<Vec<u8>> {
         .collect()
 }
 
-fn hurried(settings: &Metadata, patience: Option<Span>) -> Metadata {
-    let timeout = patience.map_or(settings.timeout, |patience| patience.min(settings.timeout));
+fn hurried(settings: &Metadata, timeout: Option<Span>) -> Metadata {
+    let timeout = timeout.map_or(settings.timeout, |timeout| timeout.min(settings.timeout));
     Metadata {
         timeout,
         ..settings.clone()
@@ -156,7 +159,7 @@ fn hurried(settings: &Metadata, patience: Option<Span>) -> Metadata {
 struct Reading<'a> {
     options: &'a Options,
     platform: Rc<dyn Platform>,
-    patience: Option<Span>,
+    timeout: Option<Span>,
     last_good: Option<&'a LastGood>,
     /// Known once the metadata service has answered.
     instance: Option<String>,
@@ -177,7 +180,7 @@ impl Reading<'_> {
         }
         let spec = &loaded.spec;
         self.platform
-            .adopt(&hurried(&spec.metadata, self.patience))?;
+            .adopt(&hurried(&spec.metadata, self.timeout))?;
         let target = async {
             match &spec.lifecycle {
                 Some(lifecycle) => self.platform.target(lifecycle).await,
@@ -200,9 +203,9 @@ impl Reading<'_> {
         self.platform.adopt(&spec.metadata)?;
         let plan = match plan::make(spec, &facts, &Image::observe(&self.options.host, spec)) {
             Ok(plan) => plan,
-            Err(flaws) => {
+            Err(problems) => {
                 return Err(self.salvage(
-                    BadConfiguration::of(&loaded.located(flaws)),
+                    BadConfiguration::of(&loaded.located(problems)),
                     &loaded,
                     facts,
                 ));
@@ -255,7 +258,7 @@ impl Reading<'_> {
 
     async fn user_data(&self) -> Result<Option<Vec<u8>>> {
         let (given, host) = (self.platform.user_data().await?, &self.options.host);
-        if given.is_some() || !self.platform.is_provisioned() {
+        if given.is_some() || !self.platform.needs_provisioning() {
             return Ok(given);
         }
         cloud_init::provisioned(host).await?;

@@ -9,15 +9,15 @@ use tokio::time::{Instant, timeout_at};
 
 use super::cloud_init::PartsHold;
 use super::last_good::LastGood;
-use super::report::Ending;
+use super::report::RunResult;
 use super::{Context, Fault, Pass, Skip, tolerate, units};
 use crate::host::progress::step;
 use crate::kube::node::{self, Severity};
 use crate::kubelet::cce::Installer;
 use crate::kubelet::reconcile::{self, API_RETRY, failure_of};
 use crate::kubelet::{gate, install, ready};
-use crate::lifecycle::keeper::Keeper;
-use crate::lifecycle::machine::{Course, Life};
+use crate::lifecycle::hooks::PendingHooks;
+use crate::lifecycle::state::{BootMode, LifecycleState};
 use crate::plan::NodePlan;
 use crate::platform::notice::Target;
 use crate::scripts::Then;
@@ -29,9 +29,9 @@ const PROBE_HEAD_START: Duration = Duration::from_millis(250);
 pub struct Boot<'a> {
     pub context: &'a Context,
     pub hold: &'a PartsHold,
-    pub course: Course,
-    pub life: Life,
-    pub keeper: Keeper,
+    pub course: BootMode,
+    pub life: LifecycleState,
+    pub pending: PendingHooks,
     pub probed: Notify,
     pub was_ready: Cell<bool>,
 }
@@ -39,7 +39,7 @@ pub struct Boot<'a> {
 impl Boot<'_> {
     /// Returns only if the first heartbeat shows that the hooks could never be completed.
     pub async fn missing_permission(&self) -> Error {
-        match self.keeper.probe().await {
+        match self.pending.probe().await {
             Err(error) if !self.was_ready.get() => return error,
             other => drop(tolerate(other)),
         }
@@ -72,14 +72,14 @@ impl Boot<'_> {
             return Ok(cut_short);
         }
         if context.skips(Skip::Start) {
-            return Ok(Pass::Ended(Ending::Prepared));
+            return Ok(Pass::Ended(RunResult::Prepared));
         }
         if context.installer() == Some(Installer::Pending) {
             gate::release(context.host()).await?;
             tracing::info!("the kubelet is left to its installer; run nodeboot again after that");
-            return Ok(Pass::Ended(Ending::Prepared));
+            return Ok(Pass::Ended(RunResult::Prepared));
         }
-        if let Course::Warm { hibernated } = self.course {
+        if let BootMode::Warm { hibernated } = self.course {
             return self.park(hibernated).await;
         }
         let _ = timeout_at(began + PROBE_HEAD_START, self.probed.notified()).await;
@@ -102,21 +102,21 @@ impl Boot<'_> {
         self.scripts(Stage::PostBootstrap).await?;
         if self.is_inside_installer() {
             step("hand over", units::hand_over(context.host())).await?;
-            return Ok(Pass::Ended(Ending::Prepared));
+            return Ok(Pass::Ended(RunResult::Prepared));
         }
         if let Some(node) = self.node() {
             self.join(node).await?;
         }
         self.scripts(Stage::PostReady).await?;
         if context.plan.node.is_some() && self.node().is_none() {
-            return Ok(Pass::Ended(Ending::Prepared));
+            return Ok(Pass::Ended(RunResult::Prepared));
         }
         // The hook goes first, so that no write to a slow disk comes between it and Ready.
         let arrived = self.arrive(Target::InService).await;
         tolerate(LastGood::save(context));
         arrived?;
         self.announce_arrival().await;
-        Ok(Pass::Ended(Ending::InService))
+        Ok(Pass::Ended(RunResult::InService))
     }
 
     pub(super) fn node(&self) -> Option<&NodePlan> {
@@ -153,7 +153,7 @@ impl Boot<'_> {
             context.storage().release_instance_store().await?;
         }
         self.arrive(Target::Pool { hibernated }).await?;
-        Ok(Pass::Ended(Ending::Parked))
+        Ok(Pass::Ended(RunResult::Parked))
     }
 
     async fn join(&self, plan: &NodePlan) -> Result<(), Fault> {
@@ -178,10 +178,10 @@ impl Boot<'_> {
     async fn arrive(&self, target: Target) -> Result<(), Fault> {
         let context = self.context;
         context
-            .continue_hooks(&self.keeper, target)
+            .continue_hooks(&self.pending, target)
             .await
             .map_err(Fault::Undecided)?;
-        let mut life: Life = context.state.load().map_err(Fault::Undecided)?;
+        let mut life: LifecycleState = context.state.load().map_err(Fault::Undecided)?;
         // A hook that was skipped is still owed by a later run.
         let mut hooks = context
             .spec
@@ -201,7 +201,7 @@ impl Boot<'_> {
             context
                 .announce(Severity::Warning, "LastGoodConfiguration", &message)
                 .await;
-        } else if self.course == Course::Launch {
+        } else if self.course == BootMode::Launch {
             let message = format!("{} is prepared and in service", context.facts.instance_id());
             context
                 .announce(Severity::Normal, "Launched", &message)

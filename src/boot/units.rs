@@ -8,7 +8,7 @@ use super::cloud_init::{self, PartsHold};
 use crate::host::systemd::{self, systemctl};
 use crate::host::{Host, files, progress};
 use crate::kubelet::gate;
-use crate::lifecycle::machine::Course;
+use crate::lifecycle::state::BootMode;
 use crate::plan::NodePlan;
 use crate::platform;
 use crate::spec::word;
@@ -34,7 +34,7 @@ pub async fn report_started(host: &Host) -> Result<PartsHold> {
 }
 
 /// For a run that no enabled unit came before: makes later boots safe, and this one too.
-pub async fn take_over(context: &Context, node: Option<&NodePlan>, course: Course) -> Result<()> {
+pub async fn take_over(context: &Context, node: Option<&NodePlan>, course: BootMode) -> Result<()> {
     let (host, options) = (context.host(), &context.options);
     let is_enabled = systemd::is_enabled(host, RUN_UNIT);
     // The units run with no flags, so they could not repeat a run that had these.
@@ -54,7 +54,7 @@ pub async fn take_over(context: &Context, node: Option<&NodePlan>, course: Cours
     }
     // A kubelet that systemd keeps restarting would join as soon as its files were written.
     // One that has a credential is already serving, and is not taken down for a first run.
-    if matches!(course, Course::Warm { .. }) || !host.path(&node.setup.kubeconfig).exists() {
+    if matches!(course, BootMode::Warm { .. }) || !host.path(&node.setup.kubeconfig).exists() {
         gate::shut(host, &node.setup.unit).await?;
     }
     Ok(())

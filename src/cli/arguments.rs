@@ -14,7 +14,7 @@ use crate::platform::{self, Cloud, Endpoints, Platform};
 use crate::spec::Span;
 
 /// Someone is waiting for the answer, and the network is up.
-const PATIENCE: Span = Span::seconds(10);
+const TIMEOUT: Span = Span::seconds(10);
 
 #[derive(Args)]
 pub struct Root {
@@ -66,7 +66,7 @@ impl Machine {
     pub fn connect(&self) -> Result<Rc<dyn Platform>> {
         let files = source::files(&self.root.host(), &[]);
         let mut settings = input::load(&files).spec.metadata;
-        settings.timeout = settings.timeout.min(PATIENCE);
+        settings.timeout = settings.timeout.min(TIMEOUT);
         platform::connect(self.cloud()?, &self.endpoints(), &settings)
     }
 

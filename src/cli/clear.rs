@@ -13,7 +13,7 @@ use crate::host::state::INSTANCE_FOLDER;
 use crate::host::{Host, belongings, files};
 use crate::input::BadConfiguration;
 use crate::kubelet::gate;
-use crate::storage::traces;
+use crate::storage::managed_files;
 
 /// They tie the kubelet to this machine's size, and it will not start with them on another.
 const CHECKPOINTS: [&str; 2] = [
@@ -50,7 +50,7 @@ impl Clear {
         }
         let _lock = Lock::try_take(&host)?.context("another nodeboot is running")?;
         let found = Remains::find(&host)?;
-        traces::remove_fstab_lines(&host)?;
+        managed_files::remove_fstab_lines(&host)?;
         for file in &found.files {
             files::remove(file)?;
         }
@@ -66,7 +66,7 @@ struct Remains {
 
 impl Remains {
     fn find(host: &Host) -> Result<Self> {
-        let mut files = traces::guards(host);
+        let mut files = managed_files::guards(host);
         let mut noted = belongings::list(host)?;
         if !noted.is_empty() {
             noted.extend(CHECKPOINTS.map(str::to_owned));
@@ -75,8 +75,10 @@ impl Remains {
             files.extend(generations(&host.path(path)));
         }
         let records = files_in(&host.path(INSTANCE_FOLDER)).into_iter();
-        files.extend(records.filter(|path| path.file_stem() != Some(traces::LEDGER.as_ref())));
-        let mounts = traces::fstab_targets(host)?;
+        files.extend(
+            records.filter(|path| path.file_stem() != Some(managed_files::LEDGER.as_ref())),
+        );
+        let mounts = managed_files::fstab_targets(host)?;
         Ok(Self { mounts, files })
     }
 

@@ -9,12 +9,12 @@ use crate::boot::{self, Context};
 use crate::host::files;
 use crate::kubelet::gate;
 use crate::kubelet::setup::{Content, File, Identity};
-use crate::lifecycle::machine::{Course, Life};
+use crate::lifecycle::state::{BootMode, LifecycleState};
 use crate::plan::expect::Comparison;
 use crate::platform::file::CloudFile;
 use crate::scripts::ledger;
 use crate::spec::{Stage, Transition, word};
-use crate::storage::Forecast;
+use crate::storage::VolumeChange;
 
 #[derive(Args)]
 pub struct Plan {
@@ -31,7 +31,7 @@ struct Shown {
     course: &'static str,
     expectations: Vec<Comparison>,
     scripts: Vec<ShownScript>,
-    volumes: Vec<Forecast>,
+    volumes: Vec<VolumeChange>,
     node: Option<Identity>,
     files: Vec<ShownFile>,
     units: Vec<String>,
@@ -76,17 +76,17 @@ impl Plan {
 
 impl Shown {
     async fn of(context: &Context) -> Result<Self> {
-        let mut life: Life = context.state.load()?;
+        let mut life: LifecycleState = context.state.load()?;
         let course = match life.begin(context.target) {
-            Course::Launch => "launch",
-            Course::Warm { .. } => "warm",
-            Course::Rejoin => "rejoin",
-            Course::Return => "return",
-            Course::Leave => "leave",
+            BootMode::Launch => "launch",
+            BootMode::Warm { .. } => "warm",
+            BootMode::Rejoin => "rejoin",
+            BootMode::Return => "return",
+            BootMode::Leave => "leave",
         };
         let (instance, boot) = (context.state.load()?, context.state.load()?);
         let mut scripts = Vec::from_iter(context.spec.scripts.iter().map(|script| {
-            let not_due = ledger::not_due(script, life.occasion, &instance, &boot);
+            let not_due = ledger::not_due(script, life.generation, &instance, &boot);
             let reason = match script.stage {
                 Stage::Failed => Some("only after a failure"),
                 Stage::PreTerminate => Some("only on leaving service"),
@@ -103,7 +103,7 @@ impl Shown {
             }
         }));
         scripts.sort_by_key(|script| script.stage);
-        let owed = context.keeper(Transition::Launch, &life);
+        let owed = context.pending(Transition::Launch, &life);
         let hooks = context
             .spec
             .lifecycle
@@ -115,7 +115,7 @@ impl Shown {
             course,
             expectations: context.expectations(),
             scripts,
-            volumes: context.storage().forecast().await?,
+            volumes: context.storage().inspect().await?,
             node: node.map(|node| node.identity.clone()),
             files: node
                 .iter()
@@ -140,7 +140,7 @@ impl Shown {
             .iter()
             .for_each(|comparison| row("expect", comparison.to_string()));
         for volume in &self.volumes {
-            let Forecast {
+            let VolumeChange {
                 volume,
                 disks,
                 action,

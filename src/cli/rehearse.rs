@@ -12,12 +12,12 @@ use clap::Args;
 use tracing::Level;
 
 use super::print;
-use super::waterfall::{Canvas, draw};
+use super::waterfall::{Painter, draw};
 use crate::boot::report::Report;
 use crate::host::Host;
 use crate::input::BadConfiguration;
 use crate::platform::Cloud;
-use crate::rehearsal::{self, Audience, Request, Scenario};
+use crate::rehearsal::{self, Observer, Request, Scenario};
 
 #[derive(Args)]
 pub struct Rehearse {
@@ -143,7 +143,7 @@ impl Screen {
     fn picture(&self) -> Option<String> {
         let (title, name) = self.act.borrow().clone()?;
         let report = Report::read(&self.host, name).ok()??;
-        Some(draw(&title, &report, Canvas::of_stdout()))
+        Some(draw(&title, &report, Painter::of_stdout()))
     }
 
     fn erase(&self) {
@@ -153,12 +153,12 @@ impl Screen {
     }
 }
 
-impl Audience for Screen {
-    fn act_begins(&self, title: &str, report: &'static str) {
+impl Observer for Screen {
+    fn run_begins(&self, title: &str, report: &'static str) {
         self.act.replace(Some((title.to_owned(), report)));
     }
 
-    fn act_ends(&self) {
+    fn run_ends(&self) {
         self.erase();
         print(
             &self

@@ -5,10 +5,10 @@ use clap::Args;
 use serde::Serialize;
 
 use super::arguments::Root;
-use super::waterfall::{Canvas, draw};
+use super::waterfall::{Painter, draw};
 use crate::boot::report::{BOOT, NOTICE, Report};
 use crate::host::state::State;
-use crate::lifecycle::machine::{Life, Phase, Setback};
+use crate::lifecycle::state::{LaunchFailure, LifecycleState, Phase};
 use crate::spec::word;
 
 #[derive(Args)]
@@ -32,7 +32,8 @@ struct Shown {
 #[derive(Serialize)]
 struct ShownLife {
     phase: Phase,
-    setback: Option<Setback>,
+    #[serde(rename = "setback")]
+    failure: Option<LaunchFailure>,
     completed_hooks: Vec<String>,
     notices: Vec<String>,
 }
@@ -45,12 +46,14 @@ impl Status {
         // A run that was killed early has left a report that names no instance.
         let state = match &boot.instance {
             Some(id) => Some(State::new(&host, id)),
-            None => State::of_last_writer::<Life>(&host).ok().flatten(),
+            None => State::of_last_writer::<LifecycleState>(&host)
+                .ok()
+                .flatten(),
         };
-        let life = state.and_then(|state| state.load::<Life>().ok());
+        let life = state.and_then(|state| state.load::<LifecycleState>().ok());
         let lifecycle = life.map(|life| ShownLife {
             phase: life.phase,
-            setback: life.setback,
+            failure: life.failure,
             completed_hooks: life.completed.into_iter().collect(),
             notices: life.answered.into_keys().collect(),
         });
@@ -69,21 +72,21 @@ impl Status {
 
 impl Shown {
     fn text(&self) -> String {
-        let canvas = Canvas::of_stdout();
+        let painter = Painter::of_stdout();
         let mut text = draw(
             &format!("Boot at {}", self.boot.started),
             &self.boot,
-            canvas,
+            painter,
         );
         if let Some(notice) = &self.notice {
             text += &format!(
                 "\n{}",
-                draw(&format!("Notice at {}", notice.started), notice, canvas)
+                draw(&format!("Notice at {}", notice.started), notice, painter)
             );
         }
         if let Some(life) = &self.lifecycle {
             text += &format!("\nLifecycle: {}", word(&life.phase));
-            text.extend(life.setback.map(|setback| format!(", {}", word(&setback))));
+            text.extend(life.failure.map(|failure| format!(", {}", word(&failure))));
             text.extend(
                 life.notices
                     .iter()

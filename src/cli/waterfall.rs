@@ -2,7 +2,7 @@
 
 use std::io::IsTerminal;
 
-use crate::boot::report::{Ending, Report};
+use crate::boot::report::{Report, RunResult};
 use crate::host::progress::{Outcome, Step};
 use crate::spec::word;
 
@@ -16,11 +16,11 @@ const BOLD: &str = "1";
 const DIM: &str = "2";
 
 #[derive(Clone, Copy)]
-pub struct Canvas {
+pub struct Painter {
     pub colour: bool,
 }
 
-impl Canvas {
+impl Painter {
     pub fn of_stdout() -> Self {
         let declined = std::env::var_os("NO_COLOR").is_some_and(|value| !value.is_empty());
         Self {
@@ -37,16 +37,16 @@ impl Canvas {
     }
 }
 
-pub fn draw(title: &str, report: &Report, canvas: Canvas) -> String {
+pub fn draw(title: &str, report: &Report, painter: Painter) -> String {
     let style = match report.result {
-        Ending::Failed | Ending::Interrupted => RED,
-        Ending::Running => YELLOW,
+        RunResult::Failed | RunResult::Interrupted => RED,
+        RunResult::Running => YELLOW,
         _ => GREEN,
     };
-    let result = canvas.paint(style, &word(&report.result).replace('-', " "));
+    let result = painter.paint(style, &word(&report.result).replace('-', " "));
     let mut text = format!(
         "{}: {result} after {}\n",
-        canvas.paint(BOLD, title),
+        painter.paint(BOLD, title),
         duration(report.duration_ms)
     );
     let longest = report
@@ -59,7 +59,7 @@ pub fn draw(title: &str, report: &Report, canvas: Canvas) -> String {
         report
             .steps
             .iter()
-            .map(|step| row(step, report.duration_ms, name_width, canvas)),
+            .map(|step| row(step, report.duration_ms, name_width, painter)),
     );
     for comparison in &report.expectations {
         let verdict = if comparison.met {
@@ -70,18 +70,18 @@ pub fn draw(title: &str, report: &Report, canvas: Canvas) -> String {
         text += &format!("  {verdict}: {comparison}\n");
     }
     for warning in &report.warnings {
-        text += &format!("{} {warning}\n", canvas.paint(YELLOW, "warning:"));
+        text += &format!("{} {warning}\n", painter.paint(YELLOW, "warning:"));
     }
     text.extend(
         report
             .error
             .iter()
-            .map(|error| format!("{} {error}\n", canvas.paint(RED, "error:"))),
+            .map(|error| format!("{} {error}\n", painter.paint(RED, "error:"))),
     );
     text
 }
 
-fn row(step: &Step, total_ms: f64, name_width: usize, canvas: Canvas) -> String {
+fn row(step: &Step, total_ms: f64, name_width: usize, painter: Painter) -> String {
     let (mark, style) = match step.outcome {
         Outcome::Done => ('✓', GREEN),
         Outcome::Running => ('…', YELLOW),
@@ -91,13 +91,13 @@ fn row(step: &Step, total_ms: f64, name_width: usize, canvas: Canvas) -> String 
     };
     let mut detail = step.detail.lines().next().unwrap_or_default().to_owned();
     if step.simulated {
-        detail = format!("{} {detail}", canvas.paint(DIM, "[simulated]"));
+        detail = format!("{} {detail}", painter.paint(DIM, "[simulated]"));
     }
     let line = format!(
         "  {} {:<name_width$} │{}│ {:>7}  {detail}",
-        canvas.paint(style, &mark.to_string()),
+        painter.paint(style, &mark.to_string()),
         shortened(&step.name, name_width),
-        canvas.paint(style, &bar(step, total_ms)),
+        painter.paint(style, &bar(step, total_ms)),
         duration(step.duration_ms),
     );
     format!("{}\n", line.trim_end())

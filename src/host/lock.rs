@@ -11,7 +11,7 @@ use super::state::BOOT_FOLDER;
 use super::{Host, files, progress};
 
 /// The holder's own steps all have deadlines; this only outlasts any sane sum of them.
-const PATIENCE: Duration = Duration::from_secs(2 * 3600);
+const TIMEOUT: Duration = Duration::from_secs(2 * 3600);
 
 const NAME: &str = "lock";
 
@@ -51,8 +51,8 @@ impl Lock {
                 tokio::time::sleep(Duration::from_millis(50)).await;
             }
         };
-        let bounded = tokio::time::timeout(PATIENCE, polling);
-        progress::patiently("another nodeboot to finish", bounded)
+        let bounded = tokio::time::timeout(TIMEOUT, polling);
+        progress::waiting_for("another nodeboot to finish", bounded)
             .await
             .map_err(|_| anyhow!("another nodeboot still holds {BOOT_FOLDER}/{NAME}"))?
     }

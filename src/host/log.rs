@@ -16,7 +16,7 @@ use tracing_subscriber::filter::Targets;
 use tracing_subscriber::layer::{Context, Layer, SubscriberExt};
 
 /// How long a slow serial line may hold one message up.
-const CONSOLE_PATIENCE: Duration = Duration::from_secs(3);
+const CONSOLE_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// `console` gets warnings and errors, since a failed instance may not outlive its journal.
 pub fn start(level: Level, console: Option<PathBuf>) {
@@ -73,7 +73,7 @@ fn write_console(console: &PathBuf, mut rest: &[u8]) -> std::io::Result<()> {
     options.append(true).custom_flags(O_NOCTTY | O_NONBLOCK);
     let mut console = options.open(console)?;
     let started = Instant::now();
-    while !rest.is_empty() && started.elapsed() < CONSOLE_PATIENCE {
+    while !rest.is_empty() && started.elapsed() < CONSOLE_TIMEOUT {
         match console.write(rest) {
             Ok(written) => rest = rest.get(written..).unwrap_or_default(),
             Err(error) if error.kind() == ErrorKind::WouldBlock => {

@@ -116,7 +116,7 @@ impl Runner for RealRunner {
             .with_context(|| format!("cannot start {name}"))?;
         let finished = tokio::time::timeout(program.timeout, child.wait_with_output());
         let limit = humantime::format_duration(program.timeout);
-        let output = progress::patiently(&format!("{name} to finish"), finished)
+        let output = progress::waiting_for(&format!("{name} to finish"), finished)
             .await
             .map_err(|_| anyhow!("{name} did not finish within {limit}"))?
             .with_context(|| format!("lost track of {name}"))?;

@@ -225,7 +225,7 @@ pub fn retrying(what: &str, attempt: u32, cause: &anyhow::Error) {
 }
 
 /// Awaits `work`, saying what it is if it turns out to be slow.
-pub async fn patiently<T>(what: &str, work: impl Future<Output = T>) -> T {
+pub async fn waiting_for<T>(what: &str, work: impl Future<Output = T>) -> T {
     let mut work = std::pin::pin!(work);
     loop {
         tokio::select! {

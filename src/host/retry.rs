@@ -10,14 +10,14 @@ use super::progress;
 /// Why an attempt failed, and so whether another is worth making.
 #[derive(Debug)]
 pub enum Failure {
-    Passing(Error),
-    Lasting(Error),
+    Transient(Error),
+    Permanent(Error),
 }
 
 impl Failure {
     pub fn into_error(self) -> Error {
         match self {
-            Self::Passing(error) | Self::Lasting(error) => error,
+            Self::Transient(error) | Self::Permanent(error) => error,
         }
     }
 }
@@ -65,8 +65,8 @@ impl Policy {
                 attempts += 1;
                 match attempt().await {
                     Ok(value) => return Ok(value),
-                    Err(Failure::Lasting(error)) => return Err(error),
-                    Err(Failure::Passing(error)) => {
+                    Err(Failure::Permanent(error)) => return Err(error),
+                    Err(Failure::Transient(error)) => {
                         progress::retrying(what, attempts, &error);
                         last = Some(error);
                     }
@@ -99,7 +99,7 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn a_passing_failure_ends_at_the_deadline_with_its_cause() {
         let started = Instant::now();
-        let refused = async || Err::<(), _>(Failure::Passing(Error::msg("refused")));
+        let refused = async || Err::<(), _>(Failure::Transient(Error::msg("refused")));
         let error = format!("{:#}", POLICY.run("the door", refused).await.unwrap_err());
         assert_eq!(started.elapsed().as_secs(), 30);
         assert!(
@@ -114,7 +114,7 @@ mod tests {
         let mut attempts = 0;
         let denied = async || {
             attempts += 1;
-            Err::<(), _>(Failure::Lasting(Error::msg("denied")))
+            Err::<(), _>(Failure::Permanent(Error::msg("denied")))
         };
         assert!(POLICY.run("the door", denied).await.is_err());
         assert_eq!(attempts, 1);

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::encoding::clean;
-use super::envelope::{Addressee, NODEBOOT_TYPE, Part};
+use super::envelope::{NODEBOOT_TYPE, Part, Recipient};
 use super::formats::{cce, instance_group, machine_pool, placement_group, rke};
 use super::notes::Notes;
 use super::problem::Problem;
@@ -59,24 +59,24 @@ pub struct Reader {
     documents: usize,
     names: BTreeMap<&'static str, String>,
     /// Kubernetes objects that say nothing of nodes. Beside one that does, they are no error.
-    bystanders: Vec<Node>,
+    unrelated: Vec<Node>,
 }
 
 impl Reader {
     pub fn read(&mut self, part: &Part, notes: &mut Notes) {
         let (problems, layers) = (notes.problems.len(), self.layers.len());
-        let bystanders = self.bystanders.len();
+        let unrelated = self.unrelated.len();
         self.read_text(part, notes);
-        if part.addressee == Addressee::Anyone && self.layers.len() == layers {
+        if part.recipient == Recipient::Anyone && self.layers.len() == layers {
             notes.problems.truncate(problems);
-            self.bystanders.truncate(bystanders);
+            self.unrelated.truncate(unrelated);
             let advice = format!("if it is meant for nodeboot, give it the type {NODEBOOT_TYPE}");
             notes.warn(&part.origin, format!("this part was skipped; {advice}"));
         }
     }
 
     pub fn finish(self, notes: &mut Notes) -> Vec<Node> {
-        for document in self.bystanders {
+        for document in self.unrelated {
             let kind = document.child("kind").and_then(Node::text).unwrap_or("");
             let kind: String = kind.escape_debug().take(64).collect();
             let message = format!("nodeboot does not read this kind of document ({kind})");
@@ -97,9 +97,9 @@ impl Reader {
         if text != saved {
             notes.warn(origin, "read without its byte-order mark or CRLF line ends");
         }
-        match (part.addressee, syntax::of(&text)) {
+        match (part.recipient, syntax::of(&text)) {
             (_, Syntax::Nothing) => {}
-            (Addressee::Nodeadm, _) => {
+            (Recipient::Nodeadm, _) => {
                 let documents = yaml::documents_within(&text, origin, &mut notes.budget);
                 for document in notes.accept(documents).unwrap_or_default() {
                     if self.has_room(&document, notes) {
@@ -160,7 +160,7 @@ impl Reader {
                 let fix = format!("write kind: {}", kind.name);
                 notes.refuse(&document.origin, "the kind is missing or misspelt", fix);
             }
-            _ if text("kind").is_some() => self.bystanders.push(document),
+            _ if text("kind").is_some() => self.unrelated.push(document),
             _ if rke::claims(&document) => self.layers.push(rke::layer(document, notes)),
             _ if machine_pool::claims(&document) => {
                 self.layers.push(machine_pool::layer(document, notes));

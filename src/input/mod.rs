@@ -6,10 +6,10 @@ mod encoding;
 pub mod envelope;
 mod flags;
 mod formats;
-mod hoist;
 mod merge;
 mod native;
 mod nodeconfig;
+mod normalize;
 mod notes;
 mod problem;
 pub mod source;
@@ -22,8 +22,8 @@ pub use notes::Unused;
 pub use problem::{BadConfiguration, Problem};
 pub use source::Source;
 
-use crate::spec::{Flaw, Spec};
-use envelope::{Addressee, Part};
+use crate::spec::{KeyProblem, Spec};
+use envelope::{Part, Recipient};
 use notes::Notes;
 use tree::{Budget, Node, Origin, Table, Value};
 
@@ -63,7 +63,7 @@ pub fn load(sources: &[Source]) -> Loaded {
     for source in sources {
         for mut layer in loaded.layers_of(source, &mut notes) {
             loaded.found = true;
-            hoist::hoist(&mut layer, &mut notes);
+            normalize::normalize_kubelet_flags(&mut layer, &mut notes);
             merge::merge(&mut loaded.tree, layer);
         }
     }
@@ -76,7 +76,9 @@ pub fn load(sources: &[Source]) -> Loaded {
     if kubelet.is_none_or(|kubelet| kubelet.child("flavor").is_none()) {
         loaded.spec.apply_default_flavor();
     }
-    loaded.problems.extend(loaded.located(loaded.spec.flaws()));
+    loaded
+        .problems
+        .extend(loaded.located(loaded.spec.problems()));
     if every_source_was_read {
         loaded.gaps = loaded.located(loaded.spec.gaps());
     }
@@ -110,11 +112,11 @@ impl Loaded {
     }
 
     /// Gives flaws their file and line, leaving out those that only follow from a rejection.
-    pub fn located(&self, flaws: Vec<Flaw>) -> Vec<Problem> {
-        (flaws.into_iter())
+    pub fn located(&self, problems: Vec<KeyProblem>) -> Vec<Problem> {
+        (problems.into_iter())
             .take(problem::MOST_PROBLEMS)
-            .filter(|flaw| !self.tree.nearest(&flaw.path).holds_rejected())
-            .map(|flaw| Problem::locate(&self.tree, flaw))
+            .filter(|problem| !self.tree.nearest(&problem.path).holds_rejected())
+            .map(|problem| Problem::locate(&self.tree, problem))
             .collect()
     }
 
@@ -130,8 +132,8 @@ impl Loaded {
         notes.budget = Budget::default();
         let mut reader = dispatch::Reader::default();
         for part in notes.accept(parts).unwrap_or_default() {
-            match part.addressee {
-                Addressee::CloudInit | Addressee::Stranger => self.leave(part, notes),
+            match part.recipient {
+                Recipient::CloudInit | Recipient::Unknown => self.leave(part, notes),
                 _ => reader.read(&part, notes),
             }
         }
@@ -139,7 +141,7 @@ impl Loaded {
     }
 
     fn leave(&mut self, part: Part, notes: &mut Notes) {
-        if part.addressee == Addressee::Stranger {
+        if part.recipient == Recipient::Unknown {
             let message = "neither nodeboot nor cloud-init knows this part's Content-Type";
             notes.warn(&part.origin, format!("skipped: {message}"));
         } else {

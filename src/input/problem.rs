@@ -3,7 +3,7 @@
 use std::fmt;
 
 use super::tree::{Node, Origin, Value};
-use crate::spec::{Flaw, Invalid};
+use crate::spec::{KeyProblem, ValueProblem};
 
 /// A document that is all faults must end somewhere.
 pub const MOST_PROBLEMS: usize = 50;
@@ -19,7 +19,7 @@ pub struct Problem {
     pub origin: Origin,
     /// The key as a user would write it, such as `volumes[0].mount`. May be empty.
     pub key: String,
-    pub invalid: Invalid,
+    pub invalid: ValueProblem,
 }
 
 impl Problem {
@@ -27,7 +27,7 @@ impl Problem {
         Self {
             origin: origin.clone(),
             key: String::new(),
-            invalid: Invalid::new(message, fix),
+            invalid: ValueProblem::new(message, fix),
         }
     }
 
@@ -38,10 +38,10 @@ impl Problem {
     }
 
     /// Finds where in `tree` a flaw was written.
-    pub fn locate(tree: &Node, flaw: Flaw) -> Self {
+    pub fn locate(tree: &Node, problem: KeyProblem) -> Self {
         let mut key = String::new();
         let mut node = Some(tree);
-        for step in &flaw.path {
+        for step in &problem.path {
             let child = node.and_then(|node| node.child(step));
             if let (Some(Value::List(list)), Some(child)) = (node.map(|node| &node.value), child) {
                 let index = list.iter().position(|item| std::ptr::eq(item, child));
@@ -52,9 +52,9 @@ impl Problem {
             node = child;
         }
         Self {
-            origin: tree.nearest(&flaw.path).origin.clone(),
+            origin: tree.nearest(&problem.path).origin.clone(),
             key,
-            invalid: flaw.invalid,
+            invalid: problem.invalid,
         }
     }
 }

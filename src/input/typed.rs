@@ -12,20 +12,22 @@ use serde::de::{
 use super::problem::{MOST_PROBLEMS, Problem};
 use super::tree::{Node, Origin, Value};
 use crate::spec::text::nearest;
-use crate::spec::{Flaw, Invalid};
+use crate::spec::{KeyProblem, ValueProblem};
 
 /// Reads what is sound in `tree`, leaving what is not marked as rejected.
 pub fn read<T: DeserializeOwned>(tree: &mut Node, problems: &mut Vec<Problem>) -> Option<T> {
     for _ in 0..MOST_PROBLEMS {
-        let fault = match T::deserialize(&*tree) {
+        let problem = match T::deserialize(&*tree) {
             Ok(value) => return Some(value),
-            Err(fault) => fault,
+            Err(problem) => problem,
         };
-        let path: Vec<String> = fault.path_upwards.into_iter().rev().collect();
-        let missing = fault.missing.and_then(|key| tree.nearest(&path).child(key));
+        let path: Vec<String> = problem.path_upwards.into_iter().rev().collect();
+        let missing = problem
+            .missing
+            .and_then(|key| tree.nearest(&path).child(key));
         if !missing.is_some_and(Node::is_rejected) {
-            let (path, invalid) = (path.clone(), fault.invalid);
-            problems.push(Problem::locate(tree, Flaw { path, invalid }));
+            let (path, invalid) = (path.clone(), problem.invalid);
+            problems.push(Problem::locate(tree, KeyProblem { path, invalid }));
         }
         let faulty = path
             .iter()
@@ -47,28 +49,28 @@ pub fn fields_of<T: DeserializeOwned>() -> &'static [&'static str] {
     let stray = Node::table([("", Node::new(Value::Null, &nowhere))], &nowhere);
     T::deserialize(&stray)
         .err()
-        .map_or(&[], |fault| fault.known)
+        .map_or(&[], |problem| problem.known)
 }
 
 #[derive(Debug)]
-pub struct Fault {
-    invalid: Invalid,
+pub struct ReadError {
+    invalid: ValueProblem,
     path_upwards: Vec<String>,
     missing: Option<&'static str>,
     known: &'static [&'static str],
 }
 
-impl Fault {
+impl ReadError {
     fn new(message: impl Into<String>, fix: impl Into<String>) -> Self {
         Self {
-            invalid: Invalid::new(message, fix),
+            invalid: ValueProblem::new(message, fix),
             path_upwards: Vec::new(),
             missing: None,
             known: &[],
         }
     }
 
-    pub fn into_invalid(self) -> Invalid {
+    pub fn into_invalid(self) -> ValueProblem {
         self.invalid
     }
 
@@ -78,13 +80,13 @@ impl Fault {
     }
 }
 
-impl fmt::Display for Fault {
+impl fmt::Display for ReadError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.invalid.fmt(f)
     }
 }
 
-impl std::error::Error for Fault {}
+impl std::error::Error for ReadError {}
 
 /// serde's name for what it expected, in the words of someone writing a file.
 fn plain_words(expected: &dyn Expected) -> String {
@@ -104,7 +106,7 @@ fn plain_words(expected: &dyn Expected) -> String {
     }
 }
 
-pub fn unknown_key(typed: &str, known: &[&str]) -> Invalid {
+pub fn unknown_key(typed: &str, known: &[&str]) -> ValueProblem {
     let ending = typed.to_ascii_lowercase();
     let mut longer = (known.iter()).filter(|key| key.to_ascii_lowercase().ends_with(&ending));
     let only_longer = longer.next().filter(|_| longer.next().is_none());
@@ -112,12 +114,12 @@ pub fn unknown_key(typed: &str, known: &[&str]) -> Invalid {
         Some(meant) => format!("write `{meant}`"),
         None => format!("move or remove it; the keys here are {}", known.join(", ")),
     };
-    Invalid::new("unknown key", fix)
+    ValueProblem::new("unknown key", fix)
 }
 
-impl de::Error for Fault {
+impl de::Error for ReadError {
     fn custom<T: fmt::Display>(message: T) -> Self {
-        let Invalid { message, fix } = Invalid::from_display(&message.to_string());
+        let ValueProblem { message, fix } = ValueProblem::from_display(&message.to_string());
         Self::new(message, fix)
     }
 
@@ -151,7 +153,7 @@ impl de::Error for Fault {
     }
 
     fn unknown_field(typed: &str, known: &'static [&'static str]) -> Self {
-        let Invalid { message, fix } = unknown_key(typed, known);
+        let ValueProblem { message, fix } = unknown_key(typed, known);
         Self {
             known,
             ..Self::new(message, fix)
@@ -159,16 +161,16 @@ impl de::Error for Fault {
     }
 
     fn missing_field(key: &'static str) -> Self {
-        let fault = Self::new(format!("`{key}` is missing"), format!("add `{key}`"));
+        let problem = Self::new(format!("`{key}` is missing"), format!("add `{key}`"));
         let missing = Some(key);
-        Self { missing, ..fault }
+        Self { missing, ..problem }
     }
 }
 
 impl<'de> de::Deserializer<'de> for &'de Node {
-    type Error = Fault;
+    type Error = ReadError;
 
-    fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
+    fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, ReadError> {
         match &self.value {
             Value::Null | Value::Rejected => visitor.visit_unit(),
             Value::Bool(value) => visitor.visit_bool(*value),
@@ -186,7 +188,7 @@ impl<'de> de::Deserializer<'de> for &'de Node {
         }
     }
 
-    fn deserialize_option<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
+    fn deserialize_option<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, ReadError> {
         match self.value {
             Value::Null => visitor.visit_none(),
             _ => visitor.visit_some(self),
@@ -197,7 +199,7 @@ impl<'de> de::Deserializer<'de> for &'de Node {
         self,
         _: &'static str,
         visitor: V,
-    ) -> Result<V::Value, Fault> {
+    ) -> Result<V::Value, ReadError> {
         visitor.visit_newtype_struct(self)
     }
 
@@ -206,7 +208,7 @@ impl<'de> de::Deserializer<'de> for &'de Node {
         _: &'static str,
         _: &'static [&'static str],
         visitor: V,
-    ) -> Result<V::Value, Fault> {
+    ) -> Result<V::Value, ReadError> {
         match self.value {
             // serde would fill the fields by position.
             Value::List(_) => Err(de::Error::invalid_type(Unexpected::Seq, &visitor)),
@@ -219,7 +221,7 @@ impl<'de> de::Deserializer<'de> for &'de Node {
         _: &'static str,
         _: &'static [&'static str],
         visitor: V,
-    ) -> Result<V::Value, Fault> {
+    ) -> Result<V::Value, ReadError> {
         match self.text() {
             Some(word) => visitor.visit_enum(word.into_deserializer()),
             None => self.deserialize_any(visitor),
@@ -235,14 +237,17 @@ impl<'de> de::Deserializer<'de> for &'de Node {
 struct Items<I>(I);
 
 impl<'de, I: Iterator<Item = (usize, &'de Node)>> de::SeqAccess<'de> for Items<I> {
-    type Error = Fault;
+    type Error = ReadError;
 
     fn next_element_seed<S: DeserializeSeed<'de>>(
         &mut self,
         seed: S,
-    ) -> Result<Option<S::Value>, Fault> {
+    ) -> Result<Option<S::Value>, ReadError> {
         (self.0.next())
-            .map(|(index, item)| seed.deserialize(item).map_err(|fault| fault.under(index)))
+            .map(|(index, item)| {
+                seed.deserialize(item)
+                    .map_err(|problem| problem.under(index))
+            })
             .transpose()
     }
 }
@@ -253,25 +258,26 @@ struct Entries<'de, I> {
 }
 
 impl<'de, I: Iterator<Item = (&'de String, &'de Node)>> de::MapAccess<'de> for Entries<'de, I> {
-    type Error = Fault;
+    type Error = ReadError;
 
     fn next_key_seed<S: DeserializeSeed<'de>>(
         &mut self,
         seed: S,
-    ) -> Result<Option<S::Value>, Fault> {
+    ) -> Result<Option<S::Value>, ReadError> {
         self.current = self.rest.next();
         (self.current)
             .map(|(key, _)| {
                 let read = seed.deserialize(key.as_str().into_deserializer());
-                read.map_err(|fault: Fault| fault.under(key))
+                read.map_err(|problem: ReadError| problem.under(key))
             })
             .transpose()
     }
 
-    fn next_value_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<S::Value, Fault> {
+    fn next_value_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<S::Value, ReadError> {
         let (key, value) = self
             .current
-            .ok_or_else(|| Fault::new("no value", "add one"))?;
-        seed.deserialize(value).map_err(|fault| fault.under(key))
+            .ok_or_else(|| ReadError::new("no value", "add one"))?;
+        seed.deserialize(value)
+            .map_err(|problem| problem.under(key))
     }
 }

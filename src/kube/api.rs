@@ -21,7 +21,7 @@ pub struct Api {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub enum Trouble {
+pub enum ApiError {
     /// The kubelet has no usable kubeconfig or certificate.
     NoCredential(String),
     /// Its kubeconfig says how to get a token, and that failed.
@@ -32,7 +32,7 @@ pub enum Trouble {
     Refused(u16, String),
 }
 
-impl Trouble {
+impl ApiError {
     pub fn status(&self) -> Option<u16> {
         match self {
             Self::Refused(status, _) => Some(*status),
@@ -41,7 +41,7 @@ impl Trouble {
     }
 }
 
-impl fmt::Display for Trouble {
+impl fmt::Display for ApiError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::NoCredential(why) => write!(f, "the kubelet has no credential yet ({why})"),
@@ -57,26 +57,26 @@ impl fmt::Display for Trouble {
     }
 }
 
-impl std::error::Error for Trouble {}
+impl std::error::Error for ApiError {}
 
 impl Api {
     pub async fn get<T: DeserializeOwned>(
         &self,
         path: &[&str],
         query: &[(&str, &str)],
-    ) -> Result<T, Trouble> {
+    ) -> Result<T, ApiError> {
         let response = self.send(self.request(Method::GET, path, query)).await?;
         let body = http::body(response, REPLY_LIMIT).await;
         let body = body.map_err(|error| self.unreachable(&error))?;
         serde_json::from_slice(&body).map_err(|_| self.unreachable(&"the reply is not the API's"))
     }
 
-    pub async fn post(&self, path: &[&str], body: &Value) -> Result<(), Trouble> {
+    pub async fn post(&self, path: &[&str], body: &Value) -> Result<(), ApiError> {
         self.write(Method::POST, "application/json", path, body)
             .await
     }
 
-    pub async fn patch(&self, path: &[&str], body: &Value) -> Result<(), Trouble> {
+    pub async fn patch(&self, path: &[&str], body: &Value) -> Result<(), ApiError> {
         self.write(Method::PATCH, "application/merge-patch+json", path, body)
             .await
     }
@@ -88,7 +88,7 @@ impl Api {
         path: &[&str],
         selector: &str,
         mut seen: impl FnMut(Value) -> Option<T>,
-    ) -> Result<Option<T>, Trouble> {
+    ) -> Result<Option<T>, ApiError> {
         let query = [
             ("fieldSelector", selector),
             ("watch", "true"),
@@ -118,7 +118,7 @@ impl Api {
         kind: &str,
         path: &[&str],
         body: &Value,
-    ) -> Result<(), Trouble> {
+    ) -> Result<(), ApiError> {
         let request = self.request(method, path, &[]).header("Content-Type", kind);
         self.send(request.body(body.to_string())).await.map(drop)
     }
@@ -131,10 +131,10 @@ impl Api {
         self.client.request(method, url).timeout(CALL_TIMEOUT)
     }
 
-    async fn send(&self, mut request: RequestBuilder) -> Result<Response, Trouble> {
+    async fn send(&self, mut request: RequestBuilder) -> Result<Response, ApiError> {
         if let Some(credential) = &self.credential {
             let token = credential.token().await;
-            let token = token.map_err(|error| Trouble::NoToken(format!("{error:#}")))?;
+            let token = token.map_err(|error| ApiError::NoToken(format!("{error:#}")))?;
             request = request.bearer_auth(token.reveal());
         }
         let response = http::send(request)
@@ -149,25 +149,25 @@ impl Api {
             .unwrap_or_default();
         let explanation = serde_json::from_slice::<Value>(&body).unwrap_or_default();
         let message = explanation["message"].as_str().unwrap_or_default();
-        Err(Trouble::Refused(
+        Err(ApiError::Refused(
             status.as_u16(),
             message.chars().take(400).collect(),
         ))
     }
 
-    fn broken(&self, error: reqwest::Error) -> Trouble {
+    fn broken(&self, error: reqwest::Error) -> ApiError {
         let cause = http::explain(error).to_string();
         // rustls' error is buried in layers of io::Error that hide it from `source`.
         if ["certificate", "fatal alert", "corrupt message"]
             .iter()
             .any(|sign| cause.contains(sign))
         {
-            return Trouble::Tls(format!("{}: {cause}", self.server));
+            return ApiError::Tls(format!("{}: {cause}", self.server));
         }
         self.unreachable(&cause)
     }
 
-    fn unreachable(&self, cause: &dyn fmt::Display) -> Trouble {
-        Trouble::Endpoint(format!("{}: {cause}", self.server))
+    fn unreachable(&self, cause: &dyn fmt::Display) -> ApiError {
+        ApiError::Endpoint(format!("{}: {cause}", self.server))
     }
 }

@@ -10,11 +10,11 @@ use serde::de::IgnoredAny;
 use serde_json::json;
 use tokio::time::{Instant, sleep, timeout_at};
 
-use super::{Api, Trouble};
+use super::{Api, ApiError};
 use crate::host::progress;
 
 /// How long the API server may be out of reach before a drain stops waiting for it.
-pub const OUTAGE_PATIENCE: Duration = Duration::from_secs(30);
+pub const OUTAGE_TIMEOUT: Duration = Duration::from_secs(30);
 const EVICTIONS_AT_ONCE: usize = 16;
 
 #[derive(Clone, Copy)]
@@ -112,8 +112,8 @@ pub async fn evict_all(api: &Api, node: &str, deadline: Deadline) -> Result<usiz
                     }
                     holding_up = evict_each(api, &pods, deadline).await;
                 }
-                Err(trouble) if last_contact.elapsed() > OUTAGE_PATIENCE => bail!(trouble),
-                Err(trouble) => holding_up = format!("the list of pods: {trouble}"),
+                Err(error) if last_contact.elapsed() > OUTAGE_TIMEOUT => bail!(error),
+                Err(error) => holding_up = format!("the list of pods: {error}"),
             }
             progress::waiting(&holding_up);
             sleep((Duration::from_millis(250) * (round + 1)).min(Duration::from_secs(2))).await;
@@ -126,7 +126,7 @@ pub async fn evict_all(api: &Api, node: &str, deadline: Deadline) -> Result<usiz
     }
 }
 
-async fn list(api: &Api, node: &str) -> Result<Vec<Pod>, Trouble> {
+async fn list(api: &Api, node: &str) -> Result<Vec<Pod>, ApiError> {
     let selector = format!("spec.nodeName={node}");
     let listed: PodList = api.get(&["pods"], &[("fieldSelector", &selector)]).await?;
     Ok(listed.items.into_iter().filter(Pod::must_go).collect())
@@ -177,12 +177,12 @@ async fn evict(api: &Api, pod: &Pod, deadline: Deadline) -> (bool, String) {
         }
     };
     match asked {
-        Ok(()) | Err(Trouble::Refused(404, _)) => (true, format!("{namespace}/{name} (stopping)")),
-        Err(Trouble::Refused(429, why)) if why.contains("disruption budget") => (
+        Ok(()) | Err(ApiError::Refused(404, _)) => (true, format!("{namespace}/{name} (stopping)")),
+        Err(ApiError::Refused(429, why)) if why.contains("disruption budget") => (
             false,
             format!("{namespace}/{name} (held by a disruption budget)"),
         ),
-        Err(trouble) => (false, format!("{namespace}/{name} ({trouble})")),
+        Err(error) => (false, format!("{namespace}/{name} ({error})")),
     }
 }
 

@@ -11,7 +11,7 @@ use base64::engine::general_purpose::STANDARD;
 use reqwest::{Certificate, Identity, Url};
 
 use super::credential::Credential;
-use super::{Api, Trouble};
+use super::{Api, ApiError};
 use crate::host::environment::Variables;
 use crate::host::{Host, files, http};
 use crate::input::tree::{Node, Origin, Value};
@@ -32,12 +32,12 @@ pub struct Access {
 }
 
 impl Access {
-    pub async fn open(&self) -> Result<Api, Trouble> {
+    pub async fn open(&self) -> Result<Api, ApiError> {
         let opened = match &self.stand_in {
             Some(server) => anonymous(server),
             None => self.read(),
         };
-        opened.map_err(|error| Trouble::NoCredential(format!("{error:#}")))
+        opened.map_err(|error| ApiError::NoCredential(format!("{error:#}")))
     }
 
     fn read(&self) -> Result<Api> {

@@ -6,7 +6,7 @@ use std::time::{Duration, SystemTime};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{Api, Trouble};
+use super::{Api, ApiError};
 
 /// Marks a cordon as nodeboot's own, and says why. An operator's cordon is never undone.
 pub const CORDON_ANNOTATION: &str = "nodeboot/cordoned";
@@ -77,9 +77,9 @@ impl Node {
     }
 }
 
-pub async fn get(api: &Api, name: &str) -> Result<Option<Node>, Trouble> {
+pub async fn get(api: &Api, name: &str) -> Result<Option<Node>, ApiError> {
     match api.get(&["nodes", name], &[]).await {
-        Err(trouble) if trouble.status() == Some(404) => Ok(None),
+        Err(error) if error.status() == Some(404) => Ok(None),
         other => other.map(Some),
     }
 }
@@ -89,7 +89,7 @@ pub async fn watch(
     api: &Api,
     name: &str,
     mut seen: impl FnMut(Option<&Node>) -> bool,
-) -> Result<Option<Node>, Trouble> {
+) -> Result<Option<Node>, ApiError> {
     let on_event = |event: Value| {
         let node = match event["type"].as_str()? {
             "ADDED" | "MODIFIED" => Node::deserialize(&event["object"]).ok(),
@@ -103,7 +103,7 @@ pub async fn watch(
 }
 
 /// Says whether there is a Node at all.
-pub async fn cordon(api: &Api, name: &str, reason: &str) -> Result<bool, Trouble> {
+pub async fn cordon(api: &Api, name: &str, reason: &str) -> Result<bool, ApiError> {
     let Some(node) = get(api, name).await? else {
         return Ok(false);
     };
@@ -120,7 +120,7 @@ pub async fn cordon(api: &Api, name: &str, reason: &str) -> Result<bool, Trouble
 }
 
 /// Says whether there was a cordon of ours to undo.
-pub async fn uncordon(api: &Api, name: &str) -> Result<bool, Trouble> {
+pub async fn uncordon(api: &Api, name: &str) -> Result<bool, ApiError> {
     if !get(api, name)
         .await?
         .is_some_and(|node| node.is_cordoned_by_us())

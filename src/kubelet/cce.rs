@@ -5,12 +5,12 @@ use std::path::Path;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
+use super::distribution::existing::{self, ExistingKubelet};
 use super::distribution::kubeadm::unit_files;
-use super::distribution::operator::{self, Operator};
 use super::setup::{Content, File, Identity, Setup, merge_patch};
 use crate::host::Host;
 use crate::platform::Facts;
-use crate::spec::{Fact, Flaw, Invalid, Kubelet, Spec};
+use crate::spec::{Fact, KeyProblem, Kubelet, Spec, ValueProblem};
 
 const UNIT: &str = "kubelet.service";
 /// Where the installer keeps the kubelet's files, newer place first.
@@ -30,8 +30,8 @@ pub enum Installer {
 }
 
 impl Installer {
-    pub fn of(operator: &Operator) -> Self {
-        (operator.command.as_ref()).map_or(Self::Pending, |_| Self::Done)
+    pub fn of(existing: &ExistingKubelet) -> Self {
+        (existing.command.as_ref()).map_or(Self::Pending, |_| Self::Done)
     }
 }
 
@@ -45,7 +45,7 @@ pub struct Configuration {
 impl Configuration {
     pub fn observe(host: &Host) -> Option<Self> {
         FOLDERS.into_iter().find_map(|folder| {
-            let documents = operator::documents(&host.path(folder).join(CONFIG));
+            let documents = existing::documents(&host.path(folder).join(CONFIG));
             let fields = Value::deserialize(documents.first()?).ok()?;
             Some(Self { folder, fields })
         })
@@ -53,14 +53,14 @@ impl Configuration {
 }
 
 /// Flags added after a shell or a start-up script would never reach the kubelet.
-fn takes_flags(operator: &Operator) -> bool {
-    (operator.arguments.first()).is_some_and(|program| Path::new(program).ends_with("kubelet"))
+fn takes_flags(existing: &ExistingKubelet) -> bool {
+    (existing.arguments.first()).is_some_and(|program| Path::new(program).ends_with("kubelet"))
 }
 
 /// Where the unit does not show the Node's name, it is CCE's default: the private address.
-pub fn node_name<'a>(operator: &'a Operator, facts: &'a Facts) -> Option<&'a str> {
-    match takes_flags(operator) {
-        true => operator.node_name.as_deref(),
+pub fn node_name<'a>(existing: &'a ExistingKubelet, facts: &'a Facts) -> Option<&'a str> {
+    match takes_flags(existing) {
+        true => existing.node_name.as_deref(),
         false => facts.get(&Fact::Ipv4),
     }
 }
@@ -68,16 +68,16 @@ pub fn node_name<'a>(operator: &'a Operator, facts: &'a Facts) -> Option<&'a str
 pub fn setup(
     kubelet: &Kubelet,
     identity: &Identity,
-    operator: &Operator,
+    existing: &ExistingKubelet,
     theirs: Option<&Configuration>,
-) -> Result<Setup, Flaw> {
-    let files = match Installer::of(operator) {
+) -> Result<Setup, KeyProblem> {
+    let files = match Installer::of(existing) {
         Installer::Pending => Vec::new(),
-        Installer::Done if takes_flags(operator) => unit_files(kubelet, identity, operator),
+        Installer::Done if takes_flags(existing) => unit_files(kubelet, identity, existing),
         Installer::Done => Vec::from_iter(amended(kubelet, identity, theirs)?),
     };
     let folder = theirs.map_or(FOLDERS[0], |theirs| theirs.folder);
-    let kubeconfig = kubelet.flag("kubeconfig").or(operator.flag("kubeconfig"));
+    let kubeconfig = kubelet.flag("kubeconfig").or(existing.flag("kubeconfig"));
     Ok(Setup {
         files,
         unit: UNIT.to_owned(),
@@ -91,11 +91,11 @@ fn amended(
     kubelet: &Kubelet,
     identity: &Identity,
     theirs: Option<&Configuration>,
-) -> Result<Option<File>, Flaw> {
+) -> Result<Option<File>, KeyProblem> {
     if !kubelet.flags.is_empty() {
         let why =
             "kubelet.service starts the kubelet through another program, so it takes no flags";
-        return Err(Invalid::new(why, "use [kubelet.config]").at(&["kubelet", "flags"]));
+        return Err(ValueProblem::new(why, "use [kubelet.config]").at(&["kubelet", "flags"]));
     }
     if identity.max_pods.is_none() && identity.taints.is_empty() && kubelet.config.is_empty() {
         return Ok(None);
@@ -103,7 +103,7 @@ fn amended(
     let Some(Configuration { folder, fields }) = theirs else {
         let why = format!("there is no readable {}/{CONFIG}", FOLDERS[0]);
         let fix = "use the cce flavor only on a node that CCE installs";
-        return Err(Invalid::new(why, fix).at(&["kubelet", "flavor"]));
+        return Err(ValueProblem::new(why, fix).at(&["kubelet", "flavor"]));
     };
     let mut taints = fields["registerWithTaints"]
         .as_array()

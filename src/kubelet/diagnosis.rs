@@ -4,16 +4,16 @@ use std::time::Duration;
 
 use serde::de::IgnoredAny;
 
-use super::ready::Obstacle;
+use super::ready::NotReadyReason;
 use super::setup::Setup;
 use crate::host::process::Program;
 use crate::host::{Host, systemd};
-use crate::kube::Trouble;
+use crate::kube::ApiError;
 use crate::kube::kubeconfig::Access;
 
-pub async fn explain(access: &Access, setup: &Setup, obstacle: Obstacle) -> String {
-    let mut lines = vec![match (&obstacle, &setup.bootstrap_kubeconfig) {
-        (Obstacle::Api(Trouble::NoCredential(_)), Some(kubeconfig)) => {
+pub async fn explain(access: &Access, setup: &Setup, reason: NotReadyReason) -> String {
+    let mut lines = vec![match (&reason, &setup.bootstrap_kubeconfig) {
+        (NotReadyReason::Api(ApiError::NoCredential(_)), Some(kubeconfig)) => {
             let kubeconfig = kubeconfig.clone();
             bootstrap_link(&Access {
                 kubeconfig,
@@ -21,7 +21,7 @@ pub async fn explain(access: &Access, setup: &Setup, obstacle: Obstacle) -> Stri
             })
             .await
         }
-        _ => obstacle.to_string(),
+        _ => reason.to_string(),
     }];
     let unit = &setup.unit;
     match systemd::active_state(&access.host, unit).await {
@@ -39,15 +39,15 @@ pub async fn explain(access: &Access, setup: &Setup, obstacle: Obstacle) -> Stri
 async fn bootstrap_link(access: &Access) -> String {
     let tried = async { access.open().await?.get::<IgnoredAny>(&[], &[]).await };
     match tried.await {
-        Err(Trouble::Refused(401, _)) => {
+        Err(ApiError::Refused(401, _)) => {
             "authentication: the API server rejects the bootstrap token; has it expired?".to_owned()
         }
-        Ok(_) | Err(Trouble::Refused(403, _)) => {
+        Ok(_) | Err(ApiError::Refused(403, _)) => {
             "certificate approval: the bootstrap token works, but the kubelet has been given no \
              certificate; look at `kubectl get csr`"
                 .to_owned()
         }
-        Err(trouble) => trouble.to_string(),
+        Err(error) => error.to_string(),
     }
 }
 

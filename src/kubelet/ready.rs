@@ -13,13 +13,13 @@ use crate::host::retry::Backoff;
 use crate::host::state::State;
 use crate::kube::kubeconfig::Access;
 use crate::kube::node::{self, Node};
-use crate::kube::{Api, Trouble};
+use crate::kube::{Api, ApiError};
 use crate::spec::{Kubelet, TaintKey};
 
 /// What stands between this machine and a Ready Node.
 #[derive(Clone, Debug, PartialEq)]
-pub enum Obstacle {
-    Api(Trouble),
+pub enum NotReadyReason {
+    Api(ApiError),
     Unregistered,
     /// The Node's status is from an earlier boot, or from before the kubelet was stopped.
     Stale,
@@ -27,10 +27,10 @@ pub enum Obstacle {
     Tainted(String),
 }
 
-impl std::fmt::Display for Obstacle {
+impl std::fmt::Display for NotReadyReason {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         match self {
-            Self::Api(trouble) => trouble.fmt(f),
+            Self::Api(error) => error.fmt(f),
             Self::Unregistered => f.write_str("registration: there is no such Node"),
             Self::Stale => {
                 f.write_str("registration: the Node's status is not from this start of the kubelet")
@@ -51,20 +51,22 @@ struct Criteria<'a> {
 }
 
 impl Criteria<'_> {
-    fn obstacle(&self, node: Option<&Node>) -> Option<Obstacle> {
+    fn reason(&self, node: Option<&Node>) -> Option<NotReadyReason> {
         let Some(node) = node else {
-            return Some(Obstacle::Unregistered);
+            return Some(NotReadyReason::Unregistered);
         };
         let Some(ready) = node.ready_condition() else {
-            return Some(Obstacle::NotReady("it has reported nothing".to_owned()));
+            return Some(NotReadyReason::NotReady(
+                "it has reported nothing".to_owned(),
+            ));
         };
         let is_old =
             self.stale_heartbeat.is_some() && ready.last_heartbeat_time == self.stale_heartbeat;
         if is_old || node.status.node_info.boot_id != self.boot_id {
-            return Some(Obstacle::Stale);
+            return Some(NotReadyReason::Stale);
         }
         if ready.status != "True" {
-            return Some(Obstacle::NotReady(ready.message.clone()));
+            return Some(NotReadyReason::NotReady(ready.message.clone()));
         }
         let is_on_node = |key: &&TaintKey| {
             node.spec
@@ -73,7 +75,7 @@ impl Criteria<'_> {
                 .any(|taint| taint.key == key.as_str())
         };
         let left = self.without_taints.iter().find(is_on_node)?;
-        Some(Obstacle::Tainted(left.to_string()))
+        Some(NotReadyReason::Tainted(left.to_string()))
     }
 }
 
@@ -90,24 +92,26 @@ pub async fn wait(
         stale_heartbeat: state.load::<Registration>()?.stale_heartbeat,
         without_taints: &kubelet.ready_without_taints,
     };
-    let obstacle = RefCell::new(Obstacle::Api(Trouble::Endpoint("no answer yet".to_owned())));
+    let reason = RefCell::new(NotReadyReason::Api(ApiError::Endpoint(
+        "no answer yet".to_owned(),
+    )));
     let commentary = async {
         loop {
             sleep(Duration::from_secs(1)).await;
-            progress::waiting(&format!("Node {name}: {}", obstacle.borrow()));
+            progress::waiting(&format!("Node {name}: {}", reason.borrow()));
         }
     };
     let limit = kubelet.ready_timeout;
     tokio::select! {
         () = commentary => {}
-        seen = timeout(limit.duration(), follow(access, name, &criteria, &obstacle)) => {
+        seen = timeout(limit.duration(), follow(access, name, &criteria, &reason)) => {
             if let Ok(ready) = seen {
                 progress::note(name);
                 return Ok(ready);
             }
         }
     }
-    let last = obstacle.borrow().clone();
+    let last = reason.borrow().clone();
     let cause = diagnosis::explain(access, setup, last).await;
     Err(anyhow!("Node {name} was not Ready within {limit}: {cause}"))
 }
@@ -116,23 +120,23 @@ async fn follow(
     access: &Access,
     name: &str,
     criteria: &Criteria<'_>,
-    obstacle: &RefCell<Obstacle>,
+    reason: &RefCell<NotReadyReason>,
 ) -> (Api, Node) {
     let mut backoff = Backoff::new(Duration::from_millis(100), Duration::from_secs(5));
     loop {
         let api = match access.open().await {
             Ok(api) => api,
-            Err(trouble) => {
+            Err(error) => {
                 // Only local files were read, so looking again soon burdens nobody.
-                obstacle.replace(Obstacle::Api(trouble));
+                reason.replace(NotReadyReason::Api(error));
                 sleep(Duration::from_millis(50)).await;
                 continue;
             }
         };
         let is_ready = |node: Option<&Node>| {
             criteria
-                .obstacle(node)
-                .map(|found| obstacle.replace(found))
+                .reason(node)
+                .map(|found| reason.replace(found))
                 .is_none()
         };
         // A watch on a Node that does not exist says nothing, not even that it connected.
@@ -140,16 +144,16 @@ async fn follow(
             Ok(Some(node)) if is_ready(Some(&node)) => return (api, node),
             Ok(Some(_)) => node::watch(&api, name, is_ready).await,
             Ok(None) => {
-                obstacle.replace(Obstacle::Unregistered);
+                reason.replace(NotReadyReason::Unregistered);
                 node::watch(&api, name, is_ready).await
             }
-            Err(trouble) => Err(trouble),
+            Err(error) => Err(error),
         };
         match watched {
             Ok(Some(node)) => return (api, node),
             Ok(None) => sleep(Duration::from_millis(50)).await,
-            Err(trouble) => {
-                obstacle.replace(Obstacle::Api(trouble));
+            Err(error) => {
+                reason.replace(NotReadyReason::Api(error));
                 backoff.pause().await;
             }
         }

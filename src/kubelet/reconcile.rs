@@ -13,7 +13,7 @@ use crate::host::progress;
 use crate::host::retry::{Failure, Policy};
 use crate::host::state::State;
 use crate::kube::node::Node;
-use crate::kube::{Api, Trouble};
+use crate::kube::{Api, ApiError};
 
 pub const API_RETRY: Policy = Policy {
     first: Duration::from_millis(100),
@@ -22,10 +22,10 @@ pub const API_RETRY: Policy = Policy {
 };
 
 /// Only a request that the server calls malformed is hopeless.
-pub fn failure_of(trouble: Trouble) -> Failure {
-    match trouble.status() {
-        Some(400 | 403 | 422) => Failure::Lasting(trouble.into()),
-        _ => Failure::Passing(trouble.into()),
+pub fn failure_of(error: ApiError) -> Failure {
+    match error.status() {
+        Some(400 | 403 | 422) => Failure::Permanent(error.into()),
+        _ => Failure::Transient(error.into()),
     }
 }
 

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-use super::distribution::operator::Operator;
+use super::distribution::existing::ExistingKubelet;
 use super::eks::image::EksImage;
 use super::{cce, generic};
 use crate::host::{Host, files};
@@ -43,7 +43,7 @@ pub struct Image {
     /// `/etc/resolv.conf` names systemd-resolved's stub, which pods cannot reach.
     pub has_stub_resolver: bool,
     /// Where a distribution has set the kubelet up.
-    pub operator: Option<Operator>,
+    pub existing: Option<ExistingKubelet>,
     pub cce: Option<cce::Configuration>,
     /// Looked at only under that flavor.
     pub eks: EksImage,
@@ -56,10 +56,10 @@ impl Image {
         let link = std::fs::read_link(host.path("/etc/resolv.conf")).unwrap_or_default();
         Self {
             has_kubelet_unit: generic::has_own_unit(host),
-            operator: spec
+            existing: spec
                 .kubelet
                 .as_ref()
-                .and_then(|kubelet| Operator::observe(host, kubelet)),
+                .and_then(|kubelet| ExistingKubelet::observe(host, kubelet)),
             cce: (spec
                 .kubelet
                 .iter()

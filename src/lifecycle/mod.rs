@@ -1,4 +1,4 @@
 //! An instance's life in its group: the state machine, and the hooks that mark its turns.
 
-pub mod keeper;
-pub mod machine;
+pub mod hooks;
+pub mod state;

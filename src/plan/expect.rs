@@ -26,13 +26,13 @@ impl std::fmt::Display for Comparison {
 }
 
 /// One expectation about one fact.
-struct Wish<'a> {
+struct Expectation<'a> {
     what: &'static str,
     fact: Fact,
     values: &'a [Expected],
 }
 
-fn wishes(expect: &Expect) -> impl Iterator<Item = Wish<'_>> {
+fn expectations(expect: &Expect) -> impl Iterator<Item = Expectation<'_>> {
     let all = [
         ("region", Fact::Region, expect.region.as_slice()),
         ("zone", Fact::Zone, &expect.zones),
@@ -53,10 +53,10 @@ fn wishes(expect: &Expect) -> impl Iterator<Item = Wish<'_>> {
     ];
     (all.into_iter())
         .filter(|(_, _, values)| !values.is_empty())
-        .map(|(what, fact, values)| Wish { what, fact, values })
+        .map(|(what, fact, values)| Expectation { what, fact, values })
 }
 
-impl Wish<'_> {
+impl Expectation<'_> {
     fn joined(&self, separator: &str) -> String {
         let values: Vec<&str> = self.values.iter().map(Expected::as_str).collect();
         values.join(separator)
@@ -104,7 +104,7 @@ fn is_zone_id(zone: &Expected) -> bool {
 /// The facts that [`compare`] will want.
 pub fn needs(spec: &Spec) -> Vec<Fact> {
     let expect = &spec.expect;
-    (wishes(expect).map(|wish| wish.fact))
+    (expectations(expect).map(|expectation| expectation.fact))
         .chain(expect.zones.iter().any(is_zone_id).then_some(Fact::ZoneId))
         .chain(expect.partitions.map(|_| Fact::PlacementPartition))
         .collect()
@@ -130,7 +130,7 @@ pub fn compare(spec: &Spec, facts: &Facts, root_disk_bytes: Option<u64>) -> Vec<
             met: root_disk_bytes.map(nearest_gib) == Some(nearest_gib(size.0)),
         }
     });
-    let comparisons = wishes(&spec.expect).map(|wish| wish.compare(facts));
+    let comparisons = expectations(&spec.expect).map(|expectation| expectation.compare(facts));
     comparisons.chain(partition).chain(root_size).collect()
 }
 
@@ -140,11 +140,11 @@ pub fn is_strict(spec: &Spec) -> bool {
 }
 
 /// Facts that meet the expectations, for a rehearsal's machine to have.
-pub fn wished_facts(spec: &Spec) -> Facts {
-    let facts = wishes(&spec.expect).filter_map(|wish| {
-        let first = wish.values.first()?;
-        Some(match wish.fact {
-            Fact::SecurityGroups => (Fact::SecurityGroups, wish.joined(",")),
+pub fn expected_facts(spec: &Spec) -> Facts {
+    let facts = expectations(&spec.expect).filter_map(|expectation| {
+        let first = expectation.values.first()?;
+        Some(match expectation.fact {
+            Fact::SecurityGroups => (Fact::SecurityGroups, expectation.joined(",")),
             Fact::Zone if is_zone_id(first) => (Fact::ZoneId, first.to_string()),
             fact @ (Fact::Role | Fact::Profile) => (fact, iam_name(first.as_str()).to_owned()),
             fact => (fact, first.to_string()),
@@ -155,7 +155,7 @@ pub fn wished_facts(spec: &Spec) -> Facts {
 }
 
 /// The size of a root disk that meets the expectations.
-pub fn wished_root_bytes(spec: &Spec) -> Option<u64> {
+pub fn expected_root_bytes(spec: &Spec) -> Option<u64> {
     spec.expect.root_size.map(|size| size.0)
 }
 
@@ -179,7 +179,7 @@ mod tests {
 
     fn unmet(changes: &[(Fact, &str)], root_gib: u64) -> Vec<String> {
         let spec: Spec = toml::from_str(EVERYTHING).unwrap();
-        let mut facts = wished_facts(&spec);
+        let mut facts = expected_facts(&spec);
         facts.extend(
             changes
                 .iter()

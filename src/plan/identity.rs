@@ -6,8 +6,8 @@ use std::str::FromStr;
 use crate::host::progress;
 use crate::kubelet::setup::Identity;
 use crate::platform::Facts;
-use crate::spec::fact::Finding;
-use crate::spec::{Fact, Flavor, Flaw, Invalid, Kubelet, MaxPods, NodeName, Template};
+use crate::spec::fact::DerivedFact;
+use crate::spec::{Fact, Flavor, KeyProblem, Kubelet, MaxPods, NodeName, Template, ValueProblem};
 
 /// Added unasked, where the fact is known.
 const AUTOMATIC_LABELS: [(&str, Fact); 3] = [
@@ -18,7 +18,7 @@ const AUTOMATIC_LABELS: [(&str, Fact); 3] = [
 
 fn name_template(kubelet: &Kubelet) -> Template {
     let default = match kubelet.flavor {
-        Flavor::Eks => Finding::PrivateDnsName.into(),
+        Flavor::Eks => DerivedFact::PrivateDnsName.into(),
         _ => Fact::Hostname,
     };
     kubelet.node_name.clone().unwrap_or(default.into())
@@ -40,12 +40,12 @@ pub fn needs(kubelet: &Kubelet) -> Vec<Fact> {
         .flat_map(Template::facts);
     let mut needs = Vec::from_iter(named.cloned());
     needs.extend(AUTOMATIC_LABELS.map(|(_, fact)| fact));
-    if needs.contains(&Finding::PrivateDnsName.into()) {
+    if needs.contains(&DerivedFact::PrivateDnsName.into()) {
         needs.push(Fact::Hostname);
     }
     // The kubelet's own settings would win, so they leave nothing to work out.
     if kubelet.max_pods == Some(MaxPods::Auto) && kubelet.raw_max_pods().is_none() {
-        needs.push(Finding::MaxPods.into());
+        needs.push(DerivedFact::MaxPods.into());
     }
     needs
 }
@@ -55,13 +55,13 @@ pub fn fill(
     kubelet: &Kubelet,
     facts: &Facts,
     given_name: Option<&str>,
-) -> Result<Identity, Vec<Flaw>> {
-    let mut flaws = Vec::new();
+) -> Result<Identity, Vec<KeyProblem>> {
+    let mut problems = Vec::new();
     let mut labels = BTreeMap::new();
     for (key, fact) in AUTOMATIC_LABELS {
         match (key.parse(), facts.get(&fact).map(str::parse)) {
             (Ok(key), Some(Ok(value))) => drop(labels.insert(key, value)),
-            (_, Some(Err(Invalid { message, .. }))) => {
+            (_, Some(Err(ValueProblem { message, .. }))) => {
                 progress::warn(format!("the label {key} is left out: {message}"))
             }
             _ => {}
@@ -69,7 +69,7 @@ pub fn fill(
     }
     for (key, template) in &kubelet.labels {
         let value = filled(template, facts).and_then(|text| text.parse());
-        let value = or_note(value, &["kubelet", "labels", key.as_str()], &mut flaws);
+        let value = or_note(value, &["kubelet", "labels", key.as_str()], &mut problems);
         labels.extend(value.map(|value| (key.clone(), value)));
     }
     // The kubelet's own flag has the last word on its name, and it lower-cases what it gets.
@@ -81,9 +81,9 @@ pub fn fill(
         None => filled(&name_template(kubelet), facts),
     };
     let name = name.and_then(|name| NodeName::from_str(&name.to_lowercase()));
-    let name = or_note(name, &["kubelet", "node-name"], &mut flaws);
+    let name = or_note(name, &["kubelet", "node-name"], &mut problems);
     let provider_id = filled(&provider_id_template(kubelet), facts);
-    let provider_id = or_note(provider_id, &["kubelet", "provider-id"], &mut flaws);
+    let provider_id = or_note(provider_id, &["kubelet", "provider-id"], &mut problems);
     let max_pods = match kubelet.max_pods {
         Some(MaxPods::Count(count)) => Some(count),
         Some(MaxPods::Auto) => facts.max_pods(),
@@ -94,7 +94,7 @@ pub fn fill(
         _ => max_pods,
     };
     match name {
-        Some(name) if flaws.is_empty() => Ok(Identity {
+        Some(name) if problems.is_empty() => Ok(Identity {
             name,
             provider_id: provider_id.filter(|id| !id.is_empty()),
             labels,
@@ -102,15 +102,21 @@ pub fn fill(
             annotations: kubelet.annotations.clone(),
             max_pods,
         }),
-        _ => Err(flaws),
+        _ => Err(problems),
     }
 }
 
-fn or_note<T>(result: Result<T, Invalid>, path: &[&str], flaws: &mut Vec<Flaw>) -> Option<T> {
-    result.map_err(|fault| flaws.push(fault.at(path))).ok()
+fn or_note<T>(
+    result: Result<T, ValueProblem>,
+    path: &[&str],
+    problems: &mut Vec<KeyProblem>,
+) -> Option<T> {
+    result
+        .map_err(|problem| problems.push(problem.at(path)))
+        .ok()
 }
 
-fn filled(template: &Template, facts: &Facts) -> Result<String, Invalid> {
+fn filled(template: &Template, facts: &Facts) -> Result<String, ValueProblem> {
     template.fill(|fact| facts.get(fact)).map_err(|fact| {
         let fix = match fact {
             Fact::Tag(_) => {
@@ -118,6 +124,6 @@ fn filled(template: &Template, facts: &Facts) -> Result<String, Invalid> {
             }
             _ => "name a fact that `nodeboot facts` shows",
         };
-        Invalid::new(format!("this machine has no {{{fact}}}"), fix)
+        ValueProblem::new(format!("this machine has no {{{fact}}}"), fix)
     })
 }

@@ -13,7 +13,7 @@ use crate::kubelet::distribution::{kubeadm, rancher};
 use crate::kubelet::setup::{Identity, Image, Setup};
 use crate::kubelet::{eks, generic, system};
 use crate::platform::Facts;
-use crate::spec::{Fact, Flavor, Flaw, Kubelet, Spec};
+use crate::spec::{Fact, Flavor, KeyProblem, Kubelet, Spec};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Plan {
@@ -52,26 +52,26 @@ pub fn needs(spec: &Spec) -> Vec<Fact> {
     needs.into_iter().collect()
 }
 
-pub fn make(spec: &Spec, facts: &Facts, image: &Image) -> Result<Plan, Vec<Flaw>> {
+pub fn make(spec: &Spec, facts: &Facts, image: &Image) -> Result<Plan, Vec<KeyProblem>> {
     let Some(settings) = spec.node() else {
         return Ok(Plan::default());
     };
-    let operator = image.operator.clone().unwrap_or_default();
-    let installer = (settings.flavor == Flavor::Cce).then(|| Installer::of(&operator));
+    let existing = image.existing.clone().unwrap_or_default();
+    let installer = (settings.flavor == Flavor::Cce).then(|| Installer::of(&existing));
     let given_name = match installer {
-        Some(_) => cce::node_name(&operator, facts),
-        None => operator.node_name.as_deref(),
+        Some(_) => cce::node_name(&existing, facts),
+        None => existing.node_name.as_deref(),
     };
     let identity = identity::fill(&settings, facts, given_name)?;
     let mut setup = match settings.flavor {
         Flavor::Generic => generic::setup(spec, &settings, &identity, image),
-        Flavor::Kubeadm => kubeadm::setup(spec, &settings, &identity, &operator)
-            .map_err(|fault| vec![fault.at(&["cluster"])])?,
-        Flavor::Cce => cce::setup(&settings, &identity, &operator, image.cce.as_ref())
-            .map_err(|flaw| vec![flaw])?,
-        Flavor::K3s | Flavor::Rke2 => rancher::setup(&settings, &identity, &operator),
+        Flavor::Kubeadm => kubeadm::setup(spec, &settings, &identity, &existing)
+            .map_err(|problem| vec![problem.at(&["cluster"])])?,
+        Flavor::Cce => cce::setup(&settings, &identity, &existing, image.cce.as_ref())
+            .map_err(|problem| vec![problem])?,
+        Flavor::K3s | Flavor::Rke2 => rancher::setup(&settings, &identity, &existing),
         Flavor::Eks => {
-            eks::setup(spec, &settings, &identity, facts, image).map_err(|flaw| vec![flaw])?
+            eks::setup(spec, &settings, &identity, facts, image).map_err(|problem| vec![problem])?
         }
     };
     setup.files.extend(system::files(spec));

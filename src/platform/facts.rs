@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use crate::spec::Fact;
-use crate::spec::fact::Finding;
+use crate::spec::fact::DerivedFact;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Facts(BTreeMap<Fact, String>);
@@ -20,13 +20,13 @@ impl Facts {
         self.get(&Fact::Id).unwrap_or_default()
     }
 
-    pub fn found(&self, finding: Finding) -> Option<&str> {
-        self.get(&finding.into())
+    pub fn derived(&self, derived: DerivedFact) -> Option<&str> {
+        self.get(&derived.into())
     }
 
     /// What `max-pods = "auto"` came to, if it was needed.
     pub fn max_pods(&self) -> Option<u32> {
-        self.found(Finding::MaxPods)?.parse().ok()
+        self.derived(DerivedFact::MaxPods)?.parse().ok()
     }
 
     /// The machine in a few words.

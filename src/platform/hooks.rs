@@ -6,12 +6,12 @@ use super::notice::Target;
 use crate::host::retry::Failure;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Verdict {
+pub enum HookResult {
     Continue,
     Abandon,
 }
 
-impl Verdict {
+impl HookResult {
     pub fn word(self) -> &'static str {
         match self {
             Self::Continue => "CONTINUE",
@@ -29,7 +29,7 @@ pub enum Answer {
 
 /// Why a hook is not open.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Standing {
+pub enum HookState {
     NotInGroup,
     /// The transition has not reached its wait.
     Early,
@@ -51,10 +51,10 @@ pub trait Hooks {
 
     async fn heartbeat(&self, hook: &str) -> Result<Answer, Failure>;
 
-    async fn complete(&self, hook: &str, verdict: Verdict) -> Result<Answer, Failure>;
+    async fn complete(&self, hook: &str, result: HookResult) -> Result<Answer, Failure>;
 
     /// How the transition towards `target` stands. Costly, so asked only after `NotOpen`.
-    async fn standing(&self, hook: &str, target: Target) -> Result<Standing, Failure>;
+    async fn state(&self, hook: &str, target: Target) -> Result<HookState, Failure>;
 }
 
 pub struct NoHooks;
@@ -69,11 +69,11 @@ impl Hooks for NoHooks {
         Ok(Answer::NotOpen)
     }
 
-    async fn complete(&self, _: &str, _: Verdict) -> Result<Answer, Failure> {
+    async fn complete(&self, _: &str, _: HookResult) -> Result<Answer, Failure> {
         Ok(Answer::NotOpen)
     }
 
-    async fn standing(&self, _: &str, _: Target) -> Result<Standing, Failure> {
-        Ok(Standing::NoSuchHook)
+    async fn state(&self, _: &str, _: Target) -> Result<HookState, Failure> {
+        Ok(HookState::NoSuchHook)
     }
 }

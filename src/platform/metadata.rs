@@ -9,7 +9,7 @@ use reqwest::{Client, RequestBuilder, StatusCode, Url};
 use tokio::sync::Mutex;
 use tokio::time::{Instant, sleep_until};
 
-use crate::host::retry::Failure::{self, Lasting, Passing};
+use crate::host::retry::Failure::{self, Permanent, Transient};
 use crate::host::retry::Policy;
 use crate::host::{http, progress};
 use crate::spec::{Metadata, Tokens};
@@ -110,7 +110,7 @@ impl Service {
     }
 
     /// How long one answer may take, retries included.
-    pub fn patience(&self) -> Duration {
+    pub fn timeout(&self) -> Duration {
         self.settings.borrow().timeout.duration()
     }
 
@@ -175,7 +175,7 @@ impl Service {
             first: Duration::from_millis(20),
             // Where requests are rationed, other programs on the machine need their share.
             longest: Duration::from_millis(500).max(self.dialect.spacing * 8),
-            deadline: self.patience(),
+            deadline: self.timeout(),
         };
         policy.run(self.item_url(path)?.as_str(), attempt).await
     }
@@ -205,7 +205,7 @@ impl Service {
         timeout: Duration,
     ) -> Result<Reply, Failure> {
         let session = self.session().await?;
-        let url = self.item_url(path).map_err(Lasting)?;
+        let url = self.item_url(path).map_err(Permanent)?;
         let mut request = match json {
             Some(json) => {
                 (self.client.post(url).body(json)).header("Content-Type", "application/json")
@@ -258,7 +258,7 @@ impl Service {
     }
 
     async fn new_token(&self, scheme: &TokenScheme) -> Result<Option<HeaderValue>, Failure> {
-        let request = (self.client.put(self.url(scheme.path).map_err(Lasting)?))
+        let request = (self.client.put(self.url(scheme.path).map_err(Permanent)?))
             .header(scheme.life_header, TOKEN_LIFE.as_secs())
             .header("Content-Length", 0);
         let sent = self.send(request.timeout(TOKEN_TIMEOUT)).await;
@@ -269,7 +269,7 @@ impl Service {
             let hint = scheme.silence_hint;
             let why = format!("the token request connected but got no answer; {hint}");
             if self.requires_token() || self.silences.get() < SILENCES_BEFORE_FALLBACK {
-                return Err(Passing(anyhow!(why)));
+                return Err(Transient(anyhow!(why)));
             }
             return Ok(self.go_without_token(&why));
         }
@@ -277,7 +277,7 @@ impl Service {
             (StatusCode::OK, body) => (scalar(&body))
                 .and_then(|token| HeaderValue::from_str(&token).ok())
                 .map(Some)
-                .ok_or_else(|| Passing(anyhow!("the token is empty or has the wrong shape"))),
+                .ok_or_else(|| Transient(anyhow!("the token is empty or has the wrong shape"))),
             (status, _) if scheme.not_offered.contains(&status.as_u16()) => {
                 let why = format!("the metadata service offers no tokens (HTTP {status})");
                 if !self.requires_token() {
@@ -285,8 +285,8 @@ impl Service {
                 }
                 let error = anyhow!("{why}, and they are required");
                 Err(match status.is_server_error() {
-                    true => Passing(error),
-                    false => Lasting(error),
+                    true => Transient(error),
+                    false => Permanent(error),
                 })
             }
             (other, body) => Err((self.dialect.failure_of)(other, &body)),
@@ -302,34 +302,34 @@ impl Service {
 }
 
 async fn reply_of(sent: reqwest::Result<reqwest::Response>) -> Result<Reply, Failure> {
-    let response = sent.map_err(|error| Passing(http::explain(error)))?;
+    let response = sent.map_err(|error| Transient(http::explain(error)))?;
     let status = response.status();
     match http::body(response, http::REPLY_LIMIT).await {
         Ok(body) => Ok((status, body)),
-        Err(error) if error.is::<http::TooLarge>() => Err(Lasting(error)),
-        Err(error) => Err(Passing(error)),
+        Err(error) if error.is::<http::TooLarge>() => Err(Permanent(error)),
+        Err(error) => Err(Transient(error)),
     }
 }
 
 /// The rows that every retry table has.
 pub fn usual_failure(status: StatusCode) -> Failure {
     match status.as_u16() {
-        401 => Passing(anyhow!(
+        401 => Transient(anyhow!(
             "unauthorised (HTTP 401): the service wants a valid token"
         )),
-        408 | 429 | 500..=599 => Passing(anyhow!("HTTP {status}")),
-        _ => Lasting(anyhow!("the metadata service answered HTTP {status}")),
+        408 | 429 | 500..=599 => Transient(anyhow!("HTTP {status}")),
+        _ => Permanent(anyhow!("the metadata service answered HTTP {status}")),
     }
 }
 
 /// For an item that cannot be absent.
 pub fn present<T>(found: Option<T>) -> Result<T, Failure> {
-    found.ok_or_else(|| Passing(anyhow!("it is not there (HTTP 404)")))
+    found.ok_or_else(|| Transient(anyhow!("it is not there (HTTP 404)")))
 }
 
 /// For what a parser made of a reply.
 pub fn shaped<T>(parsed: Option<T>) -> Result<T, Failure> {
-    parsed.ok_or_else(|| Passing(anyhow!("the reply is empty or has the wrong shape")))
+    parsed.ok_or_else(|| Transient(anyhow!("the reply is empty or has the wrong shape")))
 }
 
 /// One line of text. An empty reply, or some other server's web page, is not one.

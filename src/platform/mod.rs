@@ -74,7 +74,7 @@ pub trait Platform {
 
     /// Whether an agent in the guest must provision the machine before its local disks, or
     /// [`Self::provisioned_data`], can be trusted.
-    fn is_provisioned(&self) -> bool {
+    fn needs_provisioning(&self) -> bool {
         false
     }
 

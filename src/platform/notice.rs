@@ -47,9 +47,9 @@ pub struct Notice {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Notices {
     pub target: Option<Target>,
-    pub standing: Vec<Notice>,
+    pub active: Vec<Notice>,
     /// Why the look was incomplete. A notice that is missing from one may still stand.
-    pub trouble: Option<String>,
+    pub error: Option<String>,
 }
 
 impl Notices {
@@ -57,14 +57,14 @@ impl Notices {
     pub fn of(look: Result<Vec<Notice>, Failure>) -> Self {
         let mut notices = Self::default();
         match look {
-            Ok(standing) => notices.standing = standing,
-            Err(failure) => notices.trouble = Some(format!("{:#}", failure.into_error())),
+            Ok(active) => notices.active = active,
+            Err(failure) => notices.error = Some(format!("{:#}", failure.into_error())),
         }
         notices
     }
 
     /// Whether `notice` is known to stand no longer.
     pub fn lack(&self, notice: &Notice) -> bool {
-        self.trouble.is_none() && self.standing.iter().all(|other| other.id != notice.id)
+        self.error.is_none() && self.active.iter().all(|other| other.id != notice.id)
     }
 }

@@ -21,7 +21,7 @@ pub enum SimulatedCloud {
 
 /// What a cloud can do to its machine.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Cue {
+pub enum CloudEvent {
     Warm,
     Launch,
     ScaleIn,
@@ -72,32 +72,35 @@ impl SimulatedCloud {
         }
     }
 
-    pub fn cue(&self, cue: Cue) -> Result<()> {
+    pub fn trigger(&self, trigger: CloudEvent) -> Result<()> {
         let minutes = |count: u64| Duration::from_secs(count * 60);
-        match (self, cue) {
-            (Self::Ec2(ec2), Cue::Warm) => ec2.model().group.move_to("Warmed:Stopped"),
-            (Self::Ec2(ec2), Cue::Launch) => ec2.model().group.move_to("InService"),
-            (Self::Ec2(ec2), Cue::ScaleIn) => ec2.model().group.move_to("Terminated"),
-            (Self::Ec2(ec2), Cue::Spot) => ec2.model().give_spot_notice(minutes(2)),
-            (Self::Ec2(ec2), Cue::Maintenance) => {
+        match (self, trigger) {
+            (Self::Ec2(ec2), CloudEvent::Warm) => ec2.model().group.move_to("Warmed:Stopped"),
+            (Self::Ec2(ec2), CloudEvent::Launch) => ec2.model().group.move_to("InService"),
+            (Self::Ec2(ec2), CloudEvent::ScaleIn) => ec2.model().group.move_to("Terminated"),
+            (Self::Ec2(ec2), CloudEvent::Spot) => ec2.model().give_spot_notice(minutes(2)),
+            (Self::Ec2(ec2), CloudEvent::Maintenance) => {
                 let time = httpdate::fmt_http_date(SystemTime::now() + minutes(10));
                 let time = time.split_once(", ").map(|(_weekday, rest)| rest);
                 let events = json!([{ "Code": "system-reboot", "NotBefore": time }]);
                 let path = "events/maintenance/scheduled".to_owned();
                 ec2.model().items.insert(path, events.to_string());
             }
-            (Self::Azure(_), Cue::Launch) => {}
-            (Self::Azure(azure), Cue::ScaleIn | Cue::Spot | Cue::Maintenance) => {
-                let (kind, notice) = match cue {
-                    Cue::ScaleIn => ("Terminate", minutes(5)),
-                    Cue::Spot => ("Preempt", Duration::from_secs(30)),
+            (Self::Azure(_), CloudEvent::Launch) => {}
+            (
+                Self::Azure(azure),
+                CloudEvent::ScaleIn | CloudEvent::Spot | CloudEvent::Maintenance,
+            ) => {
+                let (kind, notice) = match trigger {
+                    CloudEvent::ScaleIn => ("Terminate", minutes(5)),
+                    CloudEvent::Spot => ("Preempt", Duration::from_secs(30)),
                     _ => ("Redeploy", minutes(10)),
                 };
                 azure.model().schedule(kind, &[VM_NAME], notice);
             }
-            (Self::Cce(cce), Cue::Launch) => cce.model().group.begin(Transition::Launch),
-            (Self::Cce(cce), Cue::ScaleIn) => cce.model().group.begin(Transition::Terminate),
-            (Self::Cce(cce), Cue::Spot) => cce.model().give_spot_notice(minutes(5)),
+            (Self::Cce(cce), CloudEvent::Launch) => cce.model().group.begin(Transition::Launch),
+            (Self::Cce(cce), CloudEvent::ScaleIn) => cce.model().group.begin(Transition::Terminate),
+            (Self::Cce(cce), CloudEvent::Spot) => cce.model().give_spot_notice(minutes(5)),
             _ => bail!("this cloud does not do that"),
         }
         Ok(())

@@ -9,19 +9,19 @@ pub mod disks;
 pub mod ec2;
 mod machine;
 pub mod server;
-mod stage;
+mod simulation;
 
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
 use crate::boot;
-use crate::boot::report::{BOOT, Ending, NOTICE};
+use crate::boot::report::{BOOT, NOTICE, RunResult};
 use crate::platform::Cloud;
 use crate::watch::Watcher;
-use clouds::Cue;
+use clouds::CloudEvent;
 use cluster::Pod;
-use stage::Stage;
+use simulation::Simulation;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum Scenario {
@@ -56,64 +56,69 @@ pub struct Request {
 }
 
 /// Whoever watches a rehearsal. Each act leaves a report under the scratch folder.
-pub trait Audience {
-    fn act_begins(&self, title: &str, report: &'static str);
-    fn act_ends(&self);
+pub trait Observer {
+    fn run_begins(&self, title: &str, report: &'static str);
+    fn run_ends(&self);
 }
 
 /// Plays the scenario with `root`, an empty folder, as the machine.
-pub async fn play(request: &Request, root: &Path, audience: &dyn Audience) -> Result<()> {
-    let stage = Stage::set(request, root)?;
+pub async fn play(request: &Request, root: &Path, observer: &dyn Observer) -> Result<()> {
+    let simulation = Simulation::set(request, root)?;
     tokio::select! {
-        played = acts(&stage, request.scenario, audience) => played,
-        never = stage.machine.kubelet() => match never {},
+        played = play_scenario(&simulation, request.scenario, observer) => played,
+        never = simulation.machine.kubelet() => match never {},
     }
 }
 
-async fn acts(stage: &Stage, scenario: Scenario, audience: &dyn Audience) -> Result<()> {
+async fn play_scenario(
+    simulation: &Simulation,
+    scenario: Scenario,
+    observer: &dyn Observer,
+) -> Result<()> {
     if scenario == Scenario::WarmPool {
-        stage.cloud.cue(Cue::Warm)?;
-        power_on(stage, "Warming", audience).await?;
-        stage.machine.disks.stop_and_start()?;
-        stage.cloud.cue(Cue::Launch)?;
-        return power_on(stage, "Stopped, then started into service", audience).await;
+        simulation.cloud.trigger(CloudEvent::Warm)?;
+        power_on(simulation, "Warming", observer).await?;
+        simulation.machine.disks.stop_and_start()?;
+        simulation.cloud.trigger(CloudEvent::Launch)?;
+        return power_on(simulation, "Stopped, then started into service", observer).await;
     }
-    stage.cloud.cue(Cue::Launch)?;
-    power_on(stage, "Launch", audience).await?;
+    simulation.cloud.trigger(CloudEvent::Launch)?;
+    power_on(simulation, "Launch", observer).await?;
     let daemon = Pod {
         is_daemon: true,
         ..Pod::named("log-agent")
     };
-    stage.machine.cluster.model().pods = vec![Pod::named("web-1"), Pod::named("web-2"), daemon];
-    let (cue, title) = match scenario {
-        Scenario::Terminate => (Cue::ScaleIn, "Scale-in"),
-        Scenario::Spot => (Cue::Spot, "Spot interruption"),
-        Scenario::Maintenance => (Cue::Maintenance, "Maintenance"),
+    simulation.machine.cluster.model().pods =
+        vec![Pod::named("web-1"), Pod::named("web-2"), daemon];
+    let (trigger, title) = match scenario {
+        Scenario::Terminate => (CloudEvent::ScaleIn, "Scale-in"),
+        Scenario::Spot => (CloudEvent::Spot, "Spot interruption"),
+        Scenario::Maintenance => (CloudEvent::Maintenance, "Maintenance"),
         Scenario::Boot | Scenario::WarmPool => return Ok(()),
     };
-    stage.cloud.cue(cue)?;
-    watch(stage, title, audience).await
+    simulation.cloud.trigger(trigger)?;
+    watch(simulation, title, observer).await
 }
 
-async fn power_on(stage: &Stage, mut title: &str, audience: &dyn Audience) -> Result<()> {
+async fn power_on(simulation: &Simulation, mut title: &str, observer: &dyn Observer) -> Result<()> {
     loop {
-        stage.machine.power_on()?;
-        audience.act_begins(title, BOOT);
-        let ending = boot::run(&stage.options).await;
-        audience.act_ends();
-        if ending? != Ending::Rebooting {
+        simulation.machine.power_on()?;
+        observer.run_begins(title, BOOT);
+        let ending = boot::run(&simulation.options).await;
+        observer.run_ends();
+        if ending? != RunResult::Rebooting {
             return Ok(());
         }
         title = "After the reboot";
     }
 }
 
-async fn watch(stage: &Stage, title: &str, audience: &dyn Audience) -> Result<()> {
-    let mut watcher = Watcher::new(&stage.options)
+async fn watch(simulation: &Simulation, title: &str, observer: &dyn Observer) -> Result<()> {
+    let mut watcher = Watcher::new(&simulation.options)
         .await?
         .context("there is no [lifecycle]")?;
-    audience.act_begins(title, NOTICE);
+    observer.run_begins(title, NOTICE);
     let ending = watcher.turn().await;
-    audience.act_ends();
+    observer.run_ends();
     ending.map(drop)
 }

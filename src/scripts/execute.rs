@@ -51,7 +51,7 @@ pub async fn run(scripts: &Scripts<'_>, script: &Script, limit: Duration) -> Res
     let what = format!("the script {} to finish", script.name);
     let ended = timeout(
         limit,
-        progress::patiently(&what, output.relay_until_exit(&mut child)),
+        progress::waiting_for(&what, output.relay_until_exit(&mut child)),
     )
     .await;
     let Ok(status) = ended else {

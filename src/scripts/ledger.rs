@@ -11,12 +11,12 @@ use crate::spec::{Script, Stage};
 /// How many times the instance has been called out of a pool, and has come back from leaving.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Occasion {
+pub struct Generation {
     pub launch: u32,
     pub departure: u32,
 }
 
-impl Occasion {
+impl Generation {
     /// A script is due again when this number has moved on.
     fn turn_of(self, script: &Script) -> u32 {
         match (script.stage, script.when) {
@@ -56,27 +56,27 @@ impl Record for ThisBoot {
 }
 
 impl ThisInstance {
-    pub fn finish(&mut self, script: &Script, occasion: Occasion) {
+    pub fn finish(&mut self, script: &Script, generation: Generation) {
         self.finished
-            .insert(script.name.to_string(), occasion.turn_of(script));
+            .insert(script.name.to_string(), generation.turn_of(script));
     }
 }
 
 impl ThisBoot {
-    pub fn finish(&mut self, script: &Script, occasion: Occasion) {
+    pub fn finish(&mut self, script: &Script, generation: Generation) {
         self.finished
-            .insert(script.name.to_string(), occasion.turn_of(script));
+            .insert(script.name.to_string(), generation.turn_of(script));
     }
 }
 
 /// Why the script is not to run now, if it is not.
 pub fn not_due(
     script: &Script,
-    occasion: Occasion,
+    generation: Generation,
     instance: &ThisInstance,
     boot: &ThisBoot,
 ) -> Option<&'static str> {
-    let turn = occasion.turn_of(script);
+    let turn = generation.turn_of(script);
     let is_in =
         |finished: &BTreeMap<String, u32>| finished.get(script.name.as_str()) == Some(&turn);
     match (script.stage, script.when) {

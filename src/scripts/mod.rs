@@ -13,14 +13,14 @@ use crate::host::state::{BOOT_FOLDER, State};
 use crate::host::{Host, files, progress};
 use crate::spec::script::OnFailure;
 use crate::spec::{Fact, Script, Stage};
-use ledger::{Occasion, ThisBoot, ThisInstance};
+use ledger::{Generation, ThisBoot, ThisInstance};
 
 pub struct Scripts<'a> {
     pub host: &'a Host,
     pub state: &'a State,
     pub scripts: &'a [Script],
     pub variables: Vec<(String, String)>,
-    pub occasion: Occasion,
+    pub generation: Generation,
     /// Show them as steps without running them, as a rehearsal does unless asked.
     pub pretend: bool,
     /// Cuts timeouts short where the machine will not wait.
@@ -59,7 +59,7 @@ impl Scripts<'_> {
                 Err(error) if is_parting || script.on_failure == OnFailure::Continue => {
                     progress::warn(format!("{error:#}; going on"));
                     self.state
-                        .update(|boot: &mut ThisBoot| boot.finish(script, self.occasion))?;
+                        .update(|boot: &mut ThisBoot| boot.finish(script, self.generation))?;
                 }
                 Err(error) => return Err(error),
             }
@@ -72,7 +72,7 @@ impl Scripts<'_> {
 
     async fn run_if_due(&self, script: &Script) -> Result<()> {
         let (instance, boot) = (self.state.load()?, self.state.load()?);
-        if let Some(why) = ledger::not_due(script, self.occasion, &instance, &boot) {
+        if let Some(why) = ledger::not_due(script, self.generation, &instance, &boot) {
             progress::skipped(why);
             return Ok(());
         }
@@ -106,13 +106,13 @@ impl Scripts<'_> {
         // The reboot is noted first: a kill between the two must not lose it.
         self.state.update(|boot: &mut ThisBoot| {
             boot.reboot_due |= wants_reboot;
-            boot.finish(script, self.occasion);
+            boot.finish(script, self.generation);
         })?;
         self.state.update(|instance: &mut ThisInstance| {
             instance
                 .rebooted_for
                 .extend(wants_reboot.then(|| script.name.to_string()));
-            instance.finish(script, self.occasion);
+            instance.finish(script, self.generation);
         })
     }
 

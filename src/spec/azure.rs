@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::text::checked_text;
-use super::{Flaw, Invalid, Secret};
+use super::{KeyProblem, Secret, ValueProblem};
 
 /// The most rules that RKE lets a load balancer be given.
 const MOST_RULES: u8 = 148;
@@ -75,12 +75,12 @@ pub struct CloudConfig {
 }
 
 impl Azure {
-    pub fn flaws(&self) -> Vec<Flaw> {
+    pub fn problems(&self) -> Vec<KeyProblem> {
         let Some(config) = &self.cloud_config else {
             return Vec::new();
         };
         let out_of_range = |key: &str, fix: &str| {
-            Invalid::new("this is out of range", fix).at(&["azure", "cloud-config", key])
+            ValueProblem::new("this is out of range", fix).at(&["azure", "cloud-config", key])
         };
         let fractions = [
             (
@@ -96,15 +96,15 @@ impl Azure {
                 config.cloud_provider_rate_limit_qps,
             ),
         ];
-        let mut flaws: Vec<Flaw> = (fractions.into_iter())
+        let mut problems: Vec<KeyProblem> = (fractions.into_iter())
             .filter(|(_, value)| value.is_some_and(|value| value < 0.0))
             .map(|(key, _)| out_of_range(key, "write a number from 0 up"))
             .collect();
         if config.maximum_load_balancer_rule_count > MOST_RULES {
             let fix = "write a whole number from 0 to 148";
-            flaws.push(out_of_range("maximum-load-balancer-rule-count", fix));
+            problems.push(out_of_range("maximum-load-balancer-rule-count", fix));
         }
-        flaws
+        problems
     }
 }
 
@@ -133,6 +133,6 @@ checked_text!(
             return Ok(());
         }
         let fix = "write AzurePublicCloud, AzureChinaCloud or AzureUSGovernmentCloud";
-        Err(Invalid::new("Azure has no such cloud", fix))
+        Err(ValueProblem::new("Azure has no such cloud", fix))
     }
 );

@@ -12,7 +12,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::text::{checked_text, written_as_text};
-use super::{Flaw, Invalid, Name, Secret};
+use super::{KeyProblem, Name, Secret, ValueProblem};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
@@ -27,22 +27,22 @@ pub struct Cluster {
 }
 
 impl Cluster {
-    pub fn flaws(&self) -> Vec<Flaw> {
+    pub fn problems(&self) -> Vec<KeyProblem> {
         let Some(Secret::Inline(token)) = &self.bootstrap_token else {
             return Vec::new();
         };
-        let fault = check_bootstrap_token(token.reveal()).err();
-        Vec::from_iter(fault.map(|fault| fault.at(&["cluster", "bootstrap-token"])))
+        let problem = check_bootstrap_token(token.reveal()).err();
+        Vec::from_iter(problem.map(|problem| problem.at(&["cluster", "bootstrap-token"])))
     }
 }
 
-pub fn check_bootstrap_token(token: &str) -> Result<(), Invalid> {
+pub fn check_bootstrap_token(token: &str) -> Result<(), ValueProblem> {
     let is_part = |part: &str, length: usize| {
         part.len() == length && part.bytes().all(|b| matches!(b, b'a'..=b'z' | b'0'..=b'9'))
     };
     match token.split_once('.') {
         Some((id, secret)) if is_part(id, 6) && is_part(secret, 16) => Ok(()),
-        _ => Err(Invalid::new(
+        _ => Err(ValueProblem::new(
             "this is not a bootstrap token",
             "use 6 lower-case letters or digits, a dot, then 16 more",
         )),
@@ -58,7 +58,7 @@ checked_text!(
                 && !url.authority().contains('@')
                 && !text.contains(char::is_whitespace) =>
             Ok(()),
-        _ => Err(Invalid::new(
+        _ => Err(ValueProblem::new(
             "this is not the URL of an API server",
             "write it as https://host or https://host:port",
         )),
@@ -70,9 +70,9 @@ checked_text!(
 pub struct Authority(String);
 
 impl FromStr for Authority {
-    type Err = Invalid;
+    type Err = ValueProblem;
 
-    fn from_str(text: &str) -> Result<Self, Invalid> {
+    fn from_str(text: &str) -> Result<Self, ValueProblem> {
         let packed: String = text.split_whitespace().collect();
         let decoded = STANDARD.decode(packed).unwrap_or_else(|_| text.into());
         let pem: String = (String::from_utf8_lossy(&decoded).trim().lines())
@@ -80,7 +80,7 @@ impl FromStr for Authority {
             .collect();
         match CertificateDer::pem_slice_iter(pem.as_bytes()).collect::<Result<Vec<_>, _>>() {
             Ok(found) if !found.is_empty() && !pem.contains("PRIVATE KEY") => Ok(Self(pem)),
-            _ => Err(Invalid::new(
+            _ => Err(ValueProblem::new(
                 "this is not a certificate",
                 "give the cluster's CA certificate, without its key, as PEM or as base64 of PEM",
             )),
@@ -117,12 +117,12 @@ impl ServiceCidr {
 }
 
 impl FromStr for ServiceCidr {
-    type Err = Invalid;
+    type Err = ValueProblem;
 
-    fn from_str(text: &str) -> Result<Self, Invalid> {
+    fn from_str(text: &str) -> Result<Self, ValueProblem> {
         match text.parse::<ipnet::IpNet>() {
             Ok(range) if range.max_prefix_len() - range.prefix_len() >= 4 => Ok(Self(range)),
-            _ => Err(Invalid::new(
+            _ => Err(ValueProblem::new(
                 "this is not a range of 16 or more addresses",
                 "write it as 10.100.0.0/16 or fd00:10::/108",
             )),

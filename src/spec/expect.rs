@@ -5,7 +5,7 @@ use std::num::NonZeroU8;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::Invalid;
+use super::ValueProblem;
 use super::text::checked_text;
 use super::volume::Size;
 
@@ -50,6 +50,6 @@ checked_text!(
             return Ok(());
         }
         let fix = "write a name or id on one line, or leave it out";
-        Err(Invalid::new("no machine could match this", fix))
+        Err(ValueProblem::new("no machine could match this", fix))
     }
 );

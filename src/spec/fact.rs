@@ -3,7 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
-use super::Invalid;
+use super::ValueProblem;
 use super::text::{nearest, written_as_text};
 
 /// One thing that a platform can say about this machine.
@@ -32,13 +32,13 @@ pub enum Fact {
     Environment,
     PlacementGroup,
     PlacementPartition,
-    Found(Finding),
+    Derived(DerivedFact),
     Tag(String),
 }
 
 /// A fact that metadata does not hold. It is looked up or worked out only if it is needed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Finding {
+pub enum DerivedFact {
     PrivateDnsName,
     MaxPods,
     ClusterEndpoint,
@@ -52,26 +52,26 @@ pub enum Finding {
     ContainerdVersion,
 }
 
-impl From<Finding> for Fact {
-    fn from(finding: Finding) -> Self {
-        Self::Found(finding)
+impl From<DerivedFact> for Fact {
+    fn from(derived: DerivedFact) -> Self {
+        Self::Derived(derived)
     }
 }
 
-const FINDINGS: [(Finding, &str); 9] = [
-    (Finding::PrivateDnsName, "instance.private-dns-name"),
-    (Finding::MaxPods, "instance.max-pods"),
-    (Finding::ClusterEndpoint, "cluster.endpoint"),
-    (Finding::ClusterCa, "cluster.ca"),
-    (Finding::ClusterServiceCidr, "cluster.service-cidr"),
-    (Finding::OutpostClusterId, "outpost.cluster-id"),
-    (Finding::OutpostAddresses, "outpost.addresses"),
-    (Finding::KubeletVersion, "kubelet.version"),
-    (Finding::ContainerdVersion, "containerd.version"),
+const DERIVED_NAMES: [(DerivedFact, &str); 9] = [
+    (DerivedFact::PrivateDnsName, "instance.private-dns-name"),
+    (DerivedFact::MaxPods, "instance.max-pods"),
+    (DerivedFact::ClusterEndpoint, "cluster.endpoint"),
+    (DerivedFact::ClusterCa, "cluster.ca"),
+    (DerivedFact::ClusterServiceCidr, "cluster.service-cidr"),
+    (DerivedFact::OutpostClusterId, "outpost.cluster-id"),
+    (DerivedFact::OutpostAddresses, "outpost.addresses"),
+    (DerivedFact::KubeletVersion, "kubelet.version"),
+    (DerivedFact::ContainerdVersion, "containerd.version"),
 ];
 
 fn named() -> impl Iterator<Item = (Fact, &'static str)> {
-    let found = FINDINGS.map(|(finding, name)| (finding.into(), name));
+    let found = DERIVED_NAMES.map(|(derived, name)| (derived.into(), name));
     NAMES.into_iter().chain(found)
 }
 
@@ -107,9 +107,9 @@ impl Fact {
 }
 
 impl FromStr for Fact {
-    type Err = Invalid;
+    type Err = ValueProblem;
 
-    fn from_str(name: &str) -> Result<Self, Invalid> {
+    fn from_str(name: &str) -> Result<Self, ValueProblem> {
         // A key of only dots would be a step in a URL's path.
         let tag = name.strip_prefix("tag.");
         if let Some(key) = tag.filter(|key| key.contains(|c| c != '.')) {
@@ -122,7 +122,7 @@ impl FromStr for Fact {
                 Some(meant) => format!("write {{{meant}}}"),
                 None => format!("use tag.NAME or one of {}", names.join(", ")),
             };
-            Invalid::new(format!("there is no fact {{{}}}", name.escape_debug()), fix)
+            ValueProblem::new(format!("there is no fact {{{}}}", name.escape_debug()), fix)
         })
     }
 }
@@ -181,13 +181,13 @@ impl From<Fact> for Template {
 }
 
 impl FromStr for Template {
-    type Err = Invalid;
+    type Err = ValueProblem;
 
-    fn from_str(mut rest: &str) -> Result<Self, Invalid> {
+    fn from_str(mut rest: &str) -> Result<Self, ValueProblem> {
         let mut pieces = Vec::new();
         while let Some((text, opened)) = rest.split_once('{') {
             let (name, after) = opened.split_once('}').ok_or_else(|| {
-                Invalid::new("a { is never closed", "write facts as {instance.type}")
+                ValueProblem::new("a { is never closed", "write facts as {instance.type}")
             })?;
             pieces.extend([Piece::Text(text.to_owned()), Piece::Fact(name.parse()?)]);
             rest = after;

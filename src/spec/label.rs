@@ -3,7 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
-use super::Invalid;
+use super::ValueProblem;
 use super::text::{checked_text, nearest, written_as_text};
 
 checked_text!(
@@ -18,7 +18,7 @@ checked_text!(NodeName, |name| {
     if is_subdomain(name) {
         return Ok(());
     }
-    Err(Invalid::new(
+    Err(ValueProblem::new(
         format!("{} is not a valid node name", quoted(name)),
         "use up to 253 lower-case letters, digits, - and ., with a letter or digit at both ends",
     ))
@@ -59,7 +59,7 @@ fn is_subdomain(text: &str) -> bool {
     text.len() <= 253 && text.split('.').all(|piece| is_made_of(piece, edge, "-"))
 }
 
-fn check_key(key: &str) -> Result<(), Invalid> {
+fn check_key(key: &str) -> Result<(), ValueProblem> {
     let (prefix, name) = match key.split_once('/') {
         Some((prefix, name)) => (Some(prefix), name),
         None => (None, key),
@@ -71,13 +71,13 @@ fn check_key(key: &str) -> Result<(), Invalid> {
     } else {
         return Ok(());
     };
-    Err(Invalid::new(
+    Err(ValueProblem::new(
         format!("{} is not a valid key", quoted(key)),
         fix,
     ))
 }
 
-fn check_kubelet_may_set(key: &str) -> Result<(), Invalid> {
+fn check_kubelet_may_set(key: &str) -> Result<(), ValueProblem> {
     let Some((prefix, name)) = key.split_once('/') else {
         return Ok(());
     };
@@ -90,22 +90,22 @@ fn check_kubelet_may_set(key: &str) -> Result<(), Invalid> {
     if !reserved || allowed || WELL_KNOWN.contains(&key) {
         return Ok(());
     }
-    Err(Invalid::new(
+    Err(ValueProblem::new(
         format!("the kubelet refuses to start with the label {key}"),
         format!("use node.kubernetes.io/{name} or a domain of your own"),
     ))
 }
 
-fn check_value(value: &str) -> Result<(), Invalid> {
+fn check_value(value: &str) -> Result<(), ValueProblem> {
     if value.is_empty() || is_name(value) {
         return Ok(());
     }
-    let fault = match value.len() {
+    let problem = match value.len() {
         length @ 64.. => format!("is {length} characters long"),
         _ => "is not a valid value".to_owned(),
     };
-    Err(Invalid::new(
-        format!("{} {fault}", quoted(value)),
+    Err(ValueProblem::new(
+        format!("{} {problem}", quoted(value)),
         format!("use at most 63 {NAME_RULE}"),
     ))
 }
@@ -125,7 +125,7 @@ checked_text!(Effect, |effect| {
     }
     let meant = nearest(effect, EFFECTS).unwrap_or("NoSchedule, PreferNoSchedule or NoExecute");
     let message = format!("{} is not a taint effect", quoted(effect));
-    Err(Invalid::new(message, format!("write {meant}")))
+    Err(ValueProblem::new(message, format!("write {meant}")))
 });
 
 impl Taint {
@@ -136,19 +136,19 @@ impl Taint {
 }
 
 impl FromStr for Taint {
-    type Err = Invalid;
+    type Err = ValueProblem;
 
-    fn from_str(text: &str) -> Result<Self, Invalid> {
+    fn from_str(text: &str) -> Result<Self, ValueProblem> {
         if text.contains(',') {
             let message = format!("{} has a comma in it", quoted(text));
-            return Err(Invalid::new(
+            return Err(ValueProblem::new(
                 message,
                 "give each taint as an item of its own",
             ));
         }
         let (pair, effect) = text.rsplit_once(':').ok_or_else(|| {
             let message = format!("the taint {} has no effect", quoted(text));
-            Invalid::new(message, "write key=value:NoSchedule or key:NoSchedule")
+            ValueProblem::new(message, "write key=value:NoSchedule or key:NoSchedule")
         })?;
         let (key, value) = pair.split_once('=').unwrap_or((pair, ""));
         Ok(Self {
@@ -175,7 +175,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn k1_only_the_kubelets_own_list_is_allowed_under_reserved_domains() {
+    fn only_the_kubelets_own_list_is_allowed_under_reserved_domains() {
         for refused in [
             "node-role.kubernetes.io/worker",
             "node-restriction.kubernetes.io/team",
@@ -183,9 +183,9 @@ mod tests {
             "topology.k8s.io/rack",
             "mynode.kubernetes.io/x",
         ] {
-            let fault = refused.parse::<LabelKey>().unwrap_err();
-            assert!(fault.message.contains(refused));
-            assert!(fault.fix.contains("node.kubernetes.io/"));
+            let problem = refused.parse::<LabelKey>().unwrap_err();
+            assert!(problem.message.contains(refused));
+            assert!(problem.fix.contains("node.kubernetes.io/"));
         }
         for allowed in [
             "Team",
@@ -223,7 +223,7 @@ mod tests {
     }
 
     #[test]
-    fn k3_taints_have_one_canonical_form() {
+    fn taints_have_one_canonical_form() {
         for (typed, canonical) in [
             ("k:NoSchedule", "k:NoSchedule"),
             ("k=:NoSchedule", "k:NoSchedule"),

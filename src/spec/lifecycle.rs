@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::text::{checked_text, repeats};
-use super::{Flaw, Invalid, Span};
+use super::{KeyProblem, Span, ValueProblem};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
@@ -52,17 +52,18 @@ impl Lifecycle {
         self.hooks.iter().filter(move |hook| hook.on == transition)
     }
 
-    pub fn flaws(&self) -> Vec<Flaw> {
+    pub fn problems(&self) -> Vec<KeyProblem> {
         let names = self.hooks.iter().map(|hook| &hook.name);
-        let mut flaws = repeats(&["lifecycle", "hooks"], names);
+        let mut problems = repeats(&["lifecycle", "hooks"], names);
         for (index, hook) in self.hooks.iter().enumerate() {
             if hook.heartbeat_timeout < Span::seconds(1) {
-                let fault = Invalid::new("this is under a second", "use the value set on the hook");
+                let problem =
+                    ValueProblem::new("this is under a second", "use the value set on the hook");
                 let index = index.to_string();
-                flaws.push(fault.at(&["lifecycle", "hooks", &index, "heartbeat-timeout"]));
+                problems.push(problem.at(&["lifecycle", "hooks", &index, "heartbeat-timeout"]));
             }
         }
-        flaws
+        problems
     }
 }
 
@@ -117,7 +118,7 @@ checked_text!(HookName, |name| {
         return Ok(());
     }
     let fix = "use 1 to 255 letters, digits, -, _ and /";
-    Err(Invalid::new("no hook can have this name", fix))
+    Err(ValueProblem::new("no hook can have this name", fix))
 });
 
 checked_text!(GroupName, |name| {
@@ -125,7 +126,7 @@ checked_text!(GroupName, |name| {
         return Ok(());
     }
     let fix = "use 1 to 255 characters, or leave it out to have it found";
-    Err(Invalid::new("no group can have this name", fix))
+    Err(ValueProblem::new("no group can have this name", fix))
 });
 
 checked_text!(ApiEndpoint, |text| {
@@ -137,5 +138,5 @@ checked_text!(ApiEndpoint, |text| {
         return Ok(());
     }
     let fix = "write it as https://host or https://host:port";
-    Err(Invalid::new("this is not the address of an API", fix))
+    Err(ValueProblem::new("this is not the address of an API", fix))
 });

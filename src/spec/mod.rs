@@ -30,7 +30,7 @@ pub use lifecycle::{Hook, Lifecycle, Response, Transition};
 pub use script::{Script, Stage};
 pub use secret::Secret;
 pub use system::{Environment, Resolver};
-pub use text::{AbsolutePath, Flaw, Hidden, Invalid, Name, Span};
+pub use text::{AbsolutePath, Hidden, KeyProblem, Name, Span, ValueProblem};
 pub use volume::{Volume, VolumeGroup};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -111,19 +111,19 @@ impl Spec {
     }
 
     /// What is wrong with keys taken together.
-    pub fn flaws(&self) -> Vec<Flaw> {
+    pub fn problems(&self) -> Vec<KeyProblem> {
         let names = self.scripts.iter().map(|script| &script.name);
-        let mut flaws = text::repeats(&["scripts"], names);
-        flaws.extend(self.cluster.iter().flat_map(Cluster::flaws));
-        flaws.extend(self.kubelet.iter().flat_map(Kubelet::flaws));
-        flaws.extend(self.lifecycle.iter().flat_map(Lifecycle::flaws));
-        flaws.extend(volume::flaws(self));
-        flaws.extend(self.azure.flaws());
-        flaws
+        let mut problems = text::repeats(&["scripts"], names);
+        problems.extend(self.cluster.iter().flat_map(Cluster::problems));
+        problems.extend(self.kubelet.iter().flat_map(Kubelet::problems));
+        problems.extend(self.lifecycle.iter().flat_map(Lifecycle::problems));
+        problems.extend(volume::problems(self));
+        problems.extend(self.azure.problems());
+        problems
     }
 
     /// What a boot needs that no source has given yet.
-    pub fn gaps(&self) -> Vec<Flaw> {
+    pub fn gaps(&self) -> Vec<KeyProblem> {
         let Some(kubelet) = self.node() else {
             return eks::gaps(self);
         };
@@ -143,7 +143,7 @@ impl Spec {
             .filter(|(_, given)| !given)
             .map(|(key, _)| {
                 let fix = format!("set {key} under [cluster], here or in another source");
-                Invalid::new("the node cannot join without this", fix).at(&["cluster", key])
+                ValueProblem::new("the node cannot join without this", fix).at(&["cluster", key])
             })
             .chain(eks::gaps(self))
             .collect()

@@ -9,7 +9,7 @@ use serde::de::value::MapAccessDeserializer;
 use serde::de::{Error, MapAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize};
 
-use super::{AbsolutePath, Hidden, Invalid};
+use super::{AbsolutePath, Hidden, ValueProblem};
 use crate::host::Host;
 use crate::host::process::{self, Program};
 
@@ -72,7 +72,7 @@ impl<'de> Visitor<'de> for SecretVisitor {
         match (reference.file, reference.command) {
             (Some(file), None) => Ok(Secret::File { file }),
             (None, Some(command)) if !command.is_empty() => Ok(Secret::Command { command }),
-            _ => Err(Error::custom(Invalid::new(
+            _ => Err(Error::custom(ValueProblem::new(
                 "a secret comes from one file or one command",
                 r#"write { file = "/path" } or { command = ["program", "argument"] }"#,
             ))),

@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::text::checked_text;
-use super::{Hidden, Invalid};
+use super::{Hidden, ValueProblem};
 use crate::host::environment::Variables;
 
 /// Variables by service, such as `kubelet`. Those under `default` are for every service, and
@@ -37,7 +37,7 @@ checked_text!(
             return Ok(());
         }
         let fix = "write default, or a service's name such as containerd";
-        Err(Invalid::new("this cannot name a service", fix))
+        Err(ValueProblem::new("this cannot name a service", fix))
     }
 );
 
@@ -50,7 +50,7 @@ checked_text!(
             return Ok(());
         }
         let fix = "use letters, digits and _, and no digit first";
-        Err(Invalid::new("systemd would not take this as a variable", fix))
+        Err(ValueProblem::new("systemd would not take this as a variable", fix))
     }
 );
 
@@ -72,6 +72,6 @@ checked_text!(
             return Ok(());
         }
         let fix = "give each address or domain as an item of its own";
-        Err(Invalid::new("this is not one address or domain", fix))
+        Err(ValueProblem::new("this is not one address or domain", fix))
     }
 );

@@ -9,20 +9,20 @@ use serde::{Deserialize, Serialize};
 
 /// What is wrong with a value, and what to do about it.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Invalid {
+pub struct ValueProblem {
     pub message: String,
     pub fix: String,
 }
 
-impl Invalid {
+impl ValueProblem {
     pub fn new(message: impl Into<String>, fix: impl Into<String>) -> Self {
         let (message, fix) = (message.into(), fix.into());
         Self { message, fix }
     }
 
     /// Places the fault at a key, such as `["scripts", "2", "name"]`.
-    pub fn at(self, path: &[&str]) -> Flaw {
-        Flaw {
+    pub fn at(self, path: &[&str]) -> KeyProblem {
+        KeyProblem {
             path: path.iter().map(|&key| key.to_owned()).collect(),
             invalid: self,
         }
@@ -38,19 +38,19 @@ impl Invalid {
 
 const FIX_SEPARATOR: &str = "\n  fix: ";
 
-impl fmt::Display for Invalid {
+impl fmt::Display for ValueProblem {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}{FIX_SEPARATOR}{}", self.message, self.fix)
     }
 }
 
-impl std::error::Error for Invalid {}
+impl std::error::Error for ValueProblem {}
 
 /// A fault that only shows when keys are taken together.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Flaw {
+pub struct KeyProblem {
     pub path: Vec<String>,
-    pub invalid: Invalid,
+    pub invalid: ValueProblem,
 }
 
 /// Declares a string type whose every value has passed `check: fn(&str) -> Result<(), Invalid>`.
@@ -69,7 +69,7 @@ macro_rules! checked_text {
         }
 
         impl TryFrom<String> for $name {
-            type Error = $crate::spec::Invalid;
+            type Error = $crate::spec::ValueProblem;
 
             fn try_from(text: String) -> Result<Self, Self::Error> {
                 let check: fn(&str) -> Result<(), Self::Error> = $check;
@@ -78,7 +78,7 @@ macro_rules! checked_text {
         }
 
         impl std::str::FromStr for $name {
-            type Err = $crate::spec::Invalid;
+            type Err = $crate::spec::ValueProblem;
 
             fn from_str(text: &str) -> Result<Self, Self::Err> {
                 text.to_owned().try_into()
@@ -140,14 +140,14 @@ impl Span {
 }
 
 impl std::str::FromStr for Span {
-    type Err = Invalid;
+    type Err = ValueProblem;
 
-    fn from_str(text: &str) -> Result<Self, Invalid> {
+    fn from_str(text: &str) -> Result<Self, ValueProblem> {
         let fix = r#"write a number and a unit, such as "30s", "5m" or "1h", up to "48h""#;
         match humantime::parse_duration(text) {
             Ok(duration) if duration <= Self::LONGEST => Ok(Self(duration)),
-            Ok(_) => Err(Invalid::new("this is longer than 48 hours", fix)),
-            Err(_) => Err(Invalid::new("this is not a length of time", fix)),
+            Ok(_) => Err(ValueProblem::new("this is longer than 48 hours", fix)),
+            Err(_) => Err(ValueProblem::new("this is not a length of time", fix)),
         }
     }
 }
@@ -199,7 +199,7 @@ checked_text!(
         if text.starts_with('/') && !escapes && !text.contains(char::is_control) {
             return Ok(());
         }
-        Err(Invalid::new(
+        Err(ValueProblem::new(
             "this is not a plain absolute path",
             "start it with /, and leave out .. and control characters",
         ))
@@ -213,7 +213,7 @@ checked_text!(
         if (1..=128).contains(&text.len()) && !text.contains(char::is_control) {
             return Ok(());
         }
-        Err(Invalid::new(
+        Err(ValueProblem::new(
             "this cannot be a name",
             "use 1 to 128 bytes with no control characters",
         ))
@@ -221,19 +221,22 @@ checked_text!(
 );
 
 /// The entries after the first that share a key with an earlier one, as flaws in `list`.
-pub fn repeats<K: Ord + fmt::Display>(list: &[&str], keys: impl Iterator<Item = K>) -> Vec<Flaw> {
+pub fn repeats<K: Ord + fmt::Display>(
+    list: &[&str],
+    keys: impl Iterator<Item = K>,
+) -> Vec<KeyProblem> {
     let mut seen = std::collections::BTreeSet::new();
-    let mut flaws = Vec::new();
+    let mut problems = Vec::new();
     for (index, key) in keys.enumerate() {
         if seen.contains(&key) {
             let index = index.to_string();
             let path = [list, &[&index]].concat();
             let message = format!("`{key}` is given twice");
-            flaws.push(Invalid::new(message, "rename or remove one").at(&path));
+            problems.push(ValueProblem::new(message, "rename or remove one").at(&path));
         }
         seen.insert(key);
     }
-    flaws
+    problems
 }
 
 /// The word among `known` that `typed` most likely meant.

@@ -8,23 +8,25 @@ use uuid::Uuid;
 use super::decision::Role;
 use super::filesystem::{erase, uuid_on};
 use super::ledger::intent_key;
-use super::mark;
 use super::members::Members;
+use super::owned_uuid;
 use super::run::Run;
-use super::select::Pick;
+use super::select::Selection;
 use crate::host::block::Disk;
 use crate::host::block::access::Flock;
 use crate::host::process::Program;
 use crate::spec::volume::{InstanceStore, LvmName, Volume};
 
 /// The RAID level that a volume needs on these disks, if any.
-pub fn level(volume: &Volume, picks: &[Pick]) -> Result<Option<&'static str>> {
-    let is_local = picks.iter().all(|pick| pick.seen.identity.instance_store);
-    match (volume.instance_store, picks) {
+pub fn level(volume: &Volume, selections: &[Selection]) -> Result<Option<&'static str>> {
+    let is_local = selections
+        .iter()
+        .all(|selection| selection.candidate.identity.instance_store);
+    match (volume.instance_store, selections) {
         (Some(InstanceStore::Raid10), [only]) if is_local => {
             bail!(
                 "raid10 needs two disks or more, and there is only {}",
-                only.seen.disk
+                only.candidate.disk
             )
         }
         (Some(InstanceStore::Raid10), [_, _, ..]) => Ok(Some("raid10")),
@@ -33,12 +35,12 @@ pub fn level(volume: &Volume, picks: &[Pick]) -> Result<Option<&'static str>> {
     }
 }
 
-pub fn members<'a>(run: &'a Run<'a>, volume: &Volume, picks: &'a [Pick]) -> Members<'a> {
+pub fn members<'a>(run: &'a Run<'a>, volume: &Volume, selections: &'a [Selection]) -> Members<'a> {
     Members {
         run,
         title: volume.title(),
         role: Role::ArrayMember,
-        picks,
+        selections,
         wipe: volume.wipe,
     }
 }
@@ -58,12 +60,12 @@ pub async fn provide(
     run: &Run<'_>,
     volume: &Volume,
     level: &str,
-    picks: &[Pick],
+    selections: &[Selection],
 ) -> Result<(Disk, String)> {
-    let members = members(run, volume, picks);
+    let members = members(run, volume, selections);
     let locks = members.lock(volume.wait).await?;
     stop_half_made(&members).await?;
-    let judgement = members.judge().await?;
+    let decided = members.decide().await?;
     let name = volume
         .name
         .as_ref()
@@ -76,18 +78,18 @@ pub async fn provide(
     let mdadm = |mode| Program::new("mdadm").args([mode, &*format!("/dev/md/{name}")]);
     let started = || running(&members).context("mdadm left no array that holds all its disks");
 
-    let (uuids, verb) = if judgement.ground.is_some() {
+    let (uuids, verb) = if decided.reason.is_some() {
         let first = members.disks().next().context("it has no disks")?;
-        let uuid = mark::new(first, volume.wipe);
-        let uuids = vec![uuid; picks.len()];
-        members.begin(&judgement, &uuids).await?;
+        let uuid = owned_uuid::new(first, volume.wipe);
+        let uuids = vec![uuid; selections.len()];
+        members.begin(&decided, &uuids).await?;
         // 256 KiB is the largest stripe that the xfs log can align to.
         let create = mdadm("--create")
             .args(["--run", "--metadata=1.2", "--homehost=any", "--chunk=256"])
             .args([format!("--name={name}"), format!("--uuid={uuid}")])
             .args([
                 format!("--level={level}"),
-                format!("--raid-devices={}", picks.len()),
+                format!("--raid-devices={}", selections.len()),
             ])
             // Mirrors need not agree about blocks that have never been written.
             .args((level == "raid10").then_some("--assume-clean"));
@@ -99,7 +101,7 @@ pub async fn provide(
         locks.into_iter().for_each(Flock::announce);
         (uuids, "made")
     } else {
-        let uuids = judgement.uuids();
+        let uuids = decided.uuids();
         let is_one = uuids.iter().collect::<BTreeSet<&Uuid>>().len() == 1;
         ensure!(is_one, "{} belong to different arrays", members.names());
         if running(&members).is_none() {
@@ -126,7 +128,7 @@ async fn stop_half_made(members: &Members<'_>) -> Result<()> {
             };
             let is_unfinished = run.ledger.intent(&intent_key(disk)) == Some(uuid);
             let is_idle = array.attribute("md/array_state").as_deref() == Some("inactive");
-            if mark::is_ours(uuid) && (is_unfinished || is_idle) {
+            if owned_uuid::is_ours(uuid) && (is_unfinished || is_idle) {
                 stop(run, &array).await?;
             }
         }

@@ -13,7 +13,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail};
 use tokio::time::timeout;
 
-use super::copy::{self, Pulse};
+use super::copy::{self, OnProgress};
 use crate::host::block::access::on_thread;
 use crate::host::progress;
 
@@ -46,12 +46,12 @@ pub fn is_worth_carrying(folder: &Path) -> bool {
 /// Fills the top of the filesystem at `volume`, unless it has content. Says whether it did.
 pub async fn onto_volume(source: &Path, volume: &Path) -> Result<bool> {
     let (source, volume) = (source.to_owned(), volume.to_owned());
-    watched(source.clone(), move |pulse| {
+    watched(source.clone(), move |on_progress| {
         finish(&volume)?;
         if has_content(&volume)? {
             return Ok(false);
         }
-        copy_durably(&source, &volume, COMPLETE, pulse)?;
+        copy_durably(&source, &volume, COMPLETE, on_progress)?;
         finish(&volume)?;
         // The moves have changed its time.
         copy::attributes(&source, &volume)?;
@@ -63,9 +63,9 @@ pub async fn onto_volume(source: &Path, volume: &Path) -> Result<bool> {
 /// Makes `name` in the filesystem at `volume` a copy of `source`. It must be absent or empty.
 pub async fn into_folder(source: &Path, volume: &Path, name: &str) -> Result<()> {
     let (source, volume, name) = (source.to_owned(), volume.to_owned(), name.to_owned());
-    watched(source.clone(), move |pulse| {
+    watched(source.clone(), move |on_progress| {
         finish(&volume)?;
-        copy_durably(&source, &volume, &name, pulse)
+        copy_durably(&source, &volume, &name, on_progress)
     })
     .await
 }
@@ -105,13 +105,13 @@ fn has_content(volume: &Path) -> Result<bool> {
     Ok(false)
 }
 
-fn copy_durably(source: &Path, volume: &Path, name: &str, pulse: Pulse) -> Result<()> {
+fn copy_durably(source: &Path, volume: &Path, name: &str, on_progress: OnProgress) -> Result<()> {
     let partial = volume.join(PARTIAL);
     // A default ACL on the volume's top would otherwise pass into every file of the copy.
     fs::create_dir(&partial)?;
     let _ = xattr::remove(&partial, "system.posix_acl_default");
     let draft = partial.join("copy");
-    copy::tree(source, &draft, pulse)?;
+    copy::tree(source, &draft, on_progress)?;
     sync(volume)?;
     fs::rename(draft, volume.join(name))?;
     fs::remove_dir(partial)?;
@@ -125,17 +125,17 @@ fn sync(volume: &Path) -> Result<()> {
 /// Runs a copy for as long as it keeps moving, and as long as anyone awaits it.
 async fn watched<T: Send + 'static>(
     source: PathBuf,
-    work: impl FnOnce(Pulse) -> Result<T> + Send + 'static,
+    work: impl FnOnce(OnProgress) -> Result<T> + Send + 'static,
 ) -> Result<T> {
     let pulses = Arc::new(AtomicU64::new(0));
     let counter = Arc::downgrade(&pulses);
-    let pulse = move || {
+    let on_progress = move || {
         let counter = counter.upgrade().context("the copy was called off")?;
         counter.fetch_add(1, Ordering::Relaxed);
         Ok(())
     };
     let watching = async {
-        let mut copying = std::pin::pin!(on_thread(move || work(&pulse)));
+        let mut copying = std::pin::pin!(on_thread(move || work(&on_progress)));
         loop {
             match timeout(LONGEST_STALL, &mut copying).await {
                 Ok(outcome) => return outcome,
@@ -145,6 +145,6 @@ async fn watched<T: Send + 'static>(
         }
     };
     let shown = source.display();
-    let outcome = progress::patiently(&format!("{shown} to be copied"), watching).await;
+    let outcome = progress::waiting_for(&format!("{shown} to be copied"), watching).await;
     outcome.with_context(|| format!("cannot carry {shown} over"))
 }

@@ -20,10 +20,10 @@ use walkdir::WalkDir;
 const PIECE: u64 = 16 << 20;
 
 /// Called after each piece of work. An error from it ends the copy.
-pub type Pulse<'a> = &'a dyn Fn() -> Result<()>;
+pub type OnProgress<'a> = &'a dyn Fn() -> Result<()>;
 
 /// Copies `from` to `to`, which must not exist.
-pub fn tree(from: &Path, to: &Path, pulse: Pulse) -> Result<()> {
+pub fn tree(from: &Path, to: &Path, on_progress: OnProgress) -> Result<()> {
     let mut linked = HashMap::new();
     let mut folders = Vec::new();
     for entry in WalkDir::new(from) {
@@ -35,14 +35,14 @@ pub fn tree(from: &Path, to: &Path, pulse: Pulse) -> Result<()> {
             fs::create_dir(&target).with_context(failure)?;
             folders.push((source.to_owned(), target));
         } else {
-            leaf(source, &target, &found, &mut linked, pulse).with_context(failure)?;
+            leaf(source, &target, &found, &mut linked, on_progress).with_context(failure)?;
         }
-        pulse()?;
+        on_progress()?;
     }
     // Last, since filling a folder changes its time, and its default ACL would be inherited.
     for (source, target) in folders.iter().rev() {
         attributes(source, target).with_context(|| format!("cannot copy {}", source.display()))?;
-        pulse()?;
+        on_progress()?;
     }
     Ok(())
 }
@@ -52,7 +52,7 @@ fn leaf(
     target: &Path,
     found: &Metadata,
     linked: &mut HashMap<(u64, u64), PathBuf>,
-    pulse: Pulse,
+    on_progress: OnProgress,
 ) -> Result<()> {
     let inode = (found.dev(), found.ino());
     if let Some(first) = linked.get(&inode) {
@@ -62,7 +62,7 @@ fn leaf(
         linked.insert(inode, target.to_owned());
     }
     if found.is_file() {
-        contents(source, target, found.len(), pulse)?;
+        contents(source, target, found.len(), on_progress)?;
     } else if found.is_symlink() {
         symlink(fs::read_link(source)?, target)?;
     } else {
@@ -72,7 +72,7 @@ fn leaf(
     attributes(source, target)
 }
 
-fn contents(source: &Path, target: &Path, length: u64, pulse: Pulse) -> Result<()> {
+fn contents(source: &Path, target: &Path, length: u64, on_progress: OnProgress) -> Result<()> {
     let mut from = File::open(source)?;
     let mut options = OpenOptions::new();
     let mut to = options
@@ -91,7 +91,7 @@ fn contents(source: &Path, target: &Path, length: u64, pulse: Pulse) -> Result<(
         to.seek(SeekFrom::Start(position))?;
         io::copy(&mut (&mut from).take(run), &mut to)?;
         position += run.max(1);
-        pulse()?;
+        on_progress()?;
     }
     Ok(to.set_len(length)?)
 }

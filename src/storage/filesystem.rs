@@ -8,11 +8,11 @@ use anyhow::{Context, Result, bail};
 use futures_util::future::join_all;
 use uuid::Uuid;
 
-use super::decision::{Ground, Role, Verdict};
+use super::decision::{Decision, FormatReason, Role};
 use super::ledger::intent_key;
-use super::mark;
+use super::owned_uuid;
 use super::place::Place;
-use super::probe::{Finding, Probe};
+use super::probe::{Probe, ProbeResult};
 use super::run::{LONG_JOB, Run};
 use super::services::unit_name;
 use super::volume::Job;
@@ -33,10 +33,10 @@ pub struct Provided {
     pub uuid: Uuid,
     pub size: u64,
     /// Why it was formatted, if it was.
-    pub formatted: Option<Ground>,
+    pub formatted: Option<FormatReason>,
 }
 
-pub async fn examine(run: &Run<'_>, job: &Job<'_>) -> Result<Finding> {
+pub async fn examine(run: &Run<'_>, job: &Job<'_>) -> Result<ProbeResult> {
     let probe = Probe {
         host: run.host,
         role: Role::Filesystem(job.volume.filesystem),
@@ -61,13 +61,13 @@ pub async fn provide(run: &Run<'_>, job: &Job<'_>) -> Result<Provided> {
     let lock = lock(run.host, &job.disk, job.volume.wait).await?;
     let found = examine(run, job).await?;
     let (device, key) = (found.device.clone(), intent_key(&job.disk));
-    let provided = match (&found.verdict, &found.superblock) {
-        (Verdict::Format(ground), _) => {
+    let provided = match (&found.decision, &found.superblock) {
+        (Decision::Format(reason), _) => {
             for point in job.points() {
                 let place = Place::of(run.host, point)?;
                 place.mounts_in_the_way(run, &device).await?;
             }
-            let uuid = mark::new(&job.disk, job.wipe);
+            let uuid = owned_uuid::new(&job.disk, job.wipe);
             if found.needs_erasing() {
                 erase(run, &device).await?;
             }
@@ -80,10 +80,10 @@ pub async fn provide(run: &Run<'_>, job: &Job<'_>) -> Result<Provided> {
                 size: device.size,
                 device,
                 uuid,
-                formatted: Some(*ground),
+                formatted: Some(*reason),
             }
         }
-        (Verdict::Reuse, Some(superblock)) => {
+        (Decision::Reuse, Some(superblock)) => {
             // xfs replays its own log when it is mounted, and needs no more.
             if job.volume.filesystem == Filesystem::Ext4 && !found.serving && !job.is_read_only() {
                 check(run.host, &device, &lock).await?;
@@ -95,8 +95,8 @@ pub async fn provide(run: &Run<'_>, job: &Job<'_>) -> Result<Provided> {
                 formatted: None,
             }
         }
-        (Verdict::Refuse(why), _) => bail!("{device} {why}; it was left untouched"),
-        (Verdict::Reuse | Verdict::TryPartition, _) => bail!("{device} cannot be judged"),
+        (Decision::Refuse(why), _) => bail!("{device} {why}; it was left untouched"),
+        (Decision::Reuse | Decision::TryPartition, _) => bail!("{device} cannot be judged"),
     };
     run.ledger.close_intent(&key);
     run.ledger.edit(&job.title, |entry| entry.wiped |= job.wipe);
@@ -128,7 +128,7 @@ pub async fn uuid_on(device: &Disk) -> Option<Uuid> {
     Some(access::superblock(device).await.ok()??.uuid)
 }
 
-/// Makes a device blank. Only a [`Verdict::Format`], or having just made it, allows this.
+/// Makes a device blank. Only a [`Decision::Format`], or having just made it, allows this.
 pub async fn erase(run: &Run<'_>, device: &Disk) -> Result<()> {
     let wipefs = Program::new("wipefs").arg("--all").arg(&device.node);
     // The intent covers the moment when the signatures have gone but the data has not.

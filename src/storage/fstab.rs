@@ -11,7 +11,7 @@ use crate::host::block::mounts::{escape, fields, unescape};
 use crate::host::{Host, files};
 
 /// The option that makes a line nodeboot's. Its value is the format version.
-const MARK: &str = "x-nodeboot=";
+const OWNER_OPTION: &str = "x-nodeboot=";
 /// Only services that need the mount wait for this long; nodeboot mounts a later disk itself.
 const DEVICE_TIMEOUT: &str = "x-systemd.device-timeout=30s";
 
@@ -38,7 +38,7 @@ impl Line {
         let (source, target) = (escape(&self.source), escape(&self.target));
         let (kind, options) = (&self.kind, options.join(","));
         let pass = if kind == "ext4" { 2 } else { 0 };
-        format!("{source} {target} {kind} {options},{MARK}1 0 {pass}\n")
+        format!("{source} {target} {kind} {options},{OWNER_OPTION}1 0 {pass}\n")
     }
 }
 
@@ -72,7 +72,7 @@ impl Fstab {
     }
 
     /// Whether someone else's line already says what this one would.
-    pub fn has_rival(&self, ours: &Line) -> bool {
+    pub fn has_conflict(&self, ours: &Line) -> bool {
         let (index, text) = match ours.kind.as_str() {
             "swap" => (0, &ours.source),
             _ => (1, &ours.target),
@@ -117,7 +117,7 @@ fn field(line: &[u8], index: usize) -> Option<&[u8]> {
 
 fn is_own(line: &[u8]) -> bool {
     let mut options = field(line, 3).unwrap_or_default().split(|b| *b == b',');
-    options.any(|option| option.starts_with(MARK.as_bytes()))
+    options.any(|option| option.starts_with(OWNER_OPTION.as_bytes()))
 }
 
 #[cfg(test)]
@@ -139,7 +139,7 @@ mod tests {
     }
 
     #[test]
-    fn d16_only_own_lines_change_and_paths_are_escaped() {
+    fn only_own_lines_change_and_paths_are_escaped() {
         let theirs = b"# caf\xe9 a b x-nodeboot=1\r\n\nLABEL=r\t/  ext4 defaults 0 1";
         let added = fstab(theirs).with(&[line("/a b")]).unwrap();
         let ours =
@@ -149,7 +149,7 @@ mod tests {
 
         let extended = fstab(&[&added[..], b"tmpfs /t/ tmpfs rw\n"].concat());
         assert_eq!(extended.with(&[line("/a b")]), None);
-        assert!(extended.has_rival(&line("/t")) && !extended.has_rival(&line("/a b")));
+        assert!(extended.has_conflict(&line("/t")) && !extended.has_conflict(&line("/a b")));
         let removed = [&theirs[..], b"\ntmpfs /t/ tmpfs rw\n"].concat();
         assert_eq!(extended.with(&[]).unwrap(), removed);
         assert_eq!(extended.without(&[Path::new("/a b")]).unwrap(), removed);

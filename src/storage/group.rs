@@ -9,10 +9,10 @@ use super::decision::Role;
 use super::filesystem::erase;
 use super::inventory::group_title;
 use super::ledger::intent_key;
-use super::mark;
-use super::members::{Judgement, Members};
+use super::members::{GroupDecision, Members};
+use super::owned_uuid;
 use super::run::Run;
-use super::select::Pick;
+use super::select::Selection;
 use crate::host::block::access::Flock;
 use crate::host::block::{self, Disk};
 use crate::host::process::Program;
@@ -60,7 +60,7 @@ pub async fn physicals(host: &Host, name: &LvmName) -> Result<Vec<Physical>> {
 
 /// Whether the group is someone else's and is to be left. An error if it is to be refused.
 pub fn is_left_alone(group: &VolumeGroup, physicals: &[Physical]) -> Result<bool> {
-    let is_ours = physicals.iter().any(|one| mark::is_ours(one.uuid));
+    let is_ours = physicals.iter().any(|one| owned_uuid::is_ours(one.uuid));
     match (physicals.first().filter(|_| !is_ours), group.if_foreign) {
         (None, _) => Ok(false),
         (Some(_), IfForeign::Leave) => Ok(true),
@@ -73,12 +73,16 @@ pub fn is_left_alone(group: &VolumeGroup, physicals: &[Physical]) -> Result<bool
     }
 }
 
-pub fn members<'a>(run: &'a Run<'a>, group: &VolumeGroup, picks: &'a [Pick]) -> Members<'a> {
+pub fn members<'a>(
+    run: &'a Run<'a>,
+    group: &VolumeGroup,
+    selections: &'a [Selection],
+) -> Members<'a> {
     Members {
         run,
         title: group_title(group),
         role: Role::GroupMember,
-        picks,
+        selections,
         wipe: group.wipe,
     }
 }
@@ -89,10 +93,10 @@ pub async fn bring_up(run: &Run<'_>, group: &VolumeGroup) -> Result<Outcome> {
         progress::skipped("someone else made it, so it is left alone");
         return Ok(Outcome::Foreign);
     }
-    let Some(picks) = (run.inventory.obtain(&title, group.wait, group.optional)).await? else {
+    let Some(selections) = (run.inventory.obtain(&title, group.wait, group.optional)).await? else {
         return Ok(Outcome::Absent);
     };
-    let members = members(run, group, &picks);
+    let members = members(run, group, &selections);
     let locks = members.lock(group.wait).await?;
     // Its disks may have come since the first look.
     let existing = physicals(run.host, &group.name).await?;
@@ -100,12 +104,15 @@ pub async fn bring_up(run: &Run<'_>, group: &VolumeGroup) -> Result<Outcome> {
         progress::skipped("someone else made it, so it is left alone");
         return Ok(Outcome::Foreign);
     }
-    let judgement = members.judge().await?;
-    check_membership(&members, &judgement, &existing)?;
+    let decided = members.decide().await?;
+    check_membership(&members, &decided, &existing)?;
 
-    let verb = if judgement.ground.is_some() {
-        let uuids: Vec<Uuid> = members.disks().map(|d| mark::new(d, group.wipe)).collect();
-        members.begin(&judgement, &uuids).await?;
+    let verb = if decided.reason.is_some() {
+        let uuids: Vec<Uuid> = members
+            .disks()
+            .map(|d| owned_uuid::new(d, group.wipe))
+            .collect();
+        members.begin(&decided, &uuids).await?;
         for (disk, uuid) in members.disks().zip(&uuids) {
             let id = uuid.simple().to_string();
             let pvcreate = lvm("pvcreate").args(["--norestorefile", "--uuid", &id]);
@@ -117,19 +124,25 @@ pub async fn bring_up(run: &Run<'_>, group: &VolumeGroup) -> Result<Outcome> {
         locks.into_iter().for_each(Flock::announce);
         "made"
     } else {
-        members.finish(&judgement.uuids()).await?;
+        members.finish(&decided.uuids()).await?;
         drop(locks);
         "found"
     };
-    divide(run, group, picks.len()).await?;
+    divide(run, group, selections.len()).await?;
     progress::note(format!("{verb} on {}", members.names()));
-    let ephemeral = picks.iter().any(|pick| pick.seen.identity.instance_store);
+    let ephemeral = selections
+        .iter()
+        .any(|selection| selection.candidate.identity.instance_store);
     Ok(Outcome::Ready { ephemeral })
 }
 
 /// LVM goes by the group's name, so that name must lead to the chosen disks and no others.
-pub fn check_membership(members: &Members, found: &Judgement, group: &[Physical]) -> Result<()> {
-    if found.ground.is_some() {
+pub fn check_membership(
+    members: &Members,
+    found: &GroupDecision,
+    group: &[Physical],
+) -> Result<()> {
+    if found.reason.is_some() {
         let is_chosen = |one: &&Physical| {
             let node = one.node.canonicalize().ok();
             members
@@ -210,7 +223,7 @@ pub fn device_of(host: &Host, volume: &Volume) -> Result<Option<Disk>> {
 /// Whether the group is on instance store. `None`, already reported, if it is not to be used.
 pub async fn wait_for(run: &Run<'_>, name: &LvmName) -> Result<Option<bool>> {
     let signal = run.groups.get(name).context("there is no such group")?;
-    match *progress::patiently(&format!("group {name}"), signal.wait()).await {
+    match *progress::waiting_for(&format!("group {name}"), signal.wait()).await {
         Outcome::Ready { ephemeral } => return Ok(Some(ephemeral)),
         Outcome::Absent => progress::skipped(format!("group {name} has no disks")),
         Outcome::Foreign => progress::skipped(format!("group {name} is someone else's")),

@@ -13,7 +13,7 @@ use tokio::sync::Mutex;
 use tokio::time::{Instant, sleep};
 
 use super::ledger::Ledger;
-use super::select::{self, Choice, Miss, Pick, Seen, Want};
+use super::select::{self, Candidate, DiskRequest, SelectError, SelectResult, Selection};
 use crate::host::block::mounts::Mounts;
 use crate::host::block::{self, Disk, access};
 use crate::host::{Host, progress};
@@ -29,14 +29,14 @@ pub fn group_title(group: &VolumeGroup) -> String {
 }
 
 /// What each group, and each volume outside a group, asks for.
-pub fn wants(spec: &Spec, ledger: &Ledger) -> Vec<Want> {
-    let groups = spec.volume_groups.iter().map(|group| Want {
+pub fn requests(spec: &Spec, ledger: &Ledger) -> Vec<DiskRequest> {
+    let groups = spec.volume_groups.iter().map(|group| DiskRequest {
         title: group_title(group),
         selectors: group.disks.iter().flat_map(DiskChoice::selectors).collect(),
-        ..Want::default()
+        ..DiskRequest::default()
     });
     let volumes = spec.volumes.iter().filter(|volume| volume.group.is_none());
-    let volumes = volumes.map(|volume| Want {
+    let volumes = volumes.map(|volume| DiskRequest {
         title: volume.title(),
         selectors: volume.choice().selectors(),
         fallback: volume
@@ -46,63 +46,66 @@ pub fn wants(spec: &Spec, ledger: &Ledger) -> Vec<Want> {
             .next(),
         pin: None,
     });
-    let mut wants: Vec<Want> = groups.chain(volumes).collect();
-    let titles: BTreeSet<String> = wants.iter().map(|want| want.title.clone()).collect();
-    for want in &mut wants {
+    let mut requests: Vec<DiskRequest> = groups.chain(volumes).collect();
+    let titles: BTreeSet<String> = requests
+        .iter()
+        .map(|request| request.title.clone())
+        .collect();
+    for request in &mut requests {
         // A volume that has moved to another mount point takes its pin along.
         let moved = || {
-            ledger.read(|book| {
-                let gone = (book.entries.iter()).filter(|(title, _)| !titles.contains(*title));
+            ledger.read(|state| {
+                let gone = (state.entries.iter()).filter(|(title, _)| !titles.contains(*title));
                 let mut pins = gone.filter_map(|(_, entry)| entry.pin.as_ref());
-                pins.find(|pin| pin.selector == want.words()).cloned()
+                pins.find(|pin| pin.selector == request.words()).cloned()
             })
         };
-        let pin = ledger.entry(&want.title).pin.or_else(moved);
-        want.pin = pin.filter(|pin| want.keeps(pin));
+        let pin = ledger.entry(&request.title).pin.or_else(moved);
+        request.pin = pin.filter(|pin| request.keeps(pin));
     }
-    wants
+    requests
 }
 
 pub struct Scan {
     taken: Instant,
-    pub disks: Vec<Seen>,
-    choices: Vec<Choice>,
+    pub disks: Vec<Candidate>,
+    choices: Vec<SelectResult>,
 }
 
 pub struct Inventory<'a> {
     host: &'a Host,
     namer: &'a dyn DiskNamer,
-    wants: Vec<Want>,
+    requests: Vec<DiskRequest>,
     latest: Mutex<Option<Rc<Scan>>>,
     /// Who has been given each disk, since a later look may deal them differently.
     given: RefCell<BTreeMap<String, String>>,
 }
 
 impl<'a> Inventory<'a> {
-    pub fn new(host: &'a Host, namer: &'a dyn DiskNamer, wants: Vec<Want>) -> Self {
+    pub fn new(host: &'a Host, namer: &'a dyn DiskNamer, requests: Vec<DiskRequest>) -> Self {
         Self {
             host,
             namer,
-            wants,
+            requests,
             latest: Mutex::default(),
             given: RefCell::default(),
         }
     }
 
     pub fn selector_words(&self, title: &str) -> String {
-        let want = self.wants.iter().find(|want| want.title == title);
-        want.map(Want::words).unwrap_or_default()
+        let request = self.requests.iter().find(|request| request.title == title);
+        request.map(DiskRequest::words).unwrap_or_default()
     }
 
     /// The choice for one want as things stand, and the look that it came from.
-    pub async fn choice(&self, title: &str) -> Result<(Choice, Rc<Scan>)> {
+    pub async fn choice(&self, title: &str) -> Result<(SelectResult, Rc<Scan>)> {
         let mut latest = self.latest.lock().await;
         let scan = match latest.clone().filter(|scan| scan.taken.elapsed() < RESCAN) {
             Some(scan) => scan,
             None => Rc::clone(latest.insert(Rc::new(self.scan().await?))),
         };
-        let mut choices = self.wants.iter().zip(&scan.choices);
-        let Some((_, choice)) = choices.find(|(want, _)| want.title == title) else {
+        let mut choices = self.requests.iter().zip(&scan.choices);
+        let Some((_, choice)) = choices.find(|(request, _)| request.title == title) else {
             bail!("nothing says which disk to use");
         };
         Ok((choice.clone(), scan))
@@ -114,88 +117,103 @@ impl<'a> Inventory<'a> {
         title: &str,
         wait: Span,
         optional: bool,
-    ) -> Result<Option<Vec<Pick>>> {
+    ) -> Result<Option<Vec<Selection>>> {
         let deadline = Instant::now() + wait.duration();
         loop {
             let (choice, scan) = self.choice(title).await?;
             let awaited = match choice {
-                Ok(picks) => return self.give(title, picks).map(Some),
-                Err(Miss::Refused(why)) => bail!(why),
-                Err(Miss::NoInstanceStore) if optional => {
+                Ok(selections) => return self.give(title, selections).map(Some),
+                Err(SelectError::Refused(why)) => bail!(why),
+                Err(SelectError::NoInstanceStore) if optional => {
                     progress::skipped("this machine has no instance store");
                     return Ok(None);
                 }
-                Err(Miss::NoInstanceStore) => "instance store".to_owned(),
-                Err(Miss::Late(what)) => what,
+                Err(SelectError::NoInstanceStore) => "instance store".to_owned(),
+                Err(SelectError::Late(what)) => what,
             };
             if Instant::now() < deadline {
                 progress::waiting(&awaited);
                 sleep(RESCAN).await;
                 continue;
             }
-            let seen: Vec<String> = scan.disks.iter().map(|d| Sighting::of(d).brief()).collect();
-            let miss = format!("{awaited} did not appear within {wait}");
-            let account = format!("{miss}; the disks seen: {}", seen.join("; "));
+            let candidate: Vec<String> = scan
+                .disks
+                .iter()
+                .map(|d| DiskSummary::of(d).brief())
+                .collect();
+            let error = format!("{awaited} did not appear within {wait}");
+            let account = format!("{error}; the disks seen: {}", candidate.join("; "));
             if !optional {
                 bail!(account);
             }
             progress::warn(format!(
                 "going on without optional volume {title}: {account}"
             ));
-            progress::skipped(miss);
+            progress::skipped(error);
             return Ok(None);
         }
     }
 
-    fn give(&self, title: &str, picks: Vec<Pick>) -> Result<Vec<Pick>> {
+    fn give(&self, title: &str, selections: Vec<Selection>) -> Result<Vec<Selection>> {
         let mut given = self.given.borrow_mut();
-        for disk in picks.iter().map(|pick| &pick.seen.disk) {
+        for disk in selections.iter().map(|selection| &selection.candidate.disk) {
             if let Some(other) = given.insert(disk.name.clone(), title.to_owned()) {
                 bail!("{disk} is also selected by {other}");
             }
         }
-        Ok(picks)
+        Ok(selections)
     }
 
     async fn scan(&self) -> Result<Scan> {
-        let selectors = || self.wants.iter().flat_map(Want::all_selectors);
+        let selectors = || self.requests.iter().flat_map(DiskRequest::all_selectors);
         let paths = selectors().filter_map(|selector| match selector {
             Selector::Device(name) => Some(name.as_str()),
             _ => None,
         });
-        let pinned = || (self.wants.iter().flat_map(|want| &want.pin)).flat_map(|pin| &pin.disks);
+        let pinned =
+            || (self.requests.iter().flat_map(|request| &request.pin)).flat_map(|pin| &pin.disks);
         let (mut disks, root_known) = look(self.host, self.namer, &paths.collect::<Vec<_>>())?;
         // A pinned partition is listed even when its kernel name has changed.
-        let partitions: Vec<Seen> = (disks.iter())
-            .flat_map(|seen| seen.disk.partitions.iter().map(move |part| (seen, part)))
+        let partitions: Vec<Candidate> = (disks.iter())
+            .flat_map(|candidate| {
+                candidate
+                    .disk
+                    .partitions
+                    .iter()
+                    .map(move |part| (candidate, part))
+            })
             .filter(|(_, part)| part.key.is_some() && pinned().any(|pin| pin.key == part.key))
-            .filter(|(_, part)| !disks.iter().any(|seen| seen.disk.name == part.name))
+            .filter(|(_, part)| {
+                !disks
+                    .iter()
+                    .any(|candidate| candidate.disk.name == part.name)
+            })
             .map(|(whole, part)| partition_of(whole, part))
             .collect();
         disks.extend(partitions);
 
         let has_keyless_pin = pinned().any(|pin| pin.key.is_none());
-        let unpinned = self.wants.iter().filter(|want| want.pin.is_none());
-        let open: Vec<&Selector> = unpinned.flat_map(Want::all_selectors).collect();
-        let is_in_doubt = |seen: &&mut Seen| {
+        let unpinned = self.requests.iter().filter(|request| request.pin.is_none());
+        let open: Vec<&Selector> = unpinned.flat_map(DiskRequest::all_selectors).collect();
+        let is_in_doubt = |candidate: &&mut Candidate| {
             let could_match = open.iter().any(|selector| match selector {
-                Selector::Size(size, _) => size.0 == seen.disk.size,
-                Selector::InstanceStore(InstanceStore::Single) => seen.identity.instance_store,
+                Selector::Size(size, _) => size.0 == candidate.disk.size,
+                Selector::InstanceStore(InstanceStore::Single) => candidate.identity.instance_store,
                 _ => false,
             });
-            !seen.system && (could_match || (has_keyless_pin && seen.disk.key.is_none()))
+            !candidate.system && (could_match || (has_keyless_pin && candidate.disk.key.is_none()))
         };
-        join_all(disks.iter_mut().filter(is_in_doubt).map(async |seen| {
-            let device = match seen.disk.partitions.as_slice() {
+        join_all(disks.iter_mut().filter(is_in_doubt).map(async |candidate| {
+            let device = match candidate.disk.partitions.as_slice() {
                 [only] => only,
-                _ => &seen.disk,
+                _ => &candidate.disk,
             };
             let superblock = access::superblock(device).await.ok().flatten();
-            seen.uuid = superblock.map(|found| found.uuid);
+            candidate.uuid = superblock.map(|found| found.uuid);
         }))
         .await;
         Ok(Scan {
-            choices: select::assign(&self.wants, &disks, root_known),
+            choices: select::assign(&self.requests, &disks, root_known),
             disks,
             taken: Instant::now(),
         })
@@ -204,53 +222,61 @@ impl<'a> Inventory<'a> {
 
 /// Every whole disk and each partition that one of `paths` leads to, and whether the root disk
 /// is known.
-pub fn look(host: &Host, namer: &dyn DiskNamer, paths: &[&str]) -> Result<(Vec<Seen>, bool)> {
+pub fn look(host: &Host, namer: &dyn DiskNamer, paths: &[&str]) -> Result<(Vec<Candidate>, bool)> {
     let (disks, mounts) = (block::list(host)?, Mounts::read(host)?);
     let beneath = |point| block::beneath(host, &disks, &mounts, point);
     let system: BTreeSet<String> = SYSTEM_MOUNTS.into_iter().flat_map(beneath).collect();
     let see = |disk: &Disk| {
         let identity = namer.identify(host, disk);
-        Seen {
+        Candidate {
             disk: disk.clone(),
-            trouble: identity.as_ref().err().map(|error| format!("{error:#}")),
+            error: identity.as_ref().err().map(|error| format!("{error:#}")),
             identity: identity.unwrap_or_default(),
             system: !block::foundations(&disks, disk).is_disjoint(&system),
             usage: mounts.use_of(disk),
-            ..Seen::default()
+            ..Candidate::default()
         }
     };
-    let mut all: Vec<Seen> = disks.iter().map(see).collect();
+    let mut all: Vec<Candidate> = disks.iter().map(see).collect();
     for path in paths {
         let full = std::path::Path::new("/dev").join(path);
         let Some(device) = block::at_path(host, &disks, &full.to_string_lossy()) else {
             continue;
         };
-        if !all.iter().any(|seen| seen.disk.name == device.name) {
-            let whole = all.iter().find(|seen| seen.disk.name == device.whole());
+        if !all
+            .iter()
+            .any(|candidate| candidate.disk.name == device.name)
+        {
+            let whole = all
+                .iter()
+                .find(|candidate| candidate.disk.name == device.whole());
             all.extend(whole.map(|whole| partition_of(whole, device)));
         }
-        for seen in all.iter_mut().filter(|seen| seen.disk.name == device.name) {
-            seen.paths.push((*path).to_owned());
+        for candidate in all
+            .iter_mut()
+            .filter(|candidate| candidate.disk.name == device.name)
+        {
+            candidate.paths.push((*path).to_owned());
         }
     }
     Ok((all, !beneath("/").is_empty()))
 }
 
-fn partition_of(whole: &Seen, partition: &Disk) -> Seen {
-    Seen {
+fn partition_of(whole: &Candidate, partition: &Disk) -> Candidate {
+    Candidate {
         disk: partition.clone(),
         identity: DiskIdentity {
             instance_store: whole.identity.instance_store,
             ..DiskIdentity::default()
         },
         system: whole.system,
-        ..Seen::default()
+        ..Candidate::default()
     }
 }
 
 /// One disk, as `facts` shows it.
 #[derive(Serialize)]
-pub struct Sighting {
+pub struct DiskSummary {
     pub device: String,
     pub size_bytes: u64,
     pub model: Option<String>,
@@ -260,20 +286,25 @@ pub struct Sighting {
     pub root: bool,
     pub usage: Option<String>,
     /// Why the platform could not identify it.
-    pub trouble: Option<String>,
+    #[serde(rename = "trouble")]
+    pub error: Option<String>,
 }
 
-impl Sighting {
-    pub(super) fn of(seen: &Seen) -> Self {
+impl DiskSummary {
+    pub(super) fn of(candidate: &Candidate) -> Self {
         Self {
-            device: seen.disk.to_string(),
-            size_bytes: seen.disk.size,
-            model: seen.disk.model.clone(),
-            serial: seen.disk.serial.clone().or(seen.disk.wwid.clone()),
-            identity: seen.identity.clone(),
-            root: seen.system,
-            usage: seen.usage.clone(),
-            trouble: seen.trouble.clone(),
+            device: candidate.disk.to_string(),
+            size_bytes: candidate.disk.size,
+            model: candidate.disk.model.clone(),
+            serial: candidate
+                .disk
+                .serial
+                .clone()
+                .or(candidate.disk.wwid.clone()),
+            identity: candidate.identity.clone(),
+            root: candidate.system,
+            usage: candidate.usage.clone(),
+            error: candidate.error.clone(),
         }
     }
 
@@ -289,14 +320,14 @@ impl Sighting {
             self.root.then(|| "root disk".to_owned()),
             (self.usage.as_ref().filter(|_| !self.root))
                 .map(|usage| usage.trim_start_matches("is ").to_owned()),
-            self.trouble.clone(),
+            self.error.clone(),
         ];
         let details: Vec<String> = details.into_iter().flatten().collect();
         format!("{} ({})", self.device, details.join(", "))
     }
 }
 
-impl fmt::Display for Sighting {
+impl fmt::Display for DiskSummary {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.brief())
     }

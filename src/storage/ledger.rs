@@ -15,14 +15,14 @@ use crate::host::state::{INSTANCE_FOLDER, Record, State};
 
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Book {
+pub struct VolumeState {
     /// By title. An entry outlasts its volume, so that one which returns is still pinned.
     pub entries: BTreeMap<String, Entry>,
     /// The UUIDs being written, by [`intent_key`]. Nothing is mounted while its intent stands.
     pub intents: BTreeMap<String, Uuid>,
 }
 
-impl Record for Book {
+impl Record for VolumeState {
     const FOLDER: &'static str = INSTANCE_FOLDER;
     const NAME: &'static str = "volumes";
 }
@@ -78,7 +78,7 @@ pub fn intent_key(disk: &Disk) -> String {
 
 pub struct Ledger<'a> {
     state: &'a State,
-    book: RefCell<Book>,
+    volumes: RefCell<VolumeState>,
     changes: Cell<u64>,
     /// How many of the changes are on the disk.
     saved: Mutex<u64>,
@@ -88,18 +88,18 @@ impl<'a> Ledger<'a> {
     pub fn open(state: &'a State) -> Result<Self> {
         Ok(Self {
             state,
-            book: RefCell::new(state.load()?),
+            volumes: RefCell::new(state.load()?),
             changes: Cell::new(0),
             saved: Mutex::new(0),
         })
     }
 
-    pub fn read<T>(&self, look: impl FnOnce(&Book) -> T) -> T {
-        look(&self.book.borrow())
+    pub fn read<T>(&self, look: impl FnOnce(&VolumeState) -> T) -> T {
+        look(&self.volumes.borrow())
     }
 
     pub fn entry(&self, title: &str) -> Entry {
-        self.read(|book| book.entries.get(title).cloned().unwrap_or_default())
+        self.read(|state| state.entries.get(title).cloned().unwrap_or_default())
     }
 
     pub fn edit(&self, title: &str, change: impl FnOnce(&mut Entry)) {
@@ -107,22 +107,25 @@ impl<'a> Ledger<'a> {
         let mut entry = before.clone();
         change(&mut entry);
         if entry != before {
-            (self.book.borrow_mut().entries).insert(title.to_owned(), entry);
+            (self.volumes.borrow_mut().entries).insert(title.to_owned(), entry);
             self.changes.update(|count| count + 1);
         }
     }
 
     pub fn intent(&self, key: &str) -> Option<Uuid> {
-        self.read(|book| book.intents.get(key).copied())
+        self.read(|state| state.intents.get(key).copied())
     }
 
     pub fn open_intent(&self, key: &str, uuid: Uuid) {
-        self.book.borrow_mut().intents.insert(key.to_owned(), uuid);
+        self.volumes
+            .borrow_mut()
+            .intents
+            .insert(key.to_owned(), uuid);
         self.changes.update(|count| count + 1);
     }
 
     pub fn close_intent(&self, key: &str) {
-        if self.book.borrow_mut().intents.remove(key).is_some() {
+        if self.volumes.borrow_mut().intents.remove(key).is_some() {
             self.changes.update(|count| count + 1);
         }
     }
@@ -132,10 +135,13 @@ impl<'a> Ledger<'a> {
         let needed = self.changes.get();
         let mut saved = self.saved.lock().await;
         if *saved < needed {
-            let (changes, write) = (self.changes.get(), self.state.saving(&*self.book.borrow())?);
+            let (changes, write) = (
+                self.changes.get(),
+                self.state.saving(&*self.volumes.borrow())?,
+            );
             // Not detached: at exit the write is awaited, so it cannot overlap the next run's.
             let writing = tokio::task::spawn_blocking(write);
-            progress::patiently("the root disk", writing).await??;
+            progress::waiting_for("the root disk", writing).await??;
             *saved = changes;
         }
         Ok(())

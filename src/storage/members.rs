@@ -4,12 +4,12 @@ use anyhow::{Result, anyhow};
 use futures_util::future::join_all;
 use uuid::Uuid;
 
-use super::decision::{Ground, Role, decide_together};
+use super::decision::{FormatReason, Role, decide_together};
 use super::filesystem;
 use super::ledger::intent_key;
-use super::probe::{Finding, Probe};
+use super::probe::{Probe, ProbeResult};
 use super::run::{Run, all_errors};
-use super::select::Pick;
+use super::select::Selection;
 use super::volume::{history, pin};
 use crate::host::block::Disk;
 use crate::host::block::access::Flock;
@@ -20,26 +20,28 @@ pub struct Members<'a> {
     /// Their entry in the ledger.
     pub title: String,
     pub role: Role,
-    pub picks: &'a [Pick],
+    pub selections: &'a [Selection],
     pub wipe: bool,
 }
 
-pub struct Judgement {
+pub struct GroupDecision {
     /// Why they are to be made anew, or `None` to reuse them.
-    pub ground: Option<Ground>,
-    pub findings: Vec<Finding>,
+    pub reason: Option<FormatReason>,
+    pub results: Vec<ProbeResult>,
 }
 
-impl Judgement {
+impl GroupDecision {
     pub fn uuids(&self) -> Vec<Uuid> {
-        let superblocks = self.findings.iter().flat_map(|found| &found.superblock);
+        let superblocks = self.results.iter().flat_map(|found| &found.superblock);
         superblocks.map(|superblock| superblock.uuid).collect()
     }
 }
 
 impl Members<'_> {
     pub fn disks(&self) -> impl Iterator<Item = &Disk> {
-        self.picks.iter().map(|pick| &pick.seen.disk)
+        self.selections
+            .iter()
+            .map(|selection| &selection.candidate.disk)
     }
 
     pub fn names(&self) -> String {
@@ -62,32 +64,37 @@ impl Members<'_> {
         Ok(locks)
     }
 
-    pub async fn judge(&self) -> Result<Judgement> {
+    pub async fn decide(&self) -> Result<GroupDecision> {
         let (run, role) = (self.run, self.role);
         let wipe_due = self.wipe && !run.ledger.entry(&self.title).wiped;
         let peers: Vec<&Disk> = self.disks().collect();
-        let examining = self.picks.iter().map(async |Pick { seen, replaces }| {
-            let ephemeral = seen.identity.instance_store;
-            let history = history(run, &seen.disk, wipe_due, replaces.clone(), ephemeral);
-            let (host, own_places) = (run.host, &[]);
-            let probe = Probe {
-                host,
-                role,
-                own_places,
-            };
-            probe.examine(&seen.disk, &history, &peers).await
-        });
-        let findings = all_errors(join_all(examining).await)?;
-        let verdicts: Vec<_> = (findings.iter())
-            .map(|found| (found.device.to_string(), found.verdict.clone()))
+        let examining = self.selections.iter().map(
+            async |Selection {
+                       candidate,
+                       replaces,
+                   }| {
+                let ephemeral = candidate.identity.instance_store;
+                let history = history(run, &candidate.disk, wipe_due, replaces.clone(), ephemeral);
+                let (host, own_places) = (run.host, &[]);
+                let probe = Probe {
+                    host,
+                    role,
+                    own_places,
+                };
+                probe.examine(&candidate.disk, &history, &peers).await
+            },
+        );
+        let results = all_errors(join_all(examining).await)?;
+        let decisions: Vec<_> = (results.iter())
+            .map(|found| (found.device.to_string(), found.decision.clone()))
             .collect();
-        let ground = decide_together(&verdicts).map_err(|why| anyhow!(why))?;
-        Ok(Judgement { ground, findings })
+        let reason = decide_together(&decisions).map_err(|why| anyhow!(why))?;
+        Ok(GroupDecision { reason, results })
     }
 
     /// Makes them blank, and records which UUID each is about to be given.
-    pub async fn begin(&self, judgement: &Judgement, uuids: &[Uuid]) -> Result<()> {
-        for found in judgement.findings.iter().filter(|f| f.needs_erasing()) {
+    pub async fn begin(&self, decided: &GroupDecision, uuids: &[Uuid]) -> Result<()> {
+        for found in decided.results.iter().filter(|f| f.needs_erasing()) {
             filesystem::erase(self.run, &found.device).await?;
         }
         for (disk, uuid) in self.disks().zip(uuids) {
@@ -100,7 +107,12 @@ impl Members<'_> {
     pub async fn finish(&self, uuids: &[Uuid]) -> Result<()> {
         let ledger = &self.run.ledger;
         (self.disks()).for_each(|disk| ledger.close_intent(&intent_key(disk)));
-        pin(self.run, &self.title, self.picks, uuids.iter().copied());
+        pin(
+            self.run,
+            &self.title,
+            self.selections,
+            uuids.iter().copied(),
+        );
         ledger.edit(&self.title, |entry| entry.wiped |= self.wipe);
         ledger.commit().await
     }

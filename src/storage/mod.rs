@@ -8,28 +8,28 @@ mod carry;
 mod copy;
 mod decision;
 mod filesystem;
-mod forecast;
 mod fstab;
 mod group;
+mod inspect;
 mod inventory;
 mod ledger;
-mod mark;
+pub mod managed_files;
 mod members;
 mod mounting;
 mod order;
+mod owned_uuid;
 mod place;
 mod probe;
 mod release;
 mod run;
 mod select;
 mod services;
-pub mod traces;
 mod volume;
 
 use anyhow::Result;
 
-pub use forecast::Forecast;
-pub use inventory::Sighting;
+pub use inspect::VolumeChange;
+pub use inventory::DiskSummary;
 
 use crate::host::Host;
 use crate::host::block::{self, mounts::Mounts};
@@ -55,8 +55,8 @@ impl Storage<'_> {
     }
 
     /// Changes nothing and waits for nothing.
-    pub async fn forecast(&self) -> Result<Vec<Forecast>> {
-        forecast::all(&Run::new(self)?).await
+    pub async fn inspect(&self) -> Result<Vec<VolumeChange>> {
+        inspect::all(&Run::new(self)?).await
     }
 
     /// Lets go of instance store before a hibernation blanks it under its mounts. The next
@@ -66,9 +66,9 @@ impl Storage<'_> {
     }
 }
 
-pub fn survey(host: &Host, namer: &dyn DiskNamer) -> Result<Vec<Sighting>> {
+pub fn survey(host: &Host, namer: &dyn DiskNamer) -> Result<Vec<DiskSummary>> {
     let (disks, _) = inventory::look(host, namer, &[])?;
-    Ok(disks.iter().map(Sighting::of).collect())
+    Ok(disks.iter().map(DiskSummary::of).collect())
 }
 
 /// The size in bytes of the disk beneath `/`, if it can be told.

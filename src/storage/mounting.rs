@@ -22,9 +22,9 @@ use crate::host::progress;
 use crate::spec::volume::{Filesystem, MountPoint};
 
 /// A mount may have a long log to replay, and an unmount much to write.
-const PATIENCE: Duration = Duration::from_secs(600);
+const TIMEOUT: Duration = Duration::from_secs(600);
 
-struct Placing<'a> {
+struct Mounting<'a> {
     run: &'a Run<'a>,
     job: &'a Job<'a>,
     provided: &'a Provided,
@@ -44,7 +44,7 @@ pub async fn place(run: &Run<'_>, job: &Job<'_>, provided: &Provided) -> Result<
         job.volume.filesystem.word(),
     );
     let known = (run.ledger.entry(&job.title).settled).filter(|settled| settled.uuid == uuid);
-    let mut placing = Placing {
+    let mut mounting = Mounting {
         run,
         job,
         provided,
@@ -53,35 +53,35 @@ pub async fn place(run: &Run<'_>, job: &Job<'_>, provided: &Provided) -> Result<
         places: Vec::new(),
         lines: Vec::new(),
         notes: vec![match provided.formatted {
-            Some(ground) => format!("formatted {device} as {kind} ({ground})"),
+            Some(reason) => format!("formatted {device} as {kind} ({reason})"),
             None => format!("reused {kind} on {device}"),
         }],
     };
-    placing.settled.uuid = uuid;
+    mounting.settled.uuid = uuid;
     match &job.mount {
-        Some(mount) => placing.mount_all(mount).await?,
-        None => placing.swap_on().await?,
+        Some(mount) => mounting.mount_all(mount).await?,
+        None => mounting.swap_on().await?,
     }
     // A line for instance store would only make each start wait for a UUID that has gone.
-    if !job.volume.persist || job.ephemeral || placing.settled.cloned {
-        placing.lines.clear();
+    if !job.volume.persist || job.ephemeral || mounting.settled.cloned {
+        mounting.lines.clear();
     }
     run.ledger.edit(&job.title, |entry| {
-        entry.settled = Some(placing.settled);
-        (entry.places, entry.lines) = (placing.places, placing.lines);
+        entry.settled = Some(mounting.settled);
+        (entry.places, entry.lines) = (mounting.places, mounting.lines);
     });
     run.placed.borrow_mut().insert(job.title.clone());
-    Ok(placing.notes.join(", "))
+    Ok(mounting.notes.join(", "))
 }
 
 pub async fn unmount(run: &Run<'_>, target: &Path) -> Result<()> {
     if Mounts::read(run.host)?.at(target).is_some() {
-        (run.tool(Program::new("umount").arg(target).timeout(PATIENCE))).await?;
+        (run.tool(Program::new("umount").arg(target).timeout(TIMEOUT))).await?;
     }
     Ok(())
 }
 
-impl Placing<'_> {
+impl Mounting<'_> {
     fn options(&self) -> Vec<String> {
         let given = self.job.volume.mount_options.iter();
         let mut options: Vec<String> = given.map(ToString::to_string).collect();
@@ -104,7 +104,7 @@ impl Placing<'_> {
         let options = self.options();
         let given = (!options.is_empty()).then(|| ["-o".to_owned(), options.join(",")]);
         let program = program.args(given.into_iter().flatten());
-        program.arg(&self.provided.device.node).timeout(PATIENCE)
+        program.arg(&self.provided.device.node).timeout(TIMEOUT)
     }
 
     async fn swap_on(&mut self) -> Result<()> {

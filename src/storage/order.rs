@@ -21,7 +21,7 @@ impl<'a> Order<'a> {
     pub async fn after_parents(&self, point: &MountPoint) -> Result<()> {
         for (parent, outcome) in &self.0 {
             if *parent != point && point.path().starts_with(parent.path()) {
-                let is_fit = progress::patiently(parent.as_str(), outcome.wait()).await;
+                let is_fit = progress::waiting_for(parent.as_str(), outcome.wait()).await;
                 ensure!(is_fit, "it lies beneath {parent}, which failed");
             }
         }

@@ -37,7 +37,7 @@ impl Place {
         let inside =
             inside.with_context(|| format!("{configured} leads out of the node's root"))?;
         let point: MountPoint = (format!("/{inside}").parse())
-            .map_err(|why: crate::spec::Invalid| anyhow!(why.message))
+            .map_err(|why: crate::spec::ValueProblem| anyhow!(why.message))
             .with_context(|| format!("{configured} leads to /{inside}"))?;
         let real = root.join(point.as_str().trim_start_matches('/'));
         Ok(Self { point, real })

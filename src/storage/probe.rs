@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-use super::decision::{Evidence, Ground, History, Role, Use, Verdict, decide};
-use super::mark;
+use super::decision::{Decision, Evidence, FormatReason, History, Role, Use, decide};
+use super::owned_uuid;
 use crate::host::Host;
 use crate::host::block::access::{self, Fill, Sample};
 use crate::host::block::mounts::Mounts;
@@ -16,7 +16,7 @@ use crate::host::process::Program;
 use crate::spec::volume::Filesystem;
 
 /// udev's helpers, and a mount that is being taken down, hold a disk for a moment.
-const PASSING_CLAIM: [u64; 4] = [20, 100, 400, 1500];
+const BUSY_RETRIES_MS: [u64; 4] = [20, 100, 400, 1500];
 
 pub struct Probe<'a> {
     pub host: &'a Host,
@@ -25,18 +25,18 @@ pub struct Probe<'a> {
     pub own_places: &'a [PathBuf],
 }
 
-pub struct Finding {
+pub struct ProbeResult {
     /// The disk, or the partition of it that is to be reused.
     pub device: Disk,
-    /// Never [`Verdict::TryPartition`].
-    pub verdict: Verdict,
+    /// Never [`Decision::TryPartition`].
+    pub decision: Decision,
     pub superblock: Option<Superblock>,
     pub serving: bool,
 }
 
-impl Finding {
+impl ProbeResult {
     pub fn needs_erasing(&self) -> bool {
-        matches!(self.verdict, Verdict::Format(ground) if ground != Ground::Blank)
+        matches!(self.decision, Decision::Format(reason) if reason != FormatReason::Blank)
     }
 }
 
@@ -47,26 +47,26 @@ impl Probe<'_> {
         disk: &Disk,
         history: &History,
         peers: &[&Disk],
-    ) -> Result<Finding> {
+    ) -> Result<ProbeResult> {
         let mounts = Mounts::read(self.host)?;
         let serving = (disk.with_partitions()).find(|part| self.is_serving(&mounts, part));
         let device = serving.unwrap_or(disk);
-        let found = self.judge(&mounts, device, history, peers).await;
-        let (Verdict::TryPartition, [partition]) = (&found.verdict, &*disk.partitions) else {
+        let found = self.decide(&mounts, device, history, peers).await;
+        let (Decision::TryPartition, [partition]) = (&found.decision, &*disk.partitions) else {
             return Ok(found);
         };
         let history = History {
             replaces: history.replaces.clone(),
             ..History::default()
         };
-        let inner = self.judge(&mounts, partition, &history, peers).await;
-        let why = match &inner.verdict {
-            Verdict::Reuse => return Ok(inner),
-            Verdict::Refuse(why) => why,
-            Verdict::Format(_) | Verdict::TryPartition => "holds no filesystem",
+        let inner = self.decide(&mounts, partition, &history, peers).await;
+        let why = match &inner.decision {
+            Decision::Reuse => return Ok(inner),
+            Decision::Refuse(why) => why,
+            Decision::Format(_) | Decision::TryPartition => "holds no filesystem",
         };
-        let verdict = Verdict::Refuse(format!("holds a partition table, and {partition} {why}"));
-        Ok(Finding { verdict, ..found })
+        let decision = Decision::Refuse(format!("holds a partition table, and {partition} {why}"));
+        Ok(ProbeResult { decision, ..found })
     }
 
     fn is_serving(&self, mounts: &Mounts, disk: &Disk) -> bool {
@@ -81,24 +81,24 @@ impl Probe<'_> {
         }
     }
 
-    async fn judge(
+    async fn decide(
         &self,
         mounts: &Mounts,
         disk: &Disk,
         history: &History,
         peers: &[&Disk],
-    ) -> Finding {
+    ) -> ProbeResult {
         let evidence = self.gather(mounts, disk).await;
         let superblock = evidence.superblock().cloned();
         let was_wiped = (superblock.iter())
-            .any(|found| (peers.iter()).any(|peer| mark::records_wipe_of(found.uuid, peer)));
+            .any(|found| (peers.iter()).any(|peer| owned_uuid::records_wipe_of(found.uuid, peer)));
         let history = History {
             wipe_due: history.wipe_due && !was_wiped,
             ..history.clone()
         };
-        Finding {
+        ProbeResult {
             device: disk.clone(),
-            verdict: decide(self.role, &evidence, &history),
+            decision: decide(self.role, &evidence, &history),
             superblock,
             serving: evidence.usage == Use::Serving,
         }
@@ -114,7 +114,7 @@ impl Probe<'_> {
             partitions: disk.partitions.len(),
         };
         match evidence.usage {
-            Use::Barred(_) => return evidence,
+            Use::Unavailable(_) => return evidence,
             Use::Serving => {
                 let (read, fill) = (access::superblock(disk).await.map_err(words), Fill::Data);
                 evidence.sample = read.map(|superblock| Sample { fill, superblock });
@@ -140,17 +140,17 @@ impl Probe<'_> {
         }
         let read_only = disk.read_only.then(|| "is read-only".to_owned());
         if let Some(why) = mounts.use_of(disk).or(read_only) {
-            return Use::Barred(why);
+            return Use::Unavailable(why);
         }
-        for pause in PASSING_CLAIM {
+        for pause in BUSY_RETRIES_MS {
             match access::is_claimed(disk).await {
                 Ok(false) => return Use::Free,
                 Ok(true) => tokio::time::sleep(Duration::from_millis(pause)).await,
-                Err(error) => return Use::Barred(format!("cannot be read: {error:#}")),
+                Err(error) => return Use::Unavailable(format!("cannot be read: {error:#}")),
             }
         }
         let why = "is busy: another program has it, or it is mounted in another namespace";
-        Use::Barred(why.to_owned())
+        Use::Unavailable(why.to_owned())
     }
 
     /// With no option to erase, wipefs only lists.

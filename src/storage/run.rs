@@ -14,7 +14,7 @@ use uuid::Uuid;
 
 use super::fstab::{Fstab, Line};
 use super::inventory::{self, Inventory};
-use super::ledger::{Book, Ledger};
+use super::ledger::{Ledger, VolumeState};
 use super::order::Order;
 use super::services::Services;
 use super::{Storage, group, volume};
@@ -54,8 +54,8 @@ impl<'a> Run<'a> {
         let Storage { host, spec, .. } = *storage;
         let (ledger, fstab) = (Ledger::open(storage.state)?, Fstab::read(host)?);
         let (mut places, mut former_uuids) = (fstab.own_targets(), fstab.own_uuids());
-        ledger.read(|book| {
-            for entry in book.entries.values() {
+        ledger.read(|state| {
+            for entry in state.entries.values() {
                 places.extend(entry.places.iter().map(PathBuf::from));
                 former_uuids.extend(entry.settled.iter().map(|settled| settled.uuid));
             }
@@ -69,7 +69,7 @@ impl<'a> Run<'a> {
             host,
             spec,
             namer: storage.namer,
-            inventory: Inventory::new(host, storage.namer, inventory::wants(spec, &ledger)),
+            inventory: Inventory::new(host, storage.namer, inventory::requests(spec, &ledger)),
             ledger,
             services: Services::new(host, storage.state, consumers),
             order: Order::new(&spec.volumes),
@@ -142,7 +142,7 @@ impl<'a> Run<'a> {
         let fstab = Fstab::read(self.host)?;
         let mut lines = self.ledger.read(lines_for_boot);
         lines.retain(|line| {
-            let is_taken = fstab.has_rival(line);
+            let is_taken = fstab.has_conflict(line);
             if is_taken {
                 let place = [&line.target, &line.source][usize::from(line.kind == "swap")];
                 progress::warn(format!(
@@ -193,14 +193,14 @@ impl<'a> Run<'a> {
 }
 
 /// The lines that systemd can act on without nodeboot, parents first.
-fn lines_for_boot(book: &Book) -> Vec<Line> {
-    let current = || book.entries.values().filter(|e| !e.places.is_empty());
+fn lines_for_boot(state: &VolumeState) -> Vec<Line> {
+    let current = || state.entries.values().filter(|e| !e.places.is_empty());
     let mut counts = BTreeMap::<Uuid, usize>::new();
     for settled in current().filter_map(|entry| entry.settled.as_ref()) {
         *counts.entry(settled.uuid).or_default() += 1;
     }
     let is_shared = |uuid| counts.get(&uuid).is_some_and(|count| *count > 1);
-    let mut lines: Vec<Line> = (book.entries.values())
+    let mut lines: Vec<Line> = (state.entries.values())
         .filter(|entry| !entry.settled.iter().any(|settled| is_shared(settled.uuid)))
         .flat_map(|entry| entry.lines.clone())
         .collect();
@@ -263,11 +263,11 @@ mod tests {
             ("/twin1", 5, true),
             ("/twin2", 5, true),
         ];
-        let book = Book {
+        let state = VolumeState {
             entries: entries.map(entry).into(),
-            ..Book::default()
+            ..VolumeState::default()
         };
-        let targets: Vec<String> = lines_for_boot(&book)
+        let targets: Vec<String> = lines_for_boot(&state)
             .into_iter()
             .map(|l| l.target)
             .collect();

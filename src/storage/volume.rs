@@ -10,7 +10,7 @@ use super::decision::History;
 use super::ledger::{Pin, PinnedDisk, intent_key};
 use super::place::Place;
 use super::run::{Run, all_errors};
-use super::select::Pick;
+use super::select::Selection;
 use super::{array, filesystem, group, mounting};
 use crate::host::block::Disk;
 use crate::host::block::superblock::crc32c;
@@ -47,18 +47,18 @@ impl<'a> Job<'a> {
     }
 
     /// One for each disk, where there is no array.
-    pub fn direct(volume: &'a Volume, picks: &[Pick]) -> Vec<Self> {
-        let job = |(index, pick): (usize, &Pick)| {
-            let ephemeral = pick.seen.identity.instance_store;
-            let mut job = Self::stacked(volume, pick.seen.disk.clone(), ephemeral);
-            (job.wipe, job.replaces) = (volume.wipe, pick.replaces.clone());
+    pub fn direct(volume: &'a Volume, selections: &[Selection]) -> Vec<Self> {
+        let job = |(index, selection): (usize, &Selection)| {
+            let ephemeral = selection.candidate.identity.instance_store;
+            let mut job = Self::stacked(volume, selection.candidate.disk.clone(), ephemeral);
+            (job.wipe, job.replaces) = (volume.wipe, selection.replaces.clone());
             if volume.instance_store == Some(InstanceStore::Each) {
                 job.title = format!("{}/{}", job.title, index + 1);
                 job.mount = job.mount.map(|mount| mount.numbered(index + 1));
             }
             job
         };
-        picks.iter().enumerate().map(job).collect()
+        selections.iter().enumerate().map(job).collect()
     }
 
     pub fn points(&self) -> impl Iterator<Item = &MountPoint> {
@@ -115,12 +115,15 @@ pub fn history(
 }
 
 /// Ties a volume or group to the disks that it has just been given.
-pub fn pin(run: &Run, title: &str, picks: &[Pick], uuids: impl Iterator<Item = Uuid>) {
-    let disks = picks.iter().zip(uuids).map(|(pick, uuid)| PinnedDisk {
-        key: pick.seen.disk.key.clone(),
-        uuid,
-        instance_store: pick.seen.identity.instance_store,
-    });
+pub fn pin(run: &Run, title: &str, selections: &[Selection], uuids: impl Iterator<Item = Uuid>) {
+    let disks = selections
+        .iter()
+        .zip(uuids)
+        .map(|(selection, uuid)| PinnedDisk {
+            key: selection.candidate.disk.key.clone(),
+            uuid,
+            instance_store: selection.candidate.identity.instance_store,
+        });
     let pin = Pin {
         selector: run.inventory.selector_words(title),
         disks: disks.collect(),
@@ -140,15 +143,15 @@ pub async fn bring_up(run: &Run<'_>, volume: &Volume) -> Result<()> {
         vec![Job::stacked(volume, disk, ephemeral)]
     } else {
         let obtaining = run.inventory.obtain(&title, volume.wait, volume.optional);
-        let Some(picks) = obtaining.await? else {
+        let Some(selections) = obtaining.await? else {
             return Ok(());
         };
-        if let Some(level) = array::level(volume, &picks)? {
-            let (disk, note) = array::provide(run, volume, level, &picks).await?;
+        if let Some(level) = array::level(volume, &selections)? {
+            let (disk, note) = array::provide(run, volume, level, &selections).await?;
             notes.push(note);
             vec![Job::stacked(volume, disk, true)]
         } else {
-            unpinned = picks;
+            unpinned = selections;
             Job::direct(volume, &unpinned)
         }
     };
@@ -168,8 +171,8 @@ pub async fn bring_up(run: &Run<'_>, volume: &Volume) -> Result<()> {
     }
     run.ledger.commit().await?;
 
-    let placing = (jobs.iter().zip(&provided)).map(|(job, one)| mounting::place(run, job, one));
-    notes.extend(all_errors(join_all(placing).await)?);
+    let mounting = (jobs.iter().zip(&provided)).map(|(job, one)| mounting::place(run, job, one));
+    notes.extend(all_errors(join_all(mounting).await)?);
     progress::note(notes.join("; "));
     Ok(())
 }

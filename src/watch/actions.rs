@@ -8,13 +8,13 @@ use anyhow::Result;
 use tokio::time::Instant;
 
 use super::budget;
-use crate::boot::report::Ending;
-use crate::boot::{Context, evacuation, tolerate};
+use crate::boot::report::RunResult;
+use crate::boot::{Context, drain, tolerate};
 use crate::host::progress::{self, step};
 use crate::host::retry::Policy;
 use crate::kube::drain::Deadline;
 use crate::kube::node::{self, Severity};
-use crate::lifecycle::machine::{Action, Life};
+use crate::lifecycle::state::{Action, LifecycleState};
 use crate::platform::notice::{Kind, Notice, Target};
 use crate::spec::{Response, Stage, Transition};
 
@@ -23,7 +23,7 @@ pub async fn perform(
     context: &Context,
     action: &Action,
     overtaken: impl Future<Output = ()>,
-) -> Result<Ending> {
+) -> Result<RunResult> {
     match action {
         Action::Depart { target, spot } => depart(context, *target, spot.as_ref(), overtaken).await,
         Action::Answer(notice, response) => answer(context, notice, *response, overtaken).await,
@@ -36,20 +36,20 @@ async fn depart(
     target: Target,
     spot: Option<&Notice>,
     overtaken: impl Future<Output = ()>,
-) -> Result<Ending> {
-    let (mut life, now) = (context.state.load::<Life>()?, SystemTime::now());
+) -> Result<RunResult> {
+    let (mut life, now) = (context.state.load::<LifecycleState>()?, SystemTime::now());
     life.depart(target, now);
     tolerate(context.save_life(&life));
     let (reason, cause, ending) = match target {
         Target::Terminated => (
             "the instance is being terminated",
             "terminate",
-            Ending::Terminated,
+            RunResult::Terminated,
         ),
         _ => (
             "the instance is returning to its warm pool",
             "warm-pool",
-            Ending::Parked,
+            RunResult::Parked,
         ),
     };
     tracing::info!("{reason}");
@@ -70,35 +70,35 @@ async fn depart(
         left: hook_left.into_iter().chain(spot_left).min(),
     };
 
-    let keeper = context.keeper(Transition::Terminate, &life);
+    let pending = context.pending(Transition::Terminate, &life);
     let work = async {
         if !parting.clear_out(context, &life, overtaken).await {
             return false;
         }
         if let Target::Pool { hibernated } = target {
             if let Some(node) = &context.plan.node {
-                tolerate(evacuation::stop_kubelet(context, node).await);
+                tolerate(drain::stop_kubelet(context, node).await);
             }
             if hibernated {
                 tolerate(context.storage().release_instance_store().await);
             }
         }
-        tolerate(context.continue_hooks(&keeper, target).await);
+        tolerate(context.continue_hooks(&pending, target).await);
         true
     };
     // How long the hook has been waiting is not known, so its timer is restarted at once.
     let first_beat = async {
-        tolerate(keeper.probe().await);
+        tolerate(pending.probe().await);
         std::future::pending().await
     };
     let finished = tokio::select! {
-        finished = keeper.keep_alive_during(work) => finished,
+        finished = pending.keep_alive_during(work) => finished,
         never = first_beat => never,
     };
     if !finished {
-        return Ok(Ending::Interrupted);
+        return Ok(RunResult::Interrupted);
     }
-    context.state.update(Life::departed)?;
+    context.state.update(LifecycleState::departed)?;
     Ok(ending)
 }
 
@@ -107,9 +107,9 @@ async fn answer(
     notice: &Notice,
     response: Response,
     overtaken: impl Future<Output = ()>,
-) -> Result<Ending> {
+) -> Result<RunResult> {
     tracing::info!("{}", notice.id);
-    let life: Life = context.state.load()?;
+    let life: LifecycleState = context.state.load()?;
     let drain_timeout = context
         .spec
         .lifecycle
@@ -132,7 +132,7 @@ async fn answer(
             if is_clear {
                 acknowledge(context, notice).await;
             }
-            is_clear.then_some(Ending::Drained)
+            is_clear.then_some(RunResult::Drained)
         }
         Response::Drain => {
             let limit = Deadline::within(drain_timeout.duration());
@@ -141,19 +141,19 @@ async fn answer(
             if drained == Some(true) {
                 acknowledge(context, notice).await;
             }
-            drained.map(|_| Ending::Drained)
+            drained.map(|_| RunResult::Drained)
         }
         _ => {
-            evacuation::evacuate(context, &notice.id, None).await?;
-            Some(Ending::Cordoned)
+            drain::evacuate(context, &notice.id, None).await?;
+            Some(RunResult::Cordoned)
         }
     };
     if ending.is_some() {
-        context
-            .state
-            .update(|life: &mut Life| life.answered.extend([(notice.id.clone(), notice.kind)]))?;
+        context.state.update(|life: &mut LifecycleState| {
+            life.answered.extend([(notice.id.clone(), notice.kind)])
+        })?;
     }
-    Ok(ending.unwrap_or(Ending::Interrupted))
+    Ok(ending.unwrap_or(RunResult::Interrupted))
 }
 
 /// Unacknowledged, an event merely comes at its own time.
@@ -169,7 +169,7 @@ async fn acknowledge(context: &Context, notice: &Notice) {
     }
 }
 
-async fn release(context: &Context) -> Result<Ending> {
+async fn release(context: &Context) -> Result<RunResult> {
     if let Some(plan) = &context.plan.node
         && let Ok(api) = context.access(plan).open().await
     {
@@ -191,8 +191,8 @@ async fn release(context: &Context) -> Result<Ending> {
         })
         .await?;
     }
-    context.state.update(Life::release)?;
-    Ok(Ending::InService)
+    context.state.update(LifecycleState::release)?;
+    Ok(RunResult::InService)
 }
 
 /// The machine is about to leave service.
@@ -209,7 +209,7 @@ impl Parting<'_> {
     async fn clear_out(
         &self,
         context: &Context,
-        life: &Life,
+        life: &LifecycleState,
         overtaken: impl Future<Output = ()>,
     ) -> bool {
         let (lifecycle, began) = (
@@ -242,7 +242,7 @@ async fn drain(
     overtaken: impl Future<Output = ()>,
 ) -> Option<bool> {
     tokio::select! {
-        drained = evacuation::evacuate(context, reason, Some(limit)) => Some(tolerate(drained).is_some()),
+        drained = drain::evacuate(context, reason, Some(limit)) => Some(tolerate(drained).is_some()),
         () = overtaken => None,
     }
 }

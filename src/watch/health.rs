@@ -19,10 +19,10 @@ use tokio::net::TcpListener;
 use tokio::time::{sleep, timeout};
 
 use crate::boot::Context;
-use crate::boot::report::{BOOT, Ending, Report};
+use crate::boot::report::{BOOT, Report, RunResult};
 use crate::host::Host;
 use crate::host::state::State;
-use crate::lifecycle::machine::Life;
+use crate::lifecycle::state::LifecycleState;
 
 /// Served unasked on a cloud that has no launch hooks.
 const USUAL_PORT: u16 = 10280;
@@ -103,14 +103,14 @@ impl Endpoint {
         let has_launched = || {
             self.state
                 .load()
-                .is_ok_and(|life: Life| !life.owes_launch())
+                .is_ok_and(|life: LifecycleState| !life.owes_launch())
         };
         if self.was_healthy.get() || has_launched() {
             self.was_healthy.set(true);
             return Health::Healthy;
         }
         match Report::read(&self.host, BOOT) {
-            Ok(Some(report)) if report.result == Ending::Failed => Health::Failed,
+            Ok(Some(report)) if report.result == RunResult::Failed => Health::Failed,
             _ => Health::Launching,
         }
     }

@@ -10,11 +10,11 @@ use std::time::{Duration, SystemTime};
 use anyhow::{Result, bail};
 use tokio::time::{Instant, sleep};
 
-use crate::boot::report::{self, Ending, Recorder, Reported};
+use crate::boot::report::{self, Recorder, Reported, RunResult};
 use crate::boot::{self, Context, Options, Unresolved, cloud_init, tolerate};
 use crate::host::lock::Lock;
 use crate::host::retry::Backoff;
-use crate::lifecycle::machine::{Action, Life, Phase, Setback};
+use crate::lifecycle::state::{Action, LaunchFailure, LifecycleState, Phase};
 use crate::platform::notice::Notices;
 use crate::spec::{Lifecycle, Transition};
 
@@ -22,7 +22,7 @@ pub struct Watcher {
     context: Context,
     lifecycle: Lifecycle,
     /// Logged when it changes, not at every poll.
-    trouble: Option<String>,
+    error: Option<String>,
     /// When a held instance's hooks next need a heartbeat. `None` once they have closed.
     hold_due: Option<Instant>,
 }
@@ -50,7 +50,7 @@ impl Watcher {
         Ok(context.spec.lifecycle.clone().map(|lifecycle| Self {
             context,
             lifecycle,
-            trouble: None,
+            error: None,
             hold_due: Some(Instant::now()),
         }))
     }
@@ -83,9 +83,9 @@ impl Watcher {
     }
 
     /// One look, and the action that it calls for, if any.
-    pub async fn turn(&mut self) -> Result<Option<Ending>> {
+    pub async fn turn(&mut self) -> Result<Option<RunResult>> {
         let notices = self.look().await;
-        let life: Life = self.context.state.load()?;
+        let life: LifecycleState = self.context.state.load()?;
         if self.next(&life, &notices).is_none() {
             self.hold(&life).await;
             return Ok(None);
@@ -94,7 +94,7 @@ impl Watcher {
         let Some(_lock) = Lock::try_take(self.context.host())? else {
             return Ok(None);
         };
-        let life: Life = self.context.state.load()?;
+        let life: LifecycleState = self.context.state.load()?;
         match self.next(&life, &notices) {
             Some(action) => Box::pin(self.act(action, life)).await,
             None => Ok(None),
@@ -103,30 +103,30 @@ impl Watcher {
 
     async fn look(&mut self) -> Notices {
         let notices = self.context.platform.notices(&self.lifecycle).await;
-        if notices.trouble != self.trouble {
-            match &notices.trouble {
+        if notices.error != self.error {
+            match &notices.error {
                 Some(why) => tracing::warn!("cannot read notices: {why}"),
                 None => tracing::info!("notices can be read again"),
             }
-            self.trouble.clone_from(&notices.trouble);
+            self.error.clone_from(&notices.error);
         }
         notices
     }
 
-    fn next(&self, life: &Life, notices: &Notices) -> Option<Action> {
+    fn next(&self, life: &LifecycleState, notices: &Notices) -> Option<Action> {
         life.next(notices, &self.lifecycle, SystemTime::now())
     }
 
-    async fn act(&mut self, action: Action, life: Life) -> Result<Option<Ending>> {
+    async fn act(&mut self, action: Action, life: LifecycleState) -> Result<Option<RunResult>> {
         let options = self.context.options.clone();
         if action == Action::Launch {
             let ending = boot::run(&options).await?;
-            if ending == Ending::Rebooting {
+            if ending == RunResult::Rebooting {
                 sleep(Duration::from_secs(60)).await;
             }
             // A boot that could not read the target may stop short, and must not spin the loop.
-            if ending != Ending::Rebooting
-                && self.context.state.load::<Life>()?.phase != Phase::InService
+            if ending != RunResult::Rebooting
+                && self.context.state.load::<LifecycleState>()?.phase != Phase::InService
             {
                 bail!("the launch is not complete, and will be tried again");
             }
@@ -150,7 +150,7 @@ impl Watcher {
     }
 
     /// Returns when something more urgent than `action` comes up, or its notice is withdrawn.
-    async fn overtaken(&self, life: &Life, action: &Action) {
+    async fn overtaken(&self, life: &LifecycleState, action: &Action) {
         loop {
             sleep(self.context.poll_interval()).await;
             let notices = self.context.platform.notices(&self.lifecycle).await;
@@ -160,7 +160,8 @@ impl Watcher {
                 // Noted as answered, so that the next turn undoes the cordon.
                 let answered = [(notice.id.clone(), notice.kind)];
                 tolerate(
-                    (self.context.state).update(|life: &mut Life| life.answered.extend(answered)),
+                    (self.context.state)
+                        .update(|life: &mut LifecycleState| life.answered.extend(answered)),
                 );
                 return;
             }
@@ -174,23 +175,23 @@ impl Watcher {
     }
 
     /// Keeps a failed instance alive for inspection, until the group's own limit ends it.
-    async fn hold(&mut self, life: &Life) {
-        if life.setback != Some(Setback::Held) {
+    async fn hold(&mut self, life: &LifecycleState) {
+        if life.failure != Some(LaunchFailure::Held) {
             self.hold_due = Some(Instant::now());
             return;
         }
         if self.hold_due.is_none_or(|due| Instant::now() < due) {
             return;
         }
-        let keeper = self.context.keeper(Transition::Launch, life);
-        let shortest = keeper
+        let pending = self.context.pending(Transition::Launch, life);
+        let shortest = pending
             .hooks()
             .iter()
             .map(|hook| hook.heartbeat_timeout.duration())
             .min();
         // A third, since a beat that fails is not repeated until the next.
         self.hold_due = shortest.map(|timeout| Instant::now() + timeout / 3);
-        if tolerate(keeper.probe().await) != Some(true) {
+        if tolerate(pending.probe().await) != Some(true) {
             self.hold_due = None;
         }
     }

@@ -66,7 +66,7 @@ fn remarks(loaded: &Loaded) -> Vec<String> {
     let unused = (unused.into_iter())
         .map(|field| format!("{}: {} has no effect on a node", field.origin, field.key));
     let left = (loaded.others_parts.iter())
-        .filter(|part| part.addressee == input::envelope::Addressee::CloudInit)
+        .filter(|part| part.recipient == input::envelope::Recipient::CloudInit)
         .map(|part| format!("{}: left to cloud-init", part.origin.below(1)));
     let gaps = (loaded.gaps.iter()).map(|gap| format!("another source must supply {}", gap.key));
     let nothing = (!loaded.found).then(|| "another source must configure nodeboot".to_owned());

@@ -20,7 +20,7 @@ const PIECE: u64 = 128 << 10;
 const _: () = assert!(PIECE >= superblock::SPAN as u64);
 const BLOCK: usize = 4096;
 /// A volume made from a snapshot fetches each block when it is first read.
-const PATIENCE: Duration = Duration::from_secs(60);
+const TIMEOUT: Duration = Duration::from_secs(60);
 
 /// What fills the two ends of a disk.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -52,9 +52,9 @@ async fn bounded<T: Send + 'static>(
     work: impl FnOnce(&Path, u64) -> io::Result<T> + Send + 'static,
 ) -> Result<T> {
     let (node, size) = (disk.node.clone(), disk.size);
-    let work = timeout(PATIENCE, on_thread(move || Ok(work(&node, size)?)));
-    let answer = progress::patiently(&format!("{disk} to answer"), work).await;
-    answer.map_err(|_| anyhow!("no answer in {} seconds", PATIENCE.as_secs()))?
+    let work = timeout(TIMEOUT, on_thread(move || Ok(work(&node, size)?)));
+    let answer = progress::waiting_for(&format!("{disk} to answer"), work).await;
+    answer.map_err(|_| anyhow!("no answer in {} seconds", TIMEOUT.as_secs()))?
 }
 
 fn open_uncached(node: &Path) -> io::Result<File> {
@@ -161,10 +161,10 @@ pub struct Flock {
 }
 
 impl Flock {
-    pub async fn take(path: &Path, patience: Duration) -> Result<Self> {
+    pub async fn take(path: &Path, timeout: Duration) -> Result<Self> {
         let shown = path.display();
         let file = File::open(path).with_context(|| format!("cannot open {shown}"))?;
-        let deadline = Instant::now() + patience;
+        let deadline = Instant::now() + timeout;
         let polling = async {
             loop {
                 match file.try_lock() {
@@ -177,7 +177,7 @@ impl Flock {
                 }
             }
         };
-        progress::patiently(&format!("another program to unlock {shown}"), polling).await?;
+        progress::waiting_for(&format!("another program to unlock {shown}"), polling).await?;
         let path = path.to_owned();
         Ok(Self { file, path })
     }

@@ -5,7 +5,7 @@ use base64::engine::general_purpose::STANDARD;
 use mail_parser::decoders::quoted_printable::quoted_printable_decode;
 use mail_parser::parsers::MessageStream;
 
-use super::{Addressee, MOST_PARTS, Part, Place, cloud_init};
+use super::{MOST_PARTS, Part, Place, Recipient, cloud_init};
 use crate::input::encoding::{as_text, from_base64};
 use crate::input::problem::Problem;
 
@@ -135,14 +135,14 @@ impl<'a> Entity<'a> {
         kept.map(|(_, line)| line.clone()).collect()
     }
 
-    pub fn addressee(&self) -> Addressee {
+    pub fn recipient(&self) -> Recipient {
         let subtype = self.content_type.rsplit('/').next().unwrap_or_default();
         match self.content_type.as_str() {
-            NODEBOOT_TYPE => Addressee::Nodeboot,
-            NODEADM_TYPE => Addressee::Nodeadm,
-            known if cloud_init::handles(known) => Addressee::CloudInit,
-            _ if NEUTRAL_SUBTYPES.contains(&subtype.trim_start_matches("x-")) => Addressee::Anyone,
-            _ => Addressee::Stranger,
+            NODEBOOT_TYPE => Recipient::Nodeboot,
+            NODEADM_TYPE => Recipient::Nodeadm,
+            known if cloud_init::handles(known) => Recipient::CloudInit,
+            _ if NEUTRAL_SUBTYPES.contains(&subtype.trim_start_matches("x-")) => Recipient::Anyone,
+            _ => Recipient::Unknown,
         }
     }
 

@@ -20,20 +20,20 @@ const MOST_PARTS: usize = 256;
 const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Addressee {
+pub enum Recipient {
     Nodeboot,
     Nodeadm,
     CloudInit,
     /// A part of a type such as `text/plain`, which only its content can place.
     Anyone,
     /// A part of a type that neither we nor cloud-init know.
-    Stranger,
+    Unknown,
 }
 
 pub struct Part {
     /// Its line is the last one before the part's body.
     pub origin: Origin,
-    pub addressee: Addressee,
+    pub recipient: Recipient,
     /// Its MIME headers as written, less the transfer encoding.
     pub headers: Vec<String>,
     pub body: Vec<u8>,
@@ -47,7 +47,7 @@ pub fn open(name: &str, bytes: &[u8]) -> Result<Vec<Part>, Problem> {
         is_decoded: false,
         line: 0,
         depth: 0,
-        addressee: None,
+        recipient: None,
         headers: Vec::new(),
     };
     let mut opener = Opener::default();
@@ -68,7 +68,7 @@ struct Place<'a> {
     is_decoded: bool,
     line: usize,
     depth: usize,
-    addressee: Option<Addressee>,
+    recipient: Option<Recipient>,
     headers: Vec<String>,
 }
 
@@ -124,8 +124,8 @@ struct Opener {
 impl Opener {
     fn content(&mut self, bytes: &[u8], place: Place<'_>) -> Result<(), Problem> {
         if matches!(
-            place.addressee,
-            Some(Addressee::CloudInit | Addressee::Stranger)
+            place.recipient,
+            Some(Recipient::CloudInit | Recipient::Unknown)
         ) {
             return self.keep(bytes, place);
         }
@@ -175,7 +175,7 @@ impl Opener {
         let entity = mime::Entity::parse(bytes, &place)?;
         let mut place = Place {
             line: place.line + entity.header_lines,
-            addressee: Some(entity.addressee()),
+            recipient: Some(entity.recipient()),
             headers: entity.kept_headers(),
             ..place
         };
@@ -203,17 +203,17 @@ impl Opener {
             return Err(too_large(&place));
         }
         let (mut headers, by_first_line) = (place.headers.clone(), cloud_init::type_of(body));
-        let addressee = match (place.addressee, by_first_line) {
-            (None | Some(Addressee::Anyone), Some(content_type)) => {
+        let recipient = match (place.recipient, by_first_line) {
+            (None | Some(Recipient::Anyone), Some(content_type)) => {
                 headers = vec![format!("Content-Type: {content_type}")];
-                Addressee::CloudInit
+                Recipient::CloudInit
             }
-            (addressee, _) => addressee.unwrap_or(Addressee::Nodeboot),
+            (recipient, _) => recipient.unwrap_or(Recipient::Nodeboot),
         };
         if !cloud_init::is_empty(body) {
             self.parts.push(Part {
                 origin: place.origin(),
-                addressee,
+                recipient,
                 headers,
                 body: body.to_vec(),
             });

@@ -8,7 +8,7 @@ use crate::input::encoding::{as_text, clean, from_base64};
 use crate::input::notes::{Notes, Unused};
 use crate::input::problem::{MOST_PROBLEMS, Problem, subkey};
 use crate::input::tree::{Node, Origin, Value};
-use crate::spec::Invalid;
+use crate::spec::ValueProblem;
 
 /// No command is this long without a space or a dot in it.
 const LONGEST_BARE_COMMAND: usize = 100;
@@ -165,13 +165,13 @@ impl<'a> Field<'a> {
     }
 
     /// Reads text that came from this field, which takes the blame for any fault in it.
-    pub fn parse<T: FromStr<Err = Invalid>>(&self, text: &str) -> Option<T> {
-        let refuse = |invalid: Invalid| self.refuse(invalid.message, invalid.fix);
+    pub fn parse<T: FromStr<Err = ValueProblem>>(&self, text: &str) -> Option<T> {
+        let refuse = |invalid: ValueProblem| self.refuse(invalid.message, invalid.fix);
         text.parse().map_err(refuse).ok()
     }
 
     /// Uses text that must be a `T`.
-    pub fn take_as<T: FromStr<Err = Invalid>>(&self) -> Option<Node> {
+    pub fn take_as<T: FromStr<Err = ValueProblem>>(&self) -> Option<Node> {
         self.parse::<T>(self.present_text()?)?;
         self.take()
     }

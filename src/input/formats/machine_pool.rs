@@ -88,17 +88,17 @@ fn install_config(root: &Field<'_>, layer: &mut Node) {
 }
 
 fn chosen_pool<'a>(root: &Field<'a>) -> Option<Field<'a>> {
-    let wish = root.at("metadata.annotations").entry(POOL_ANNOTATION);
-    let wanted = wish.touch().text().unwrap_or(DEFAULT_POOL);
+    let expectation = root.at("metadata.annotations").entry(POOL_ANNOTATION);
+    let wanted = expectation.touch().text().unwrap_or(DEFAULT_POOL);
     let compute = root.at("compute").items().into_iter();
     let mut pools =
         (compute.map(|pool| (pool, DEFAULT_POOL))).chain([(root.at("controlPlane"), "master")]);
     let found = pools.find(|(pool, usual)| pool.at("name").text().unwrap_or(usual) == wanted);
     let Some((pool, _)) = found else {
         let fix = format!("name one of them in the annotation {POOL_ANNOTATION}");
-        let has_others = wish.is_set() || root.at("compute").is_set();
+        let has_others = expectation.is_set() || root.at("compute").is_set();
         let message = format!("no pool is called {:.64}", wanted.escape_debug());
-        wish.refuse_if(has_others, &message, &fix);
+        expectation.refuse_if(has_others, &message, &fix);
         return None;
     };
     pool.at("name").touch();

@@ -4,8 +4,8 @@ use serde::Deserialize;
 
 use crate::input::problem::{MOST_PROBLEMS, Problem, subkey};
 use crate::input::tree::{Node, Table, Value};
-use crate::input::typed::{Fault, unknown_key};
-use crate::spec::Invalid;
+use crate::input::typed::{ReadError, unknown_key};
+use crate::spec::ValueProblem;
 use crate::spec::text::nearest;
 
 /// Keys of one shape share an entry, with spaces between their names.
@@ -48,7 +48,12 @@ impl Shape {
         }
     }
 
-    fn fit(&self, node: &mut Node, key: &str, problems: &mut Vec<Problem>) -> Result<(), Invalid> {
+    fn fit(
+        &self,
+        node: &mut Node,
+        key: &str,
+        problems: &mut Vec<Problem>,
+    ) -> Result<(), ValueProblem> {
         match (self, &mut node.value) {
             (Self::Any, _) | (_, Value::Null | Value::Rejected) => {}
             (Self::Required(shape), _) => shape.fit(node, key, problems)?,
@@ -85,13 +90,13 @@ impl Shape {
                     note(Problem { key, ..problem }, problems);
                 }
             }
-            _ => self.read(node).map_err(Fault::into_invalid)?,
+            _ => self.read(node).map_err(ReadError::into_invalid)?,
         }
         Ok(())
     }
 
     /// Leaves the wording of a wrong type to serde, so that it is the native format's.
-    fn read(&self, node: &Node) -> Result<(), Fault> {
+    fn read(&self, node: &Node) -> Result<(), ReadError> {
         match self {
             Self::Flag => bool::deserialize(node).map(drop),
             Self::Whole(..) | Self::WholeOrText => i64::deserialize(node).map(drop),
@@ -144,7 +149,7 @@ fn respell_keys(keys: Keys, table: &mut Table) {
     }
 }
 
-fn reject(node: &mut Node, key: String, invalid: Invalid, problems: &mut Vec<Problem>) {
+fn reject(node: &mut Node, key: String, invalid: ValueProblem, problems: &mut Vec<Problem>) {
     node.value = Value::Rejected;
     let origin = node.origin.clone();
     note(
@@ -172,13 +177,13 @@ fn old_boolean(word: &str) -> Option<bool> {
     }
 }
 
-fn within(number: i64, least: i64, most: i64) -> Result<(), Invalid> {
+fn within(number: i64, least: i64, most: i64) -> Result<(), ValueProblem> {
     let fix = match most >= i32::MAX.into() {
         _ if (least..=most).contains(&number) => return Ok(()),
         true => format!("write a whole number from {least} up"),
         false => format!("write a whole number from {least} to {most}"),
     };
-    Err(Invalid::new("this is out of range", fix))
+    Err(ValueProblem::new("this is out of range", fix))
 }
 
 /// Go cannot tell an empty word from an absent one, so it passes only where `words` has it.
@@ -186,7 +191,7 @@ fn respell(
     typed: &mut String,
     words: &[&str],
     same: fn(&str, &str) -> bool,
-) -> Result<(), Invalid> {
+) -> Result<(), ValueProblem> {
     if let Some(word) = words.iter().find(|word| same(word, typed)) {
         (*word).clone_into(typed);
         return Ok(());
@@ -196,5 +201,5 @@ fn respell(
         Some(meant) => format!("write \"{meant}\""),
         None => format!("write one of {}", words.join(", ")),
     };
-    Err(Invalid::new("unknown value", fix))
+    Err(ValueProblem::new("unknown value", fix))
 }

@@ -48,8 +48,8 @@ pub fn read(kubelet: &mut Section, layer: &mut Node, notes: &mut Notes) {
         if let Value::Integer(number) = expression.value {
             expression.value = Value::Text(number.to_string());
         }
-        if let Some(Err(fault)) = expression.text().map(str::parse::<Expression>) {
-            let message = format!("maxPodsExpression is ignored: {}", fault.message);
+        if let Some(Err(problem)) = expression.text().map(str::parse::<Expression>) {
+            let message = format!("maxPodsExpression is ignored: {}", problem.message);
             notes.warn(&expression.origin, message);
             expression.value = Value::Null;
         }

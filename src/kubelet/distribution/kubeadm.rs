@@ -1,11 +1,11 @@
 //! The `kubeadm` flavor: our flags after the unit's own command, and the join if it is asked for.
 
-use super::operator::Operator;
+use super::existing::ExistingKubelet;
 use super::{config_drop_in, new_taints, plain_flags};
 use crate::host::systemd::quote_argument;
 use crate::kubelet::generic;
 use crate::kubelet::setup::{Content, File, Identity, Setup};
-use crate::spec::{Invalid, Kubelet, Spec};
+use crate::spec::{Kubelet, Spec, ValueProblem};
 
 const UNIT: &str = "kubelet.service";
 const DROP_IN: &str = "/etc/systemd/system/kubelet.service.d/zz-nodeboot.conf";
@@ -21,9 +21,9 @@ pub fn setup(
     spec: &Spec,
     kubelet: &Kubelet,
     identity: &Identity,
-    operator: &Operator,
-) -> Result<Setup, Invalid> {
-    let mut files = unit_files(kubelet, identity, operator);
+    existing: &ExistingKubelet,
+) -> Result<Setup, ValueProblem> {
+    let mut files = unit_files(kubelet, identity, existing);
     let discovery = spec
         .cluster
         .as_ref()
@@ -40,7 +40,7 @@ pub fn setup(
                 .as_ref()
                 .is_some_and(|cluster| cluster.bootstrap_token.is_some()) =>
         {
-            return Err(Invalid::new(
+            return Err(ValueProblem::new(
                 "a kubeadm join needs more than a token",
                 "set endpoint and ca under [cluster]",
             ));
@@ -71,7 +71,7 @@ pub fn setup(
             .then(|| DISCOVERY.to_owned()),
         files,
         // kubeadm finds whichever runtime the image has enabled.
-        runtime_unit: operator
+        runtime_unit: existing
             .has_containerd
             .then(|| "containerd.service".to_owned()),
         unit: UNIT.to_owned(),
@@ -84,13 +84,13 @@ pub fn setup(
 
 /// The unit's own command with our flags after it. Its variables stay variables, so that the
 /// operator's files go on having their effect.
-pub fn unit_files(kubelet: &Kubelet, identity: &Identity, operator: &Operator) -> Vec<File> {
+pub fn unit_files(kubelet: &Kubelet, identity: &Identity, existing: &ExistingKubelet) -> Vec<File> {
     // A script may be about to install the kubelet, and the plan is then made again.
-    let Some(command) = &operator.command else {
+    let Some(command) = &existing.command else {
         return Vec::new();
     };
     let mut flags = Vec::from_iter(identity.labels_flag());
-    let (theirs, mut files) = (operator.taints_in_force(), Vec::new());
+    let (theirs, mut files) = (existing.taints_in_force(), Vec::new());
     let ours = new_taints(identity, &theirs);
     if !ours.is_empty() {
         flags.push(format!(
@@ -101,7 +101,7 @@ pub fn unit_files(kubelet: &Kubelet, identity: &Identity, operator: &Operator) -
     if kubelet.node_name.is_some() {
         flags.push(format!("--hostname-override={}", identity.name));
     }
-    let their_folder = operator.flag("config-dir");
+    let their_folder = existing.flag("config-dir");
     if let Some(folder) = their_folder.or((!kubelet.config.is_empty()).then_some(CONFIG_FOLDER)) {
         files.push(file(
             format!("{folder}/90-nodeboot.conf"),

@@ -1,7 +1,7 @@
 //! Flavors for a kubelet that a distribution has set up: ours is added, and theirs is kept.
 
+pub mod existing;
 pub mod kubeadm;
-pub mod operator;
 pub mod rancher;
 
 use serde_json::{Value, json};

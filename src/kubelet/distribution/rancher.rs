@@ -2,22 +2,22 @@
 
 use serde_json::json;
 
-use super::operator::Operator;
+use super::existing::ExistingKubelet;
 use super::{config_drop_in, new_taints, plain_flags};
 use crate::kubelet::setup::{Content, File, Identity, Setup, merge_patch};
 use crate::spec::{Kubelet, word};
 
-pub fn setup(kubelet: &Kubelet, identity: &Identity, operator: &Operator) -> Setup {
+pub fn setup(kubelet: &Kubelet, identity: &Identity, existing: &ExistingKubelet) -> Setup {
     let distribution = word(&kubelet.flavor);
     let (unit, agent) = (
         format!("{distribution}-agent.service"),
         format!("/var/lib/rancher/{distribution}/agent"),
     );
     // The operator's own kubelet-arg replaces the flag that the agent makes from its lists.
-    let mut flags = Vec::from_iter(operator.flag("node-labels").and(identity.labels_flag()));
-    let theirs = operator.taints_in_force();
+    let mut flags = Vec::from_iter(existing.flag("node-labels").and(identity.labels_flag()));
+    let theirs = existing.taints_in_force();
     let mut taints = new_taints(identity, &theirs);
-    if operator.flag("register-with-taints").is_some() {
+    if existing.flag("register-with-taints").is_some() {
         let all = [theirs, std::mem::take(&mut taints)].concat();
         flags.push(format!("--register-with-taints={}", all.join(",")));
     }

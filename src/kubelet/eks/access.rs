@@ -6,7 +6,7 @@ use super::image::Version;
 use super::{AUTHORITY, Node, UNIT, outpost_host};
 use crate::kube::credential::own_arguments;
 use crate::kubelet::setup::{Content, File};
-use crate::spec::fact::Finding;
+use crate::spec::fact::DerivedFact;
 use crate::spec::{Fact, Tokens};
 
 const ECR_IMAGES: [&str; 12] = [
@@ -89,7 +89,10 @@ pub fn credential_provider(node: &Node) -> Value {
 /// An outpost's nodes must find their API servers while cut off from the region and its DNS.
 pub fn outpost_hosts(node: &Node) -> Option<File> {
     let host = outpost_host(node.spec, node.facts)?;
-    let addresses = node.facts.found(Finding::OutpostAddresses)?.split(',');
+    let addresses = node
+        .facts
+        .derived(DerivedFact::OutpostAddresses)?
+        .split(',');
     Some(File {
         path: "/etc/hosts".to_owned(),
         content: Content::Lines(

@@ -8,7 +8,7 @@ use super::{Node, RUNTIME_UNIT, UNIT, file};
 use crate::host::progress;
 use crate::host::systemd::quote_argument;
 use crate::kubelet::setup::File;
-use crate::spec::{Fact, Flaw, Invalid};
+use crate::spec::{Fact, KeyProblem, ValueProblem};
 
 pub const ENVIRONMENT: &str = "/etc/eks/kubelet/environment";
 pub const VARIABLE: &str = "NODEADM_KUBELET_ARGS";
@@ -20,15 +20,15 @@ const DEPARTED_FLAGS: [(&str, Version); 3] = [
     ("pod-infra-container-image", Version(1, 35)),
 ];
 
-pub fn environment(node: &Node, drop_in: Option<&Value>) -> Result<String, Flaw> {
+pub fn environment(node: &Node, drop_in: Option<&Value>) -> Result<String, KeyProblem> {
     let mut words = own_flags(node, drop_in.is_some())?;
     words.extend(users_flags(node, drop_in));
     if words.iter().any(|word| word.contains(char::is_control)) {
-        let fault = Invalid::new(
+        let problem = ValueProblem::new(
             "a flag holds a line break or the like",
             "write it on one line",
         );
-        return Err(fault.at(&["kubelet", "flags"]));
+        return Err(problem.at(&["kubelet", "flags"]));
     }
     let words = Vec::from_iter(words.iter().map(|word| protect(word)));
     let alpha = match drop_in.is_some() && node.version < Version(1, 30) {
@@ -39,7 +39,7 @@ pub fn environment(node: &Node, drop_in: Option<&Value>) -> Result<String, Flaw>
     Ok(format!("{alpha}{VARIABLE}={}", words.join(" ")))
 }
 
-fn own_flags(node: &Node, has_drop_in: bool) -> Result<Vec<String>, Flaw> {
+fn own_flags(node: &Node, has_drop_in: bool) -> Result<Vec<String>, KeyProblem> {
     let (image, identity) = (node.image, node.identity);
     let provider_folder = image.credential_provider.with_file_name("");
     let provider_folder = provider_folder.to_string_lossy();
@@ -89,7 +89,7 @@ fn own_flags(node: &Node, has_drop_in: bool) -> Result<Vec<String>, Flaw> {
         .collect())
 }
 
-fn address<'a>(node: &Node<'a>) -> Result<Option<&'a str>, Flaw> {
+fn address<'a>(node: &Node<'a>) -> Result<Option<&'a str>, KeyProblem> {
     let (fact, family) = match node.cluster.services.is_ipv6() {
         true => (Fact::Ipv6, "IPv6"),
         false => (Fact::Ipv4, "IPv4"),
@@ -97,8 +97,8 @@ fn address<'a>(node: &Node<'a>) -> Result<Option<&'a str>, Flaw> {
     let address = node.facts.get(&fact);
     if address.is_none() && node.kubelet.flag("node-ip").is_none() {
         let message = format!("the cluster uses {family}, and this instance has no such address");
-        let fault = Invalid::new(message, "launch it in a subnet that gives one");
-        return Err(fault.at(&["cluster", "service-cidr"]));
+        let problem = ValueProblem::new(message, "launch it in a subnet that gives one");
+        return Err(problem.at(&["cluster", "service-cidr"]));
     }
     Ok(address)
 }

@@ -7,7 +7,7 @@ use super::{AUTHORITY, Node, containerd};
 use crate::host::progress;
 use crate::kubelet::setup::merge_patch;
 use crate::spec::eks::ReserveFor;
-use crate::spec::{Flaw, Invalid, MaxPods};
+use crate::spec::{KeyProblem, MaxPods, ValueProblem};
 
 const API_VERSION: &str = "kubelet.config.k8s.io/v1beta1";
 const EVICTION_MIB: u64 = 100;
@@ -23,7 +23,7 @@ const CIPHER_SUITES: [&str; 8] = [
     "TLS_RSA_WITH_AES_256_GCM_SHA384",
 ];
 
-pub fn base(node: &Node) -> Result<Value, Flaw> {
+pub fn base(node: &Node) -> Result<Value, KeyProblem> {
     let (in_force, calculated) = (node.identity.max_pods, node.facts.max_pods());
     let max_pods = match node.kubelet.max_pods {
         Some(MaxPods::Count(count)) => Some(count),
@@ -114,7 +114,7 @@ fn reserved_millicores(cpus: u32) -> u32 {
     band(0, 1) * 60 + band(1, 1) * 10 + band(2, 2) * 5 + band(4, 1 << 16) * 5 / 2
 }
 
-fn reserved_memory(node: &Node, pods: u32) -> Result<u64, Flaw> {
+fn reserved_memory(node: &Node, pods: u32) -> Result<u64, KeyProblem> {
     let reserved = 255 + 11 * u64::from(pods);
     let own = node.kubelet.config.get("kubeReserved");
     let is_overridden = own.is_some_and(|own| own.get("memory").is_some())
@@ -127,7 +127,7 @@ fn reserved_memory(node: &Node, pods: u32) -> Result<u64, Flaw> {
         format!("{reserved} MiB reserved for {pods} pods leaves them {left} MiB of {total}");
     let fix = "lower max-pods, set kubeReserved.memory, or use a larger instance type";
     if left == 0 {
-        return Err(Invalid::new(message, fix).at(&["kubelet", "max-pods"]));
+        return Err(ValueProblem::new(message, fix).at(&["kubelet", "max-pods"]));
     }
     if left < total / 4 {
         progress::warn(format!("{message}; {fix}"));

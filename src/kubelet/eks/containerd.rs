@@ -6,8 +6,8 @@ use super::image::{NVIDIA_RUNTIME, PAUSE_ARCHIVE, Version};
 use super::{Node, RUNTIME_UNIT, file, pretty, runtime_spec};
 use crate::host::progress;
 use crate::kubelet::setup::{Content, File, merge_patch};
-use crate::spec::fact::Finding;
-use crate::spec::{Flaw, Invalid};
+use crate::spec::fact::DerivedFact;
+use crate::spec::{KeyProblem, ValueProblem};
 
 pub const SOCKET: &str = "/run/containerd/containerd.sock";
 pub const SOCI_SOCKET: &str = "/run/soci-snapshotter-grpc/soci-snapshotter-grpc.sock";
@@ -28,7 +28,7 @@ pub fn uses_soci(node: &Node) -> bool {
     node.spec.containerd.soci && is_large
 }
 
-pub fn files(node: &Node) -> Result<Vec<File>, Flaw> {
+pub fn files(node: &Node) -> Result<Vec<File>, KeyProblem> {
     let own = &node.spec.containerd;
     let mut config = defaults(node, schema(node)?);
     merge_patch(&mut config, &own.config.clone().into());
@@ -70,19 +70,19 @@ pub fn pause_import(node: &Node) -> Option<Vec<String>> {
 }
 
 /// containerd 2 migrates schema 2 as it loads it, so nothing needs converting here.
-fn schema(node: &Node) -> Result<u8, Flaw> {
+fn schema(node: &Node) -> Result<u8, KeyProblem> {
     let own = &node.spec.containerd.config;
     let has = |plugin| {
         own.get("plugins")
             .is_some_and(|all| all.get(plugin).is_some())
     };
     let wants_3 = has(IMAGES) || has(RUNTIME) || own.get("version") == Some(&3.into());
-    match Version::found(node.facts, Finding::ContainerdVersion) {
+    match Version::found(node.facts, DerivedFact::ContainerdVersion) {
         Version(2.., _) if wants_3 || own.is_empty() => Ok(3),
         Version(major, minor) if wants_3 => {
             let message = format!("this is schema 3, which containerd {major}.{minor} cannot read");
             let fix = format!("write version = 2 and plugins.\"{CRI}\", or use a newer image");
-            Err(Invalid::new(message, fix).at(&["containerd", "config"]))
+            Err(ValueProblem::new(message, fix).at(&["containerd", "config"]))
         }
         _ => Ok(2),
     }
@@ -160,13 +160,13 @@ fn holds_secret(config: &Value) -> bool {
     entries.any(|(key, value)| SECRET_KEYS.contains(&key.as_str()) || holds_secret(value))
 }
 
-fn as_toml(config: &Value) -> Result<String, Flaw> {
+fn as_toml(config: &Value) -> Result<String, KeyProblem> {
     let text = toml::Table::try_from(config).and_then(|table| toml::to_string_pretty(&table));
     text.map_err(|error| {
-        let fault = Invalid::new(
+        let problem = ValueProblem::new(
             format!("TOML cannot hold this: {error}"),
             "remove the value",
         );
-        fault.at(&["containerd", "config"])
+        problem.at(&["containerd", "config"])
     })
 }

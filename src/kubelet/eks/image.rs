@@ -10,7 +10,7 @@ use crate::host::process::Program;
 use crate::host::systemd::UNIT_FOLDERS;
 use crate::host::{Host, files};
 use crate::platform::Facts;
-use crate::spec::fact::Finding;
+use crate::spec::fact::DerivedFact;
 
 pub(super) const NVIDIA_RUNTIME: &str = "/usr/bin/nvidia-container-runtime";
 pub(super) const PAUSE_ARCHIVE: &str = "/etc/eks/pause.tar";
@@ -99,8 +99,8 @@ fn memory_mib(host: &Host) -> Option<u64> {
 pub struct Version(pub u32, pub u32);
 
 impl Version {
-    pub(super) fn found(facts: &Facts, finding: Finding) -> Self {
-        let version = facts.found(finding).and_then(first_version);
+    pub(super) fn found(facts: &Facts, derived: DerivedFact) -> Self {
+        let version = facts.derived(derived).and_then(first_version);
         version.map_or(Self::default(), |[major, minor, _]| Self(major, minor))
     }
 }

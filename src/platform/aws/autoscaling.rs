@@ -14,12 +14,12 @@ use aws_sdk_autoscaling::{Client, Config};
 use aws_smithy_async::time::StaticTimeSource;
 use tokio::sync::OnceCell;
 
-use super::caller::{Caller, Rejection};
+use super::caller::{Caller, ErrorResponse};
 use super::imds::{Imds, scalar};
 use super::is_switched_on;
-use crate::host::retry::Failure::{self, Lasting, Passing};
+use crate::host::retry::Failure::{self, Permanent, Transient};
 use crate::platform::Facts;
-use crate::platform::hooks::{Answer, Hooks, Standing, Verdict};
+use crate::platform::hooks::{Answer, HookResult, HookState, Hooks};
 use crate::platform::notice::Target;
 use crate::spec::{Fact, Lifecycle};
 
@@ -44,7 +44,7 @@ impl AutoScaling {
 
     /// A client for one call. Retries, deadlines and the clock are ours, not the SDK's.
     async fn client(&self) -> Result<Client, Failure> {
-        let credentials = self.caller.credentials().await.map_err(Lasting)?;
+        let credentials = self.caller.credentials().await.map_err(Permanent)?;
         let mut config = Config::builder()
             .behavior_version(BehaviorVersion::latest())
             .region(Region::new(self.region.clone()))
@@ -79,24 +79,24 @@ impl AutoScaling {
             Err(error) => error,
         };
         let Some(response) = error.raw_response() else {
-            return Err(Passing(anyhow!(
+            return Err(Transient(anyhow!(
                 "{action}: {}",
                 anyhow!(error).root_cause()
             )));
         };
         let date = response.headers().get("date");
-        let rejection = Rejection {
+        let response = ErrorResponse {
             status: response.status().as_u16(),
             code: error.code().unwrap_or_default().to_owned(),
             message: error.message().unwrap_or_default().to_owned(),
             date: date.and_then(|date| httpdate::parse_http_date(date).ok()),
         };
-        if rejection.code == "ValidationError"
-            && rejection.message.contains("No active Lifecycle Action")
+        if response.code == "ValidationError"
+            && response.message.contains("No active Lifecycle Action")
         {
             return Ok(None);
         }
-        Err((self.caller.learn_from("autoscaling", action, &rejection)).await)
+        Err((self.caller.handle_error("autoscaling", action, &response)).await)
     }
 
     /// The group's name and the instance's state in it, if it is listed.
@@ -165,14 +165,14 @@ impl Hooks for AutoScaling {
         Ok(output.map_or(Answer::NotOpen, |_| Answer::Accepted))
     }
 
-    async fn complete(&self, hook: &str, verdict: Verdict) -> Result<Answer, Failure> {
+    async fn complete(&self, hook: &str, result: HookResult) -> Result<Answer, Failure> {
         let Some(group) = self.group().await? else {
             return Ok(Answer::NotOpen);
         };
         let send = async |client: Client| {
             let request = client
                 .complete_lifecycle_action()
-                .lifecycle_action_result(verdict.word());
+                .lifecycle_action_result(result.word());
             let request = request
                 .auto_scaling_group_name(group)
                 .lifecycle_hook_name(hook);
@@ -182,21 +182,21 @@ impl Hooks for AutoScaling {
         Ok(output.map_or(Answer::NotOpen, |_| Answer::Accepted))
     }
 
-    async fn standing(&self, hook: &str, target: Target) -> Result<Standing, Failure> {
+    async fn state(&self, hook: &str, target: Target) -> Result<HookState, Failure> {
         let Some((group, state)) = self.describe().await? else {
-            return Ok(Standing::NotInGroup);
+            return Ok(HookState::NotInGroup);
         };
-        Ok(match standing_in(&state, target) {
-            Standing::Waiting if self.has_hook(&group, hook).await == Some(false) => {
-                Standing::NoSuchHook
+        Ok(match hook_state(&state, target) {
+            HookState::Waiting if self.has_hook(&group, hook).await == Some(false) => {
+                HookState::NoSuchHook
             }
-            standing => standing,
+            expected => expected,
         })
     }
 }
 
 /// How far an instance in `state` is on its way to `target`.
-fn standing_in(state: &str, target: Target) -> Standing {
+fn hook_state(state: &str, target: Target) -> HookState {
     let (warmed, plain) = match state.strip_prefix("Warmed:") {
         Some(plain) => (true, plain),
         None => (false, state),
@@ -205,16 +205,16 @@ fn standing_in(state: &str, target: Target) -> Standing {
     match (target, warmed, plain) {
         (Target::Terminated, _, "Terminating:Wait")
         | (Target::InService, false, "Pending:Wait")
-        | (Target::Pool { .. }, true, "Pending:Wait") => Standing::Waiting,
-        (Target::Terminated, _, "Terminating") => Standing::Early,
-        (Target::Terminated, ..) if terminating => Standing::Over,
-        _ if terminating => Standing::Leaving,
+        | (Target::Pool { .. }, true, "Pending:Wait") => HookState::Waiting,
+        (Target::Terminated, _, "Terminating") => HookState::Early,
+        (Target::Terminated, ..) if terminating => HookState::Over,
+        _ if terminating => HookState::Leaving,
         (Target::Terminated, ..)
         | (Target::InService, true, _)
         | (Target::InService, false, "Pending")
         | (Target::Pool { .. }, true, "Pending")
-        | (Target::Pool { .. }, false, "InService") => Standing::Early,
-        _ => Standing::Over,
+        | (Target::Pool { .. }, false, "InService") => HookState::Early,
+        _ => HookState::Over,
     }
 }
 
@@ -223,28 +223,28 @@ mod tests {
     use super::*;
 
     #[test]
-    fn l5_the_real_state_tells_the_meanings_of_no_active_action_apart() {
+    fn the_real_state_tells_the_meanings_of_no_active_action_apart() {
         let pool = Target::Pool { hibernated: false };
-        for (state, target, standing) in [
-            ("Pending", Target::InService, Standing::Early),
-            ("Warmed:Stopped", Target::InService, Standing::Early),
-            ("Warmed:Pending:Wait", Target::InService, Standing::Early),
-            ("Pending:Wait", Target::InService, Standing::Waiting),
-            ("Pending:Proceed", Target::InService, Standing::Over),
-            ("InService", Target::InService, Standing::Over),
-            ("Terminating:Wait", Target::InService, Standing::Leaving),
-            ("InService", pool, Standing::Early),
-            ("Warmed:Pending:Wait", pool, Standing::Waiting),
-            ("Warmed:Running", pool, Standing::Over),
-            ("InService", Target::Terminated, Standing::Early),
+        for (state, target, expected) in [
+            ("Pending", Target::InService, HookState::Early),
+            ("Warmed:Stopped", Target::InService, HookState::Early),
+            ("Warmed:Pending:Wait", Target::InService, HookState::Early),
+            ("Pending:Wait", Target::InService, HookState::Waiting),
+            ("Pending:Proceed", Target::InService, HookState::Over),
+            ("InService", Target::InService, HookState::Over),
+            ("Terminating:Wait", Target::InService, HookState::Leaving),
+            ("InService", pool, HookState::Early),
+            ("Warmed:Pending:Wait", pool, HookState::Waiting),
+            ("Warmed:Running", pool, HookState::Over),
+            ("InService", Target::Terminated, HookState::Early),
             (
                 "Warmed:Terminating:Wait",
                 Target::Terminated,
-                Standing::Waiting,
+                HookState::Waiting,
             ),
-            ("Terminating:Proceed", Target::Terminated, Standing::Over),
+            ("Terminating:Proceed", Target::Terminated, HookState::Over),
         ] {
-            assert_eq!(standing_in(state, target), standing, "{state}");
+            assert_eq!(hook_state(state, target), expected, "{state}");
         }
     }
 }

@@ -15,7 +15,7 @@ use super::imds::Imds;
 use super::transport::Transport;
 use super::{is_switched_on, variable};
 use crate::host::progress;
-use crate::host::retry::Failure::{self, Lasting, Passing};
+use crate::host::retry::Failure::{self, Permanent, Transient};
 use crate::platform::skew;
 
 /// How a region's name begins, its domain, and its domain for dual-stack endpoints.
@@ -39,7 +39,7 @@ pub struct Caller {
 
 /// What a service said to a call that it did not accept.
 #[derive(Default)]
-pub struct Rejection {
+pub struct ErrorResponse {
     pub status: u16,
     pub code: String,
     pub message: String,
@@ -47,12 +47,12 @@ pub struct Rejection {
 }
 
 #[derive(Debug, PartialEq)]
-enum Meaning {
-    Passing,
+enum ErrorKind {
+    Transient,
     StaleCredentials,
     ClockSkew(SystemTime),
     Denied,
-    Lasting,
+    Permanent,
 }
 
 impl Caller {
@@ -95,22 +95,27 @@ impl Caller {
         Url::parse(&url).with_context(|| format!("the endpoint for {service} is not a URL"))
     }
 
-    pub async fn learn_from(&self, service: &str, action: &str, rejection: &Rejection) -> Failure {
-        let Rejection { status, code, .. } = rejection;
+    pub async fn handle_error(
+        &self,
+        service: &str,
+        action: &str,
+        response: &ErrorResponse,
+    ) -> Failure {
+        let ErrorResponse { status, code, .. } = response;
         // A signature error's later lines repeat the request, session token included.
-        let message = rejection.message.lines().next().unwrap_or_default();
+        let message = response.message.lines().next().unwrap_or_default();
         let error = anyhow!("{action}: HTTP {status} {code} {message}");
-        match meaning(rejection, self.now()) {
-            Meaning::Passing => Passing(error),
-            Meaning::Lasting => Lasting(error),
-            Meaning::Denied => {
-                Lasting(error.context(format!("the instance role may not call {service}:{action}")))
-            }
-            Meaning::StaleCredentials => {
+        match classify(response, self.now()) {
+            ErrorKind::Transient => Transient(error),
+            ErrorKind::Permanent => Permanent(error),
+            ErrorKind::Denied => Permanent(
+                error.context(format!("the instance role may not call {service}:{action}")),
+            ),
+            ErrorKind::StaleCredentials => {
                 self.credentials.discard().await;
-                Passing(error)
+                Transient(error)
             }
-            Meaning::ClockSkew(theirs) => {
+            ErrorKind::ClockSkew(theirs) => {
                 let ours = SystemTime::now();
                 self.clocks.set(Some((theirs, ours)));
                 let side = if theirs > ours { "behind" } else { "ahead of" };
@@ -118,7 +123,7 @@ impl Caller {
                 progress::warn(format!(
                     "clock skew: this machine is {seconds} s {side} AWS; signing with AWS's time"
                 ));
-                Passing(error)
+                Transient(error)
             }
         }
     }
@@ -168,36 +173,36 @@ fn host(service: &str, region: &str, fips: bool, dual_stack: bool) -> String {
 }
 
 /// The retry table. Throttling comes as HTTP 400, so the code in the body decides.
-fn meaning(rejection: &Rejection, now: SystemTime) -> Meaning {
-    let skewed = rejection
+fn classify(response: &ErrorResponse, now: SystemTime) -> ErrorKind {
+    let skewed = response
         .date
         .filter(|theirs| skew::apart(*theirs, now) > skew::TOLERANCE);
-    match rejection.code.as_str() {
+    match response.code.as_str() {
         "Throttling"
         | "ThrottlingException"
         | "RequestLimitExceeded"
         | "RequestThrottled"
         | "TooManyRequestsException"
         | "ResourceContention"
-        | "RequestTimeout" => Meaning::Passing,
+        | "RequestTimeout" => ErrorKind::Transient,
         // EC2's API hears of a new instance some time after it has booted.
-        "InvalidInstanceID.NotFound" => Meaning::Passing,
+        "InvalidInstanceID.NotFound" => ErrorKind::Transient,
         "ExpiredToken"
         | "ExpiredTokenException"
         | "InvalidClientTokenId"
-        | "UnrecognizedClientException" => Meaning::StaleCredentials,
+        | "UnrecognizedClientException" => ErrorKind::StaleCredentials,
         // EC2 has these two codes for both causes.
         "AuthFailure" | "RequestExpired" => {
-            skewed.map_or(Meaning::StaleCredentials, Meaning::ClockSkew)
+            skewed.map_or(ErrorKind::StaleCredentials, ErrorKind::ClockSkew)
         }
         "SignatureDoesNotMatch" | "RequestTimeTooSkewed" | "InvalidSignatureException" => {
-            skewed.map_or(Meaning::Lasting, Meaning::ClockSkew)
+            skewed.map_or(ErrorKind::Permanent, ErrorKind::ClockSkew)
         }
-        "AccessDenied" | "AccessDeniedException" | "UnauthorizedOperation" => Meaning::Denied,
+        "AccessDenied" | "AccessDeniedException" | "UnauthorizedOperation" => ErrorKind::Denied,
         // No code means that the reply was not the service's: a proxy's page, say.
-        "" => Meaning::Passing,
-        _ if rejection.status >= 500 || rejection.status == 429 => Meaning::Passing,
-        _ => Meaning::Lasting,
+        "" => ErrorKind::Transient,
+        _ if response.status >= 500 || response.status == 429 => ErrorKind::Transient,
+        _ => ErrorKind::Permanent,
     }
 }
 
@@ -210,14 +215,14 @@ mod tests {
     #[test]
     fn a_bad_signature_is_skew_only_if_the_clocks_differ() {
         let now = SystemTime::now();
-        let at = |date| Rejection {
+        let at = |date| ErrorResponse {
             code: "SignatureDoesNotMatch".to_owned(),
             date: Some(date),
-            ..Rejection::default()
+            ..ErrorResponse::default()
         };
         let later = now + Duration::from_secs(1200);
-        assert_eq!(meaning(&at(later), now), Meaning::ClockSkew(later));
-        assert_eq!(meaning(&at(now), now), Meaning::Lasting);
+        assert_eq!(classify(&at(later), now), ErrorKind::ClockSkew(later));
+        assert_eq!(classify(&at(now), now), ErrorKind::Permanent);
     }
 
     #[test]

@@ -9,21 +9,21 @@ use aws_smithy_xml::decode::{Document, ScopedDecoder, try_data};
 use serde_json::Value;
 use url::Url;
 
-use super::caller::{Caller, Rejection, Scope};
+use super::caller::{Caller, ErrorResponse, Scope};
 use super::capacity::InstanceType;
 use crate::host::http;
-use crate::host::retry::Failure::{self, Lasting, Passing};
+use crate::host::retry::Failure::{self, Permanent, Transient};
 use crate::host::retry::Policy;
 use crate::platform::Facts;
-use crate::spec::fact::Finding;
+use crate::spec::fact::DerivedFact;
 
 /// There is a fallback for an instance type, so a boot does not wait long for one.
-const PATIENCE_FOR_A_TYPE: Duration = Duration::from_secs(10);
+const INSTANCE_TYPE_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub struct Describer<'a> {
     pub caller: &'a Caller,
     pub region: String,
-    pub patience: Duration,
+    pub timeout: Duration,
 }
 
 impl Describer<'_> {
@@ -33,9 +33,9 @@ impl Describer<'_> {
         let read = |reply: &str| {
             let path = "reservationSet/item/instancesSet/item/privateDnsName";
             let name = texts(reply, path).pop().filter(|name| !name.is_empty());
-            name.ok_or_else(|| Passing(anyhow!("the instance has no private DNS name yet")))
+            name.ok_or_else(|| Transient(anyhow!("the instance has no private DNS name yet")))
         };
-        let name = self.ask("ec2", ACTION, &url, self.patience, read).await;
+        let name = self.ask("ec2", ACTION, &url, self.timeout, read).await;
         name.context("cannot find the private DNS name, which the host name does not give")
     }
 
@@ -43,19 +43,19 @@ impl Describer<'_> {
         const ACTION: &str = "DescribeInstanceTypes";
         let url = self.ec2_url(ACTION, "InstanceType.1", name)?;
         let read = |reply: &str| {
-            parse_type(reply).ok_or_else(|| Lasting(anyhow!("{ACTION} does not describe it")))
+            parse_type(reply).ok_or_else(|| Permanent(anyhow!("{ACTION} does not describe it")))
         };
-        let patience = self.patience.min(PATIENCE_FOR_A_TYPE);
-        self.ask("ec2", ACTION, &url, patience, read).await
+        let timeout = self.timeout.min(INSTANCE_TYPE_TIMEOUT);
+        self.ask("ec2", ACTION, &url, timeout, read).await
     }
 
     pub async fn cluster(&self, name: &str) -> Result<Facts> {
         let endpoint = self.caller.endpoint("eks", &self.region)?;
         let url = http::url_under(&endpoint, ["clusters", name]);
         let read = |reply: &str| {
-            parse_cluster(reply).ok_or_else(|| Passing(anyhow!("it has no endpoint yet")))
+            parse_cluster(reply).ok_or_else(|| Transient(anyhow!("it has no endpoint yet")))
         };
-        let found = self.ask("eks", "DescribeCluster", &url, self.patience, read);
+        let found = self.ask("eks", "DescribeCluster", &url, self.timeout, read);
         (found.await).with_context(|| format!("cannot look up the cluster {name}"))
     }
 
@@ -84,15 +84,15 @@ impl Describer<'_> {
     }
 
     async fn get(&self, service: &str, action: &str, url: &Url) -> Result<String, Failure> {
-        let request = self.signed(service, url).await.map_err(Lasting)?;
+        let request = self.signed(service, url).await.map_err(Permanent)?;
         let exchange = self.caller.transport.exchange(request);
-        let response = exchange.await.map_err(Passing)?;
+        let response = exchange.await.map_err(Transient)?;
         let body = String::from_utf8_lossy(response.body().bytes().unwrap_or_default());
         if response.status().is_success() {
             return Ok(body.into_owned());
         }
-        let rejection = rejection(&response, &body);
-        Err(self.caller.learn_from(service, action, &rejection).await)
+        let response = error_response(&response, &body);
+        Err(self.caller.handle_error(service, action, &response).await)
     }
 
     async fn signed(&self, service: &str, url: &Url) -> Result<HttpRequest> {
@@ -115,13 +115,13 @@ impl Describer<'_> {
 }
 
 /// EC2 explains itself in XML. EKS does so in a header and JSON.
-fn rejection(response: &HttpResponse, body: &str) -> Rejection {
+fn error_response(response: &HttpResponse, body: &str) -> ErrorResponse {
     let header = |name| response.headers().get(name);
     let kind = header("x-amzn-errortype").and_then(|kind| kind.split(':').next());
     let json: Value = serde_json::from_str(body).unwrap_or_default();
     let or_xml =
         |text: Option<&str>, path| text.map(str::to_owned).or_else(|| texts(body, path).pop());
-    Rejection {
+    ErrorResponse {
         status: response.status().as_u16(),
         code: or_xml(kind, "Errors/Error/Code").unwrap_or_default(),
         message: or_xml(json["message"].as_str(), "Errors/Error/Message").unwrap_or_default(),
@@ -162,13 +162,16 @@ fn parse_cluster(reply: &str) -> Option<Facts> {
         .is_object()
         .then_some(&cluster["id"]);
     [
-        (Finding::ClusterEndpoint, &cluster["endpoint"]),
-        (Finding::ClusterCa, &cluster["certificateAuthority"]["data"]),
-        (Finding::ClusterServiceCidr, range),
+        (DerivedFact::ClusterEndpoint, &cluster["endpoint"]),
+        (
+            DerivedFact::ClusterCa,
+            &cluster["certificateAuthority"]["data"],
+        ),
+        (DerivedFact::ClusterServiceCidr, range),
     ]
     .into_iter()
-    .chain(outpost.map(|id| (Finding::OutpostClusterId, id)))
-    .map(|(finding, value)| Some((finding.into(), value.as_str()?.to_owned())))
+    .chain(outpost.map(|id| (DerivedFact::OutpostClusterId, id)))
+    .map(|(derived, value)| Some((derived.into(), value.as_str()?.to_owned())))
     .collect()
 }
 

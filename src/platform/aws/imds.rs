@@ -8,7 +8,7 @@ use reqwest::{StatusCode, Url};
 pub use crate::platform::metadata::{Service as Imds, listing, scalar};
 
 use super::{is_switched_on, variable};
-use crate::host::retry::Failure::{self, Lasting};
+use crate::host::retry::Failure::{self, Permanent};
 use crate::platform::metadata::{Dialect, LINK_LOCAL as IPV4, TokenScheme, usual_failure};
 use crate::spec::Metadata;
 
@@ -68,7 +68,7 @@ fn addresses<'a>(endpoint: Option<&'a str>, mode: Option<&str>) -> Vec<&'a str> 
 /// The retry table.
 fn failure_of(status: StatusCode, _body: &[u8]) -> Failure {
     match status.as_u16() {
-        403 => Lasting(anyhow!(
+        403 => Permanent(anyhow!(
             "the metadata service is disabled (HTTP 403); set HttpEndpoint to enabled"
         )),
         _ => usual_failure(status),

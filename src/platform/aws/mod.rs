@@ -36,7 +36,7 @@ pub struct Ec2 {
     imds: Rc<Imds>,
     caller: Rc<Caller>,
     /// How long a look-up may take: as long as an answer from metadata.
-    patience: Cell<Duration>,
+    timeout: Cell<Duration>,
     identity: OnceCell<Facts>,
 }
 
@@ -46,7 +46,7 @@ impl Ec2 {
         Ok(Self {
             caller: Rc::new(Caller::new(imds.clone(), endpoints.api.clone())),
             imds,
-            patience: Cell::new(settings.timeout.duration()),
+            timeout: Cell::new(settings.timeout.duration()),
             identity: OnceCell::new(),
         })
     }
@@ -64,7 +64,7 @@ impl Ec2 {
         Ok(Describer {
             caller: &self.caller,
             region: self.region(facts).await?,
-            patience: self.patience.get(),
+            timeout: self.timeout.get(),
         })
     }
 }
@@ -76,7 +76,7 @@ impl Platform for Ec2 {
     }
 
     fn adopt(&self, settings: &Metadata) -> Result<()> {
-        self.patience.set(settings.timeout.duration());
+        self.timeout.set(settings.timeout.duration());
         self.imds.adopt(settings)
     }
 

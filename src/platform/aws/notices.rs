@@ -42,12 +42,12 @@ pub async fn look(imds: &Imds, lifecycle: &Lifecycle) -> Notices {
     let explain = |failure: Failure| Some(format!("{:#}", failure.into_error()));
     match target {
         Ok(target) => notices.target = target.flatten(),
-        Err(failure) => notices.trouble = explain(failure),
+        Err(failure) => notices.error = explain(failure),
     }
     for list in lists {
         match list {
-            Ok(list) => notices.standing.extend(list.into_iter().flatten()),
-            Err(failure) => notices.trouble = explain(failure),
+            Ok(list) => notices.active.extend(list.into_iter().flatten()),
+            Err(failure) => notices.error = explain(failure),
         }
     }
     notices

@@ -14,23 +14,23 @@ const ENVIRONMENT: &str = "/var/lib/waagent/ovf-env.xml";
 const AGENT_UNITS: [&str; 2] = ["walinuxagent.service", "waagent.service"];
 
 /// For when cloud-init, if there is one, has provisioned the machine.
-pub async fn read(host: &Host, patience: Duration) -> Result<Option<Vec<u8>>> {
+pub async fn read(host: &Host, timeout: Duration) -> Result<Option<Vec<u8>>> {
     let has_agent = (AGENT_UNITS.iter()).any(|unit| systemd::is_enabled(host, unit));
     let attempt = async || match files::read(&host.path(ENVIRONMENT)) {
         // The file also holds the administrator's password, so no error quotes it.
         Ok(Some(xml)) => (extract(&String::from_utf8_lossy(&xml)))
             .with_context(|| format!("{ENVIRONMENT} is unfinished or damaged"))
-            .map_err(Failure::Passing),
+            .map_err(Failure::Transient),
         Ok(None) if has_agent && !is_provisioned(host) => {
-            Err(Failure::Passing(anyhow!("there is no {ENVIRONMENT}")))
+            Err(Failure::Transient(anyhow!("there is no {ENVIRONMENT}")))
         }
         Ok(None) => Ok(None),
-        Err(error) => Err(Failure::Lasting(error)),
+        Err(error) => Err(Failure::Permanent(error)),
     };
     let policy = Policy {
         first: Duration::from_millis(100),
         longest: Duration::from_millis(500),
-        deadline: patience,
+        deadline: timeout,
     };
     policy
         .run("provisioning to leave custom data", attempt)

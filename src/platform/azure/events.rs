@@ -128,7 +128,7 @@ impl Events {
         });
         let Ok(read) = timeout(LOOK * 2, reading).await else {
             let why = "Scheduled Events has not answered yet; switching it on can take 2 minutes";
-            return Err(Failure::Passing(anyhow!(why)));
+            return Err(Failure::Transient(anyhow!(why)));
         };
         *pending = None;
         let document: Document = shaped(serde_json::from_slice(&present(read?)?).ok())?;

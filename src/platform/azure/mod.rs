@@ -22,7 +22,7 @@ use super::metadata::{Dialect, Service, present, usual_failure};
 use super::notice::{Notice, Notices, Target};
 use super::{Cloud, Endpoints, Facts, Platform};
 use crate::host::Host;
-use crate::host::retry::Failure::{self, Lasting, Passing};
+use crate::host::retry::Failure::{self, Permanent, Transient};
 use crate::spec::{Fact, Lifecycle, Metadata, Spec};
 use events::Events;
 use instance::Instance;
@@ -46,12 +46,12 @@ const DIALECT: Dialect = Dialect {
 /// The retry table.
 fn failure_of(status: StatusCode, _body: &[u8]) -> Failure {
     match status.as_u16() {
-        400 => Lasting(anyhow!(
+        400 => Permanent(anyhow!(
             "the metadata service refused the request or its API version (HTTP 400)"
         )),
-        401 => Lasting(anyhow!("the metadata service answered HTTP {status}")),
-        404 => Passing(anyhow!("it is not there (HTTP 404)")),
-        410 => Passing(anyhow!(
+        401 => Permanent(anyhow!("the metadata service answered HTTP {status}")),
+        404 => Transient(anyhow!("it is not there (HTTP 404)")),
+        410 => Transient(anyhow!(
             "the metadata service is away (HTTP 410), which may last 70 s"
         )),
         _ => usual_failure(status),
@@ -101,12 +101,12 @@ impl Platform for Azure {
         Ok(self.instance().await?.user_data.clone())
     }
 
-    fn is_provisioned(&self) -> bool {
+    fn needs_provisioning(&self) -> bool {
         true
     }
 
     async fn provisioned_data(&self, host: &Host) -> Result<Option<Vec<u8>>> {
-        custom_data::read(host, self.imds.patience()).await
+        custom_data::read(host, self.imds.timeout()).await
     }
 
     async fn facts(&self, wanted: &[Fact]) -> Result<Facts> {

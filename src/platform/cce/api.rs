@@ -11,7 +11,7 @@ use serde_json::Value;
 use tokio::sync::{Mutex, OnceCell};
 
 use super::{facts, signer};
-use crate::host::retry::Failure::{self, Lasting, Passing};
+use crate::host::retry::Failure::{self, Permanent, Transient};
 use crate::host::{http, progress};
 use crate::platform::metadata::{Service, present, scalar, shaped};
 use crate::platform::{Facts, skew};
@@ -51,12 +51,12 @@ pub struct Call<'a> {
 }
 
 #[derive(Debug, PartialEq)]
-enum Meaning {
+enum ErrorKind {
     NotOpen,
-    Passing,
+    Transient,
     Unauthenticated,
     Denied,
-    Lasting,
+    Permanent,
 }
 
 impl Api {
@@ -74,7 +74,7 @@ impl Api {
     pub async fn fact(&self, fact: Fact) -> Result<&str, Failure> {
         let read = async || present(self.metadata.once(&facts::DOCUMENT, facts::parse).await?);
         let value = self.identity.get_or_try_init(read).await?.get(&fact);
-        value.ok_or_else(|| Lasting(anyhow!("metadata gives no {fact}, which the API needs")))
+        value.ok_or_else(|| Permanent(anyhow!("metadata gives no {fact}, which the API needs")))
     }
 
     /// By the service's clock.
@@ -98,7 +98,7 @@ impl Api {
         let (status, date, body) = sent
             .context(origin)
             .context(action.to_owned())
-            .map_err(Passing)?;
+            .map_err(Transient)?;
         let was_skewed = date.is_some_and(|theirs| self.follow_clock(theirs));
         let reply = serde_json::from_slice::<Value>(&body).ok();
         match (status, &call.body) {
@@ -117,18 +117,20 @@ impl Api {
         let (code, message) = (text("code", "error_code"), text("message", "error_msg"));
         let message = message.split("canonical").next().unwrap_or_default();
         let error = anyhow!("{action}: HTTP {status} {code} {message}");
-        Err(match meaning(status, &code) {
-            Meaning::NotOpen => return Ok(None),
-            Meaning::Passing => Passing(error),
-            Meaning::Lasting => Lasting(error),
-            Meaning::Denied => Lasting(error.context(format!("the agency may not call {action}"))),
-            Meaning::Unauthenticated if was_skewed => Passing(error),
-            Meaning::Unauthenticated => {
+        Err(match classify(status, &code) {
+            ErrorKind::NotOpen => return Ok(None),
+            ErrorKind::Transient => Transient(error),
+            ErrorKind::Permanent => Permanent(error),
+            ErrorKind::Denied => {
+                Permanent(error.context(format!("the agency may not call {action}")))
+            }
+            ErrorKind::Unauthenticated if was_skewed => Transient(error),
+            ErrorKind::Unauthenticated => {
                 self.credentials.lock().await.take();
                 // With new credentials and a right clock, the same signature would fail again.
                 match are_new && code == "APIGW.0301" {
-                    true => Lasting(error),
-                    false => Passing(error),
+                    true => Permanent(error),
+                    false => Transient(error),
                 }
             }
         })
@@ -142,7 +144,7 @@ impl Api {
         };
         let base = base
             .context("the API has no valid address")
-            .map_err(Lasting)?;
+            .map_err(Permanent)?;
         let project = ["autoscaling-api", "v1", self.fact(Fact::Account).await?];
         let mut url = http::url_under(&base, project.iter().chain(call.path).copied());
         if !call.query.is_empty() {
@@ -256,14 +258,14 @@ fn usual_endpoint(region: &str) -> String {
 }
 
 /// The retry table.
-fn meaning(status: u16, code: &str) -> Meaning {
+fn classify(status: u16, code: &str) -> ErrorKind {
     match (status, code) {
-        (_, "AS.7042" | "AS.4006") => Meaning::NotOpen,
+        (_, "AS.7042" | "AS.4006") => ErrorKind::NotOpen,
         // No code means that the reply was not the service's: a proxy's page, say.
-        (408 | 429 | 500..=599, _) | (_, "") => Meaning::Passing,
-        (401, _) => Meaning::Unauthenticated,
-        (403, _) => Meaning::Denied,
-        _ => Meaning::Lasting,
+        (408 | 429 | 500..=599, _) | (_, "") => ErrorKind::Transient,
+        (401, _) => ErrorKind::Unauthenticated,
+        (403, _) => ErrorKind::Denied,
+        _ => ErrorKind::Permanent,
     }
 }
 

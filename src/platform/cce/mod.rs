@@ -21,7 +21,7 @@ use super::notice::{Kind, Notice, Notices, Target};
 use super::{Cloud, Endpoints, Facts, Platform, PodCapacity};
 use crate::host::Host;
 use crate::host::block::Disk;
-use crate::host::retry::Failure::{self, Lasting};
+use crate::host::retry::Failure::{self, Permanent};
 use crate::spec::kubelet::PodNetwork;
 use crate::spec::{Fact, Lifecycle, Metadata, Response};
 use scaling::{GroupHooks, Scaling};
@@ -50,7 +50,7 @@ const DIALECT: Dialect = Dialect {
 fn failure_of(status: StatusCode, body: &[u8]) -> Failure {
     let lacks_agency = String::from_utf8_lossy(body).contains("Cloud Service Agency");
     match status.as_u16() {
-        401 if lacks_agency => Lasting(anyhow!(
+        401 if lacks_agency => Permanent(anyhow!(
             "this server has no IAM agency, and so no credentials; \
              set iam_agency_name on its scaling group"
         )),
@@ -110,7 +110,7 @@ impl Platform for Cce {
         });
         match self.scaling.is_terminating(lifecycle).await {
             Ok(is_terminating) => notices.target = is_terminating.then_some(Target::Terminated),
-            Err(why) => notices.trouble = Some(why),
+            Err(why) => notices.error = Some(why),
         }
         notices
     }

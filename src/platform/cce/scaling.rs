@@ -11,8 +11,8 @@ use tokio::sync::OnceCell;
 use tokio::time::Instant;
 
 use super::api::{Api, Call};
-use crate::host::retry::Failure::{self, Lasting};
-use crate::platform::hooks::{Answer, Hooks, Standing, Verdict};
+use crate::host::retry::Failure::{self, Permanent};
+use crate::platform::hooks::{Answer, HookResult, HookState, Hooks};
 use crate::platform::metadata::{shaped, word};
 use crate::platform::notice::Target;
 use crate::spec::{Fact, Lifecycle, Transition};
@@ -112,7 +112,7 @@ impl GroupHooks {
                 return Ok(all);
             }
         }
-        Err(Lasting(anyhow!("{action}: the list has no end")))
+        Err(Permanent(anyhow!("{action}: the list has no end")))
     }
 
     /// This server's `life_cycle_state` in a group, if it is listed there.
@@ -144,7 +144,7 @@ impl GroupHooks {
             .collect();
         match (given, candidates.as_slice()) {
             (Some(name), []) => {
-                return Err(Lasting(anyhow!("there is no scaling group named {name}")));
+                return Err(Permanent(anyhow!("there is no scaling group named {name}")));
             }
             (Some(_), [only]) => return Ok(Some(only.clone())),
             _ => {}
@@ -243,30 +243,30 @@ impl Hooks for GroupHooks {
         }
     }
 
-    async fn complete(&self, hook: &str, verdict: Verdict) -> Result<Answer, Failure> {
-        self.call_back(hook, verdict.word()).await
+    async fn complete(&self, hook: &str, result: HookResult) -> Result<Answer, Failure> {
+        self.call_back(hook, result.word()).await
     }
 
-    async fn standing(&self, hook: &str, target: Target) -> Result<Standing, Failure> {
+    async fn state(&self, hook: &str, target: Target) -> Result<HookState, Failure> {
         let Some(group) = self.group().await? else {
-            return Ok(Standing::NotInGroup);
+            return Ok(HookState::NotInGroup);
         };
         let is_leaving = target == Target::Terminated;
         let entry = self.suspension(hook).await?.unwrap_or_default();
         let state = match entry["lifecycle_hook_status"].as_str() {
-            Some("HANGING") => return Ok(Standing::Early),
-            Some("ABANDON") if !is_leaving => return Ok(Standing::Leaving),
-            Some(_) => return Ok(Standing::Over),
+            Some("HANGING") => return Ok(HookState::Early),
+            Some("ABANDON") if !is_leaving => return Ok(HookState::Leaving),
+            Some(_) => return Ok(HookState::Over),
             None => self.state_in(group).await?,
         };
         Ok(match (state.as_deref(), is_leaving) {
-            (None, _) => Standing::NotInGroup,
-            _ if self.has_hook(group, hook).await == Some(false) => Standing::NoSuchHook,
-            (Some("PENDING_WAIT"), false) | (Some("REMOVING_WAIT"), true) => Standing::Waiting,
-            (Some("REMOVING" | "REMOVING_WAIT"), false) => Standing::Leaving,
-            (Some("REMOVING"), true) => Standing::Over,
-            (Some("PENDING"), _) | (_, true) => Standing::Early,
-            _ => Standing::Over,
+            (None, _) => HookState::NotInGroup,
+            _ if self.has_hook(group, hook).await == Some(false) => HookState::NoSuchHook,
+            (Some("PENDING_WAIT"), false) | (Some("REMOVING_WAIT"), true) => HookState::Waiting,
+            (Some("REMOVING" | "REMOVING_WAIT"), false) => HookState::Leaving,
+            (Some("REMOVING"), true) => HookState::Over,
+            (Some("PENDING"), _) | (_, true) => HookState::Early,
+            _ => HookState::Over,
         })
     }
 }

@@ -6,7 +6,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result, bail};
 
-use super::forgery;
+use super::fake_superblock;
 use super::kernel::Kernel;
 use crate::host::block::superblock::{ARRAY_MEMBER, GROUP_MEMBER};
 
@@ -30,8 +30,9 @@ impl Stacks {
         let disks: Vec<String> = disks.flatten().collect();
         let words: Vec<&str> = args.iter().map(String::as_str).collect();
         let label = |kind| {
-            let uuid = forgery::uuid_among(args)?;
-            (disks.iter()).try_for_each(|disk| forgery::write(&kernel.node(disk), kind, uuid))
+            let uuid = fake_superblock::uuid_among(args)?;
+            (disks.iter())
+                .try_for_each(|disk| fake_superblock::write(&kernel.node(disk), kind, uuid))
         };
         match words.as_slice() {
             ["--create", title, ..] => {
@@ -97,7 +98,7 @@ impl Stacks {
         let mut report = String::new();
         for (group, disks) in self.groups.borrow().iter() {
             for node in disks.iter().map(|disk| kernel.node(disk)) {
-                if let Some(label) = forgery::read(&node)? {
+                if let Some(label) = fake_superblock::read(&node)? {
                     report += &format!("{group} {} {}\n", label.uuid, node.display());
                 }
             }

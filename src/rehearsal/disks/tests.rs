@@ -22,7 +22,7 @@ impl Runner for OnlyDisks {
 }
 
 async fn actions(storage: &Storage<'_>) -> String {
-    let forecast = storage.forecast().await.unwrap();
+    let forecast = storage.inspect().await.unwrap();
     let actions: Vec<&str> = forecast.iter().map(|one| one.action.as_str()).collect();
     actions.join(" ")
 }

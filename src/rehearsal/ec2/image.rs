@@ -9,7 +9,7 @@ use crate::kubelet::eks::image::CREDENTIAL_PROVIDER;
 use crate::platform::aws::capacity::InstanceType;
 
 /// What the image has under `/etc` is linked there, so that it is not shown as nodeboot's work.
-pub fn furnish_for_eks(host: &Host, instance_type: &str) -> Result<()> {
+pub fn install_eks_image(host: &Host, instance_type: &str) -> Result<()> {
     let write =
         |path: &str, text: &str| files::write(&host.path(path), text.as_bytes(), files::PUBLIC);
     write(

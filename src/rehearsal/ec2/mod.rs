@@ -11,7 +11,7 @@ use serde_json::json;
 
 pub use describe::{Described, ec2_error, eks_error};
 pub use group::{Call, Group, api_error};
-pub use image::furnish_for_eks;
+pub use image::install_eks_image;
 
 use super::server::{Model, Reply, Request};
 use crate::platform::Facts;

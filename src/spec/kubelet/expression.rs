@@ -3,7 +3,7 @@
 use cel::parser::PrattParser;
 use cel::{Context, IdedExpr, Value};
 
-use crate::spec::Invalid;
+use crate::spec::ValueProblem;
 use crate::spec::text::checked_text;
 
 const VARIABLES: [&str; 3] = ["default_enis", "ips_per_eni", "max_pods"];
@@ -19,7 +19,7 @@ checked_text!(
     |text| compile(text).map(drop)
 );
 
-fn compile(text: &str) -> Result<IdedExpr, Invalid> {
+fn compile(text: &str) -> Result<IdedExpr, ValueProblem> {
     let fix = || format!("write a short CEL formula over {}", VARIABLES.join(", "));
     let comprehensions = ["all", "exists", "map", "filter"].map(|name| text.matches(name).count());
     let operators =
@@ -28,19 +28,19 @@ fn compile(text: &str) -> Result<IdedExpr, Invalid> {
         || operators > MOST_OPERATORS
         || comprehensions.iter().sum::<usize>() > MOST_COMPREHENSIONS
     {
-        return Err(Invalid::new("this expression is too large", fix()));
+        return Err(ValueProblem::new("this expression is too large", fix()));
     }
     // The crate's other parser would add a tenth to the size of the binary.
-    PrattParser::new().parse(text).map_err(|faults| {
-        let column = faults.errors.first().map_or(0, |fault| fault.pos.1);
-        Invalid::new(format!("this is not CEL, at column {column}"), fix())
+    PrattParser::new().parse(text).map_err(|problems| {
+        let column = problems.errors.first().map_or(0, |problem| problem.pos.1);
+        ValueProblem::new(format!("this is not CEL, at column {column}"), fix())
     })
 }
 
 impl Expression {
     /// The number of pods, or why the expression gives none.
     pub fn evaluate(&self, enis: u32, addresses: u32, max_pods: u32) -> Result<u32, String> {
-        let expression = compile(self.as_str()).map_err(|fault| fault.message)?;
+        let expression = compile(self.as_str()).map_err(|problem| problem.message)?;
         let mut context = Context::default();
         for (name, value) in VARIABLES.into_iter().zip([enis, addresses, max_pods]) {
             context.add_variable_from_value(name, i64::from(value));

@@ -7,7 +7,7 @@ mod values;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-pub use rules::flaws;
+pub use rules::problems;
 pub use selector::{DeviceName, DiskChoice, InstanceStore, SELECTOR_KEYS, Selector, Serial, Size};
 pub use values::{Argument, Label, LvmName, Mode, MountOption, MountPoint, Owner};
 

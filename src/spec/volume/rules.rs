@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::{DiskChoice, Filesystem, InstanceStore, LvmName, Selector, Volume, VolumeGroup};
 use crate::spec::text::repeats;
-use crate::spec::{Flaw, Invalid, Spec};
+use crate::spec::{KeyProblem, Spec, ValueProblem};
 
 const CHOOSERS: &str = "device, volume-id, lun, serial, size or instance-store";
 
@@ -12,7 +12,7 @@ const CHOOSERS: &str = "device, volume-id, lun, serial, size or instance-store";
 struct Entry<'a> {
     list: &'static str,
     index: usize,
-    flaws: &'a mut Vec<Flaw>,
+    problems: &'a mut Vec<KeyProblem>,
 }
 
 impl Entry<'_> {
@@ -22,7 +22,8 @@ impl Entry<'_> {
             let index = self.index.to_string();
             let mut path = vec![self.list, &index];
             path.extend(key.split('/').filter(|part| !part.is_empty()));
-            self.flaws.push(Invalid::new(message, fix).at(&path));
+            self.problems
+                .push(ValueProblem::new(message, fix).at(&path));
         }
     }
 
@@ -34,24 +35,37 @@ impl Entry<'_> {
     }
 }
 
-pub fn flaws(spec: &Spec) -> Vec<Flaw> {
+pub fn problems(spec: &Spec) -> Vec<KeyProblem> {
     let group_names = spec.volume_groups.iter().map(|group| &group.name);
-    let mut flaws = repeats(&["volume-groups"], group_names);
+    let mut problems = repeats(&["volume-groups"], group_names);
     let mut taken = Taken::default();
     for (index, group) in spec.volume_groups.iter().enumerate() {
-        let (list, flaws) = ("volume-groups", &mut flaws);
-        check_group(&mut Entry { list, index, flaws }, group, spec, &mut taken);
+        let (list, problems) = ("volume-groups", &mut problems);
+        check_group(
+            &mut Entry {
+                list,
+                index,
+                problems,
+            },
+            group,
+            spec,
+            &mut taken,
+        );
     }
     for (index, volume) in spec.volumes.iter().enumerate() {
-        let (list, flaws) = ("volumes", &mut flaws);
-        let entry = &mut Entry { list, index, flaws };
+        let (list, problems) = ("volumes", &mut problems);
+        let entry = &mut Entry {
+            list,
+            index,
+            problems,
+        };
         check_source(entry, volume, &mut taken);
         check_logical(entry, volume, spec);
         check_format(entry, volume);
         check_places(entry, volume, &mut taken);
         check_nesting(entry, volume, spec);
     }
-    flaws
+    problems
 }
 
 /// What earlier entries have claimed.
@@ -289,8 +303,11 @@ mod tests {
 
     fn flawed_keys(text: &str) -> Vec<String> {
         let spec: Spec = toml::from_str(text).unwrap();
-        let flaws = super::flaws(&spec);
-        flaws.iter().map(|flaw| flaw.path.join(".")).collect()
+        let problems = super::problems(&spec);
+        problems
+            .iter()
+            .map(|problem| problem.path.join("."))
+            .collect()
     }
 
     #[test]

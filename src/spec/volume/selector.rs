@@ -7,7 +7,7 @@ use std::num::NonZeroU8;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Deserializer, Serialize, de};
 
-use crate::spec::Invalid;
+use crate::spec::ValueProblem;
 use crate::spec::text::{checked_text, written_as_text};
 
 /// The keys that choose a disk. A later source that gives one replaces them all.
@@ -100,7 +100,7 @@ impl<'de> Deserialize<'de> for InstanceStore {
             (_, Some("single")) => Ok(Self::Single),
             (_, Some("raid10")) => Ok(Self::Raid10),
             (_, Some("each")) => Ok(Self::Each),
-            _ => Err(de::Error::custom(Invalid::new(
+            _ => Err(de::Error::custom(ValueProblem::new(
                 "this is not a layout for instance store",
                 r#"write true, "single", "raid0", "raid10" or "each""#,
             ))),
@@ -128,7 +128,7 @@ checked_text!(
         if (1..=255).contains(&text.len()) && (is_word || is_path) && is_plain {
             return Ok(());
         }
-        Err(Invalid::new(
+        Err(ValueProblem::new(
             "this cannot name a device",
             r#"write a name such as "/dev/xvdb" or "/dev/disk/by-id/...""#,
         ))
@@ -143,7 +143,7 @@ checked_text!(
         if has_substance && text.len() <= 255 && !text.contains(char::is_control) {
             return Ok(());
         }
-        Err(Invalid::new(
+        Err(ValueProblem::new(
             "this cannot identify a disk",
             "copy the id from the cloud, or from `nodeboot facts`",
         ))
@@ -168,10 +168,10 @@ impl Size {
 }
 
 impl std::str::FromStr for Size {
-    type Err = Invalid;
+    type Err = ValueProblem;
 
     /// Clouds write GB and mean GiB, so `G`, `Gi`, `GB` and `GiB` are all the same.
-    fn from_str(text: &str) -> Result<Self, Invalid> {
+    fn from_str(text: &str) -> Result<Self, ValueProblem> {
         let digits = text.trim_end_matches(|c: char| c.is_ascii_alphabetic());
         let unit = text.strip_prefix(digits).unwrap_or_default().to_lowercase();
         let factor = BINARY_UNITS.iter().find_map(|(name, factor)| {
@@ -182,7 +182,7 @@ impl std::str::FromStr for Size {
         let count = digits.trim().parse::<u64>().ok().filter(|count| *count > 0);
         let bytes = count.zip(factor).and_then(|(n, unit)| n.checked_mul(unit));
         bytes.map(Self).ok_or_else(|| {
-            Invalid::new(
+            ValueProblem::new(
                 "this is not a disk size",
                 r#"write a whole number and a unit, such as "100GiB""#,
             )

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::path::Path;
 
-use crate::spec::Invalid;
+use crate::spec::ValueProblem;
 use crate::spec::text::{checked_text, written_as_text};
 
 /// Nothing may be mounted on these, above them or beneath them.
@@ -50,29 +50,29 @@ impl MountPoint {
 }
 
 impl std::str::FromStr for MountPoint {
-    type Err = Invalid;
+    type Err = ValueProblem;
 
-    fn from_str(text: &str) -> Result<Self, Invalid> {
+    fn from_str(text: &str) -> Result<Self, ValueProblem> {
         let parts: Vec<&str> = text
             .split('/')
             .filter(|p| !matches!(*p, "" | "."))
             .collect();
         if !text.starts_with('/') || parts.contains(&"..") || text.contains(char::is_control) {
-            return Err(Invalid::new(
+            return Err(ValueProblem::new(
                 "this is not a plain absolute path",
                 "start it with /, and leave out .. and control characters",
             ));
         }
         if text.len() > 200 {
             let fix = "keep it to 200 bytes, so that systemd can name its unit";
-            return Err(Invalid::new("this mount point is too long", fix));
+            return Err(ValueProblem::new("this mount point is too long", fix));
         }
         let point = Self(format!("/{}", parts.join("/")));
         let overlaps =
             |kept: &&&str| point.path().starts_with(kept) || Path::new(kept).starts_with(&point.0);
         match PROTECTED.iter().find(overlaps) {
             None => Ok(point),
-            Some(kept) => Err(Invalid::new(
+            Some(kept) => Err(ValueProblem::new(
                 format!("a volume here would hide files in {kept}"),
                 "choose a directory for data, such as /data or /var/lib/containerd",
             )),
@@ -98,13 +98,13 @@ checked_text!(
         let is_plain = text.chars().all(|c| c.is_ascii_graphic() && c != '\\');
         if text.is_empty() || !is_plain || has_bare_comma || pieces.len().is_multiple_of(2) {
             let fix = r#"write one option to a string, such as ["noatime", "prjquota"]"#;
-            return Err(Invalid::new("this is not one mount option", fix));
+            return Err(ValueProblem::new("this is not one mount option", fix));
         }
         let key = text.split('=').next().unwrap_or_default();
         let reserved = ["bind", "rbind", "move", "remount", "loop", "auto", "noauto"];
         if reserved.contains(&key) || key.starts_with("x-systemd.") {
             let message = "nodeboot decides how and when a volume is mounted";
-            return Err(Invalid::new(message, "remove this option"));
+            return Err(ValueProblem::new(message, "remove this option"));
         }
         Ok(())
     }
@@ -118,7 +118,7 @@ checked_text!(
             return Ok(());
         }
         let fix = r#"write one word to a string, such as ["-i", "size=512"]"#;
-        Err(Invalid::new("this cannot be an argument", fix))
+        Err(ValueProblem::new("this cannot be an argument", fix))
     }
 );
 
@@ -130,7 +130,7 @@ checked_text!(
             return Ok(());
         }
         let fix = "use 1 to 12 bytes for xfs, or up to 16 otherwise";
-        Err(Invalid::new("this cannot be a filesystem label", fix))
+        Err(ValueProblem::new("this cannot be a filesystem label", fix))
     }
 );
 
@@ -144,7 +144,7 @@ checked_text!(
             return Ok(());
         }
         let fix = "use up to 60 letters, digits and + _ . -, starting with a letter or digit";
-        Err(Invalid::new("LVM would refuse this name", fix))
+        Err(ValueProblem::new("LVM would refuse this name", fix))
     }
 );
 
@@ -159,7 +159,7 @@ checked_text!(
             return Ok(());
         }
         let fix = r#"write "user", "user:group" or numbers such as "1000:1000""#;
-        Err(Invalid::new("this is not an owner", fix))
+        Err(ValueProblem::new("this is not an owner", fix))
     }
 );
 
@@ -174,12 +174,12 @@ impl Mode {
 }
 
 impl std::str::FromStr for Mode {
-    type Err = Invalid;
+    type Err = ValueProblem;
 
-    fn from_str(text: &str) -> Result<Self, Invalid> {
+    fn from_str(text: &str) -> Result<Self, ValueProblem> {
         match u32::from_str_radix(text, 8) {
             Ok(bits) if bits <= 0o7777 => Ok(Self(bits)),
-            _ => Err(Invalid::new(
+            _ => Err(ValueProblem::new(
                 "this is not a file mode",
                 r#"write octal digits in quotes, such as "0750""#,
             )),

@@ -31,7 +31,7 @@ fn any_state(random: &mut Rng, uuids: &[Uuid]) -> (Role, Evidence, History) {
     let failure = || "Input/output error".to_owned();
     let evidence = Evidence {
         usage: match random.u8(..8) {
-            0 => Use::Barred("is mounted".to_owned()),
+            0 => Use::Unavailable("is mounted".to_owned()),
             1 => Use::Serving,
             _ => Use::Free,
         },
@@ -56,57 +56,57 @@ fn any_state(random: &mut Rng, uuids: &[Uuid]) -> (Role, Evidence, History) {
 #[test]
 fn no_disk_is_formatted_unless_proven_blank_or_one_of_the_three_exceptions() {
     let mut random = Rng::with_seed(3);
-    let uuids = [mark::new(&Disk::default(), false), Uuid::from_u128(7)];
+    let uuids = [owned_uuid::new(&Disk::default(), false), Uuid::from_u128(7)];
     let mut outcomes = BTreeSet::new();
     for _ in 0..100_000 {
         let state = any_state(&mut random, &uuids);
         let (role, evidence, history) = &state;
-        let verdict = decide(*role, evidence, history);
-        outcomes.insert(match &verdict {
-            Verdict::Refuse(_) => "Refuse".to_owned(),
+        let decision = decide(*role, evidence, history);
+        outcomes.insert(match &decision {
+            Decision::Refuse(_) => "Refuse".to_owned(),
             other => format!("{other:?}"),
         });
-        if verdict == Verdict::Reuse {
+        if decision == Decision::Reuse {
             let found = evidence.superblock().unwrap();
             assert_eq!(found.kind, role.signature(), "{state:?}");
             assert!(found.sound || evidence.usage == Use::Serving, "{state:?}");
             assert!(!history.wipe_due || history.replaces.is_some(), "{state:?}");
         }
-        let Verdict::Format(ground) = verdict else {
+        let Decision::Format(reason) = decision else {
             continue;
         };
         assert_eq!(evidence.usage, Use::Free, "{state:?}");
         let (Ok(sample), Ok(signatures)) = (&evidence.sample, &evidence.signatures) else {
             panic!("formatted without a full look: {state:?}");
         };
-        let is_allowed = match (ground, &sample.superblock) {
-            (Ground::Wipe, _) => history.wipe_due && history.replaces.is_none(),
-            (Ground::Factory, _) => history.factory_fresh && history.replaces.is_none(),
+        let is_allowed = match (reason, &sample.superblock) {
+            (FormatReason::Wipe, _) => history.wipe_due && history.replaces.is_none(),
+            (FormatReason::Factory, _) => history.factory_fresh && history.replaces.is_none(),
             _ if evidence.partitions > 0 => false,
-            (Ground::Blank, None) => signatures.is_empty() && sample.fill != Fill::Data,
-            (Ground::Blank, Some(_)) => false,
-            (Ground::Interrupted, None) => signatures.is_empty() && history.intent.is_some(),
-            (Ground::Interrupted, Some(found)) => {
+            (FormatReason::Blank, None) => signatures.is_empty() && sample.fill != Fill::Data,
+            (FormatReason::Blank, Some(_)) => false,
+            (FormatReason::Interrupted, None) => signatures.is_empty() && history.intent.is_some(),
+            (FormatReason::Interrupted, Some(found)) => {
                 let is_alone = signatures.iter().all(|kind| kind == found.kind);
                 history.intent == Some(found.uuid) && !found.used && is_alone
             }
         };
-        assert!(is_allowed, "{ground:?} for {state:?}");
+        assert!(is_allowed, "{reason:?} for {state:?}");
     }
     assert_eq!(outcomes.len(), 7, "some verdict never arose: {outcomes:?}");
 }
 
 #[test]
-fn d12_disks_of_an_array_are_all_new_or_all_kept() {
-    let together = |verdicts: [Verdict; 2]| {
-        let named = ["a", "b"].map(str::to_owned).into_iter().zip(verdicts);
+fn disks_of_an_array_are_all_new_or_all_kept() {
+    let together = |decisions: [Decision; 2]| {
+        let named = ["a", "b"].map(str::to_owned).into_iter().zip(decisions);
         decide_together(&named.collect::<Vec<_>>())
     };
-    let blank = || Verdict::Format(Ground::Blank);
-    assert_eq!(together([blank(), blank()]), Ok(Some(Ground::Blank)));
-    assert_eq!(together([Verdict::Reuse, Verdict::Reuse]), Ok(None));
-    let mixed = together([Verdict::Reuse, blank()]).unwrap_err();
+    let blank = || Decision::Format(FormatReason::Blank);
+    assert_eq!(together([blank(), blank()]), Ok(Some(FormatReason::Blank)));
+    assert_eq!(together([Decision::Reuse, Decision::Reuse]), Ok(None));
+    let mixed = together([Decision::Reuse, blank()]).unwrap_err();
     assert!(mixed.ends_with("a, but not b"), "{mixed}");
-    let foreign = together([blank(), Verdict::Refuse("holds ntfs".to_owned())]);
+    let foreign = together([blank(), Decision::Refuse("holds ntfs".to_owned())]);
     assert_eq!(foreign.unwrap_err(), "b holds ntfs");
 }

@@ -13,7 +13,7 @@ fn check(machine: &Machine) -> Ran {
 }
 
 #[test]
-fn u4_every_problem_is_reported_at_once_with_line_and_fix_and_nothing_changes() {
+fn every_problem_is_reported_at_once_with_line_and_fix_and_nothing_changes() {
     let config = r#"version = 1
 [Kubelet]
 [kubelet]
@@ -58,7 +58,7 @@ mount = "data"
 }
 
 #[test]
-fn k1_a_reserved_label_is_refused_even_inside_a_raw_flag() {
+fn a_reserved_label_is_refused_even_inside_a_raw_flag() {
     let machine =
         Machine::new("kubelet.flags = ['--node-labels=a=b,node-restriction.kubernetes.io/x=y']");
     check(&machine)
@@ -68,7 +68,7 @@ fn k1_a_reserved_label_is_refused_even_inside_a_raw_flag() {
 }
 
 #[test]
-fn k2_a_label_is_checked_after_substitution_and_never_cut_to_fit() {
+fn a_label_is_checked_after_substitution_and_never_cut_to_fit() {
     let machine = Machine::in_group(
         &["kubelet.labels.owner = '{tag.Owner}'", CLUSTER].concat(),
         "InService",
@@ -94,7 +94,7 @@ fn k2_a_label_is_checked_after_substitution_and_never_cut_to_fit() {
 }
 
 #[test]
-fn k3_k4_labels_and_taints_from_every_source_and_spelling_form_one_set() {
+fn labels_and_taints_from_every_source_and_spelling_form_one_set() {
     let machine = Machine::new(&[CLUSTER, "[kubelet]\nlabels = { a = '1', b = '1' }\ntaints = ['k=old:NoSchedule']\nflags = ['--v=1']"].concat());
     machine.write("etc/nodeboot/conf.d/10-flags.toml", "kubelet.flags = ['--node-labels=b=2,c=2,', '--register-with-taints=k:NoExecute,', '--register-with-taints=']");
     machine.write("etc/nodeboot/conf.d/20-config.toml", "kubelet.config.registerWithTaints = [{ key = 'j', effect = 'NoSchedule' }]\nkubelet.labels.c = '3'");
@@ -205,7 +205,7 @@ fn a_secret_by_reference_is_read_only_when_the_node_has_yet_to_join() {
 }
 
 #[test]
-fn u8_a_canary_in_credentials_and_user_data_is_in_no_output_and_no_public_file() {
+fn a_canary_in_credentials_and_user_data_is_in_no_output_and_no_public_file() {
     let machine = Machine::in_group("", "InService");
     machine.write("proc/self/mountinfo", "");
     let good = [

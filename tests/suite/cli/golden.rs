@@ -32,7 +32,7 @@ aad-client-secret = { file = '/etc/secret' }
 ";
 
 /// Gives the machine the image that goes with `case`, and returns the case's configuration.
-fn furnish(vm: &Vm, case: &str) -> String {
+fn install_image(vm: &Vm, case: &str) -> String {
     let joined_at = |path: &str| vm.write(path, &vm.read("testbed/kubeconfig"));
     let kubelet =
         |flavor: &str, more: &str| format!("[kubelet]\nflavor = '{flavor}'\n{more}{KUBELET}");
@@ -84,7 +84,7 @@ fn first_boot(cloud: Cloud, case: &str) -> String {
         "#!/bin/sh\necho ctr \"$*\" >> ${0%/bin/*}/systemctl.log\n",
     );
     let azure = if cloud == Cloud::Azure { AZURE } else { "" };
-    vm.configure(&[&furnish(&vm, case), ENVIRONMENT, azure].concat());
+    vm.configure(&[&install_image(&vm, case), ENVIRONMENT, azure].concat());
     vm.turn_ready();
     let folders = ["etc", "opt", "run/nodeadm", "run/systemd", "var"];
     let before = vm.tree(&folders);

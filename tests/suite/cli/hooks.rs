@@ -55,7 +55,7 @@ fn not_active() -> Reply {
 }
 
 #[test]
-fn m8_a_healthy_launch_costs_two_calls_and_a_reboot_none() {
+fn a_healthy_launch_costs_two_calls_and_a_reboot_none() {
     let machine = launching("");
     machine.nodeboot("run").exits(0);
     assert_eq!(actions(&machine), [HEARTBEAT, COMPLETE]);
@@ -67,7 +67,7 @@ fn m8_a_healthy_launch_costs_two_calls_and_a_reboot_none() {
 }
 
 #[test]
-fn m8_throttling_comes_as_http_400_and_is_retried_like_a_server_error() {
+fn throttling_comes_as_http_400_and_is_retried_like_a_server_error() {
     let replies: [fn() -> Reply; 3] = [
         || api_error(400, "Throttling", "Rate exceeded"),
         || api_error(500, "ResourceContention", "busy"),
@@ -83,7 +83,7 @@ fn m8_throttling_comes_as_http_400_and_is_retried_like_a_server_error() {
 }
 
 #[test]
-fn m9_an_api_that_never_answers_holds_up_no_kubelet_and_is_named_on_the_console() {
+fn an_api_that_never_answers_holds_up_no_kubelet_and_is_named_on_the_console() {
     let machine = launching("");
     machine
         .cloud
@@ -97,7 +97,7 @@ fn m9_an_api_that_never_answers_holds_up_no_kubelet_and_is_named_on_the_console(
 }
 
 #[test]
-fn m11_a_skewed_clock_is_corrected_from_the_reply_and_reported() {
+fn a_skewed_clock_is_corrected_from_the_reply_and_reported() {
     let machine = launching("");
     machine.cloud.model().clock_lead = Duration::from_secs(20 * 60);
     machine
@@ -122,7 +122,7 @@ fn expired_credentials_are_fetched_again() {
 }
 
 #[test]
-fn m12_the_group_is_found_without_metadata_tags_and_with_them() {
+fn the_group_is_found_without_metadata_tags_and_with_them() {
     for has_tags in [false, true] {
         let machine = launching("");
         machine.configure(&[CLUSTER, &LIFECYCLE.replace("group = \"workers\"", "")].concat());
@@ -158,7 +158,7 @@ fn a_missing_permission_fails_the_boot_before_the_kubelet_starts() {
 }
 
 #[test]
-fn l3_continue_waits_for_this_boots_node_and_for_named_taints_to_go() {
+fn continue_waits_for_this_boots_node_and_for_named_taints_to_go() {
     let machine =
         launching("kubelet.ready-without-taints = ['example.com/gpu']").without_network_plugin();
     machine.program("systemctl", "#!/bin/sh\n");
@@ -193,7 +193,7 @@ fn l3_continue_waits_for_this_boots_node_and_for_named_taints_to_go() {
 }
 
 #[test]
-fn l4_heartbeats_carry_a_slow_node_past_the_timeout_and_across_a_restart() {
+fn heartbeats_carry_a_slow_node_past_the_timeout_and_across_a_restart() {
     let machine = launching_briskly("").without_network_plugin();
     for beats in [4, 7] {
         let _killed = machine.start("run");
@@ -227,7 +227,7 @@ fn a_node_that_never_turns_ready_is_diagnosed_and_left_to_the_hooks_default() {
 }
 
 #[test]
-fn l5_no_active_action_is_retried_while_the_group_still_waits() {
+fn no_active_action_is_retried_while_the_group_still_waits() {
     let machine = launching("");
     refuse(&machine, COMPLETE, 2, not_active);
     machine.nodeboot("run").exits(0);
@@ -235,7 +235,7 @@ fn l5_no_active_action_is_retried_while_the_group_still_waits() {
 }
 
 #[test]
-fn l5_no_active_action_for_ever_is_reported_as_the_case_that_it_is() {
+fn no_active_action_for_ever_is_reported_as_the_case_that_it_is() {
     for (state, has_hook, code, words) in [
         (Some("InService"), true, 0, "added after this launch"),
         (Some("Pending:Wait"), true, 0, "perhaps for another hook"),
@@ -260,7 +260,7 @@ fn l5_no_active_action_for_ever_is_reported_as_the_case_that_it_is() {
 }
 
 #[test]
-fn u5_a_failure_reaches_the_console_and_the_failed_scripts_before_abandon() {
+fn a_failure_reaches_the_console_and_the_failed_scripts_before_abandon() {
     let failed = script("ship", "failed", "echo \"$NODEBOOT_ERROR\" > trace");
     let machine = launching("");
     machine.configure(

@@ -12,7 +12,7 @@ fn with(kubelet: &str) -> String {
 }
 
 #[test]
-fn k9_a_repeat_rewrites_and_restarts_nothing_and_a_change_restarts_only_the_kubelet() {
+fn a_repeat_rewrites_and_restarts_nothing_and_a_change_restarts_only_the_kubelet() {
     let machine = Machine::new(&with("max-pods = 20"));
     machine.nodeboot("run").exits(0);
     let (files, calls) = (machine.lasting_files(), machine.systemctl().len());
@@ -38,7 +38,7 @@ fn k9_a_repeat_rewrites_and_restarts_nothing_and_a_change_restarts_only_the_kube
 }
 
 #[test]
-fn k9_a_restart_that_is_owed_survives_the_end_of_the_run_that_wrote_the_files() {
+fn a_restart_that_is_owed_survives_the_end_of_the_run_that_wrote_the_files() {
     let machine = Machine::new(&with(""));
     machine.nodeboot("run").exits(0);
     machine.configure(&with("flags = ['--v=3']"));
@@ -56,7 +56,7 @@ fn k9_a_restart_that_is_owed_survives_the_end_of_the_run_that_wrote_the_files() 
 }
 
 #[test]
-fn k9_a_run_killed_at_any_moment_leaves_whole_files_and_the_next_converges() {
+fn a_run_killed_at_any_moment_leaves_whole_files_and_the_next_converges() {
     let mut rng = fastrand::Rng::with_seed(9);
     let machine = Machine::new("");
     for count in 1..40 {
@@ -83,7 +83,7 @@ fn k9_a_run_killed_at_any_moment_leaves_whole_files_and_the_next_converges() {
 }
 
 #[test]
-fn k4_changed_labels_reach_a_registered_node_and_changed_taints_are_warned_of() {
+fn changed_labels_reach_a_registered_node_and_changed_taints_are_warned_of() {
     let machine = Machine::new(&with("labels = { kept = '1', changed = '1', gone = '1' }"));
     machine.nodeboot("run").exits(0).never_says("warning");
     machine

@@ -105,7 +105,7 @@ fn facts_are_shown_and_become_labels() {
 }
 
 #[test]
-fn m1_credentials_are_waited_for_but_an_optional_key_is_asked_for_once() {
+fn credentials_are_waited_for_but_an_optional_key_is_asked_for_once() {
     let machine = Machine::in_group(&[CLUSTER, LIFECYCLE].concat(), "InService");
     let mut refusals = 0..6;
     machine.cloud.intercept(move |request| {
@@ -119,7 +119,7 @@ fn m1_credentials_are_waited_for_but_an_optional_key_is_asked_for_once() {
 }
 
 #[test]
-fn m2_a_rejected_token_is_replaced_and_user_data_is_never_skipped() {
+fn a_rejected_token_is_replaced_and_user_data_is_never_skipped() {
     let machine = Machine::new("");
     machine.cloud.model().user_data = Some(CLUSTER.into());
     let mut stale = 0..3;
@@ -144,7 +144,7 @@ fn m2_a_rejected_token_is_replaced_and_user_data_is_never_skipped() {
 }
 
 #[test]
-fn m3_no_answer_disabled_and_no_tokens_are_told_apart_and_required_never_goes_without() {
+fn no_answer_disabled_and_no_tokens_are_told_apart_and_required_never_goes_without() {
     let cases: [(Answer, &str); 4] = [
         (Reply::silence, "HttpPutResponseHopLimit"),
         (|| Reply::new(403, ""), "HttpEndpoint"),
@@ -160,7 +160,7 @@ fn m3_no_answer_disabled_and_no_tokens_are_told_apart_and_required_never_goes_wi
 }
 
 #[test]
-fn m3_optional_goes_without_a_token_only_where_none_is_to_be_had_and_says_so() {
+fn optional_goes_without_a_token_only_where_none_is_to_be_had_and_says_so() {
     let cases: [(Answer, bool); 5] = [
         (Reply::silence, true),
         (|| Reply::new(405, ""), true),
@@ -195,7 +195,7 @@ fn user_data_that_requires_tokens_but_was_read_without_one_fails_the_run() {
 }
 
 #[test]
-fn m5_empty_partial_and_html_replies_are_retried_and_never_taken_for_data() {
+fn empty_partial_and_html_replies_are_retried_and_never_taken_for_data() {
     for path in ["api/token", "instance-identity/document", "local-hostname"] {
         let machine = Machine::new(CLUSTER);
         let mut junk = [
@@ -230,7 +230,7 @@ fn a_reply_past_the_limit_is_refused_without_a_retry() {
 }
 
 #[test]
-fn m6_a_service_that_starts_late_is_waited_for_and_one_that_never_does_is_an_error() {
+fn a_service_that_starts_late_is_waited_for_and_one_that_never_does_is_an_error() {
     let machine = Machine::new(IMPATIENT);
     // An address of its own, so that no other test can be given the port meanwhile.
     let address = std::net::TcpListener::bind("127.0.6.6:0")

@@ -1,7 +1,7 @@
 //! One configuration, and what it must lead to on every cloud.
 
 use nodeboot::platform::Cloud;
-use nodeboot::rehearsal::clouds::{Cue, SimulatedCloud};
+use nodeboot::rehearsal::clouds::{CloudEvent, SimulatedCloud};
 use nodeboot::rehearsal::cluster::Pod;
 use nodeboot::rehearsal::server::Reply;
 use nodeboot::spec::{Fact, word};
@@ -128,7 +128,7 @@ fn a_scale_in_drains_runs_scripts_and_then_lets_go(cloud: Cloud) {
         ..Pod::named("web")
     });
     let watch = vm.start("watch");
-    vm.cue(Cue::ScaleIn);
+    vm.trigger(CloudEvent::ScaleIn);
     eventually("the cordon", || vm.is_cordoned());
     // Killed in the middle, it takes up where it was.
     drop(watch);
@@ -147,7 +147,7 @@ fn a_spot_notice_drains_and_runs_scripts(cloud: Cloud) {
     vm.nodeboot("run").exits(0);
     vm.run_pod(Pod::named("web"));
     let _watch = vm.start("watch");
-    vm.cue(Cue::Spot);
+    vm.trigger(CloudEvent::Spot);
     eventually("the script", || vm.trace() == "spot");
     assert!(vm.is_empty() && vm.is_cordoned());
 }
@@ -167,11 +167,11 @@ fn a_reboot_needs_no_metadata_and_notices_are_heard_once_it_is_back(cloud: Cloud
     watch.wait_for_log("cannot read notices");
     hears(&vm, &["ready CONTINUE"]);
     vm.intercept(|_| None);
-    vm.cue(Cue::ScaleIn);
+    vm.trigger(CloudEvent::ScaleIn);
     hears(&vm, &["ready CONTINUE", "drain CONTINUE"]);
 }
 
-fn m5_empty_partial_and_html_replies_are_never_facts(cloud: Cloud) {
+fn empty_partial_and_html_replies_are_never_facts(cloud: Cloud) {
     let vm = Vm::on(cloud, CLUSTER);
     let partial = r#"{"compute":{"name":"a","vmId":"b"},"uuid":"","instanceId":"i-1"}"#;
     let mut wrong = vec!["", "<html>Sign in</html>", "{}", partial, &partial[..20]];
@@ -282,7 +282,7 @@ on_every_cloud!(
     a_scale_in_drains_runs_scripts_and_then_lets_go,
     a_spot_notice_drains_and_runs_scripts,
     a_reboot_needs_no_metadata_and_notices_are_heard_once_it_is_back,
-    m5_empty_partial_and_html_replies_are_never_facts,
+    empty_partial_and_html_replies_are_never_facts,
     metadata_never_goes_through_a_proxy,
     a_clone_of_the_disk_starts_afresh,
     every_scenario_is_played_or_refused,

@@ -15,7 +15,7 @@ fn is_running(pid: Pid) -> bool {
 }
 
 #[test]
-fn u9_scripts_run_in_stage_order_once_per_instance_or_per_boot() {
+fn scripts_run_in_stage_order_once_per_instance_or_per_boot() {
     let stages = [
         "post-ready",
         "post-bootstrap",
@@ -64,7 +64,7 @@ fn u9_scripts_run_in_stage_order_once_per_instance_or_per_boot() {
 }
 
 #[test]
-fn u9_a_scripts_flood_of_output_is_bounded_and_keeps_its_end() {
+fn a_scripts_flood_of_output_is_bounded_and_keeps_its_end() {
     let machine = Machine::new(&script("flood", "pre-bootstrap", "seq 100000"));
     let ran = machine
         .nodeboot("run")
@@ -97,7 +97,7 @@ fn facts_arrive_as_variables_and_a_shebang_is_obeyed() {
 }
 
 #[test]
-fn u5_a_script_may_opt_out_of_failing_the_boot_and_is_tried_again_next_boot() {
+fn a_script_may_opt_out_of_failing_the_boot_and_is_tried_again_next_boot() {
     let optional = script("optional", "pre-kubelet", "echo optional >> trace; exit 2")
         + "on-failure = 'continue'\n";
     let machine = Machine::new(&[CLUSTER, &optional].concat());
@@ -113,7 +113,7 @@ fn u5_a_script_may_opt_out_of_failing_the_boot_and_is_tried_again_next_boot() {
 }
 
 #[test]
-fn u6_u7_a_timeout_kills_the_whole_group_and_shows_systemds_pending_jobs() {
+fn a_timeout_kills_the_whole_group_and_shows_systemds_pending_jobs() {
     let stuck = script(
         "stuck",
         "pre-kubelet",
@@ -131,7 +131,7 @@ fn u6_u7_a_timeout_kills_the_whole_group_and_shows_systemds_pending_jobs() {
 }
 
 #[test]
-fn u7_a_daemon_that_holds_the_output_open_delays_nothing_and_survives() {
+fn a_daemon_that_holds_the_output_open_delays_nothing_and_survives() {
     let body = "(for i in $(seq 3000); do echo tick || exit; echo >> ticks; sleep 0.02; done) & echo $! > daemon";
     let machine = Machine::new(&script("daemon", "pre-bootstrap", body));
     machine.nodeboot("run").exits(0);

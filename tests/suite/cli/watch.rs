@@ -52,7 +52,7 @@ fn lets_watch_poll(machine: &Machine) {
 }
 
 #[test]
-fn l1_the_kubelet_stays_down_in_the_pool_across_reboots() {
+fn the_kubelet_stays_down_in_the_pool_across_reboots() {
     let slow = script(
         "slow",
         "pre-kubelet",
@@ -74,7 +74,7 @@ fn l1_the_kubelet_stays_down_in_the_pool_across_reboots() {
 }
 
 #[test]
-fn l1_a_missing_target_is_waited_for_where_there_is_a_pool() {
+fn a_missing_target_is_waited_for_where_there_is_a_pool() {
     let machine = Machine::in_group(
         &[CLUSTER, LIFECYCLE, "warm-pool = true"].concat(),
         "Warmed:Stopped",
@@ -87,7 +87,7 @@ fn l1_a_missing_target_is_waited_for_where_there_is_a_pool() {
 }
 
 #[test]
-fn l2_each_transition_completes_its_own_hook_once_through_every_kind_of_pool() {
+fn each_transition_completes_its_own_hook_once_through_every_kind_of_pool() {
     for pool in ["Warmed:Stopped", "Warmed:Running", "Warmed:Hibernated"] {
         let scripts = [
             tracer("once", "pre-bootstrap"),
@@ -219,7 +219,7 @@ fn termination_drains_runs_scripts_and_completes_after_a_steady_state_with_no_ca
 }
 
 #[test]
-fn l6_the_hook_is_completed_for_a_node_that_never_joined_and_with_the_log_closed() {
+fn the_hook_is_completed_for_a_node_that_never_joined_and_with_the_log_closed() {
     for config in ["kubelet.ready-timeout = '10m'", "kubelet.max-pods = 'lots'"] {
         let machine = Machine::in_group(&[config, CLUSTER, LIFECYCLE].concat(), "InService");
         machine.program("systemctl", "#!/bin/sh\n");
@@ -249,7 +249,7 @@ fn l6_the_hook_is_completed_for_a_node_that_never_joined_and_with_the_log_closed
 }
 
 #[test]
-fn l6_descriptors_stay_flat_as_it_polls() {
+fn descriptors_stay_flat_as_it_polls() {
     let machine = launched("", "InService");
     machine.configure(&[CLUSTER, &LIFECYCLE.replace("30ms", "0s")].concat());
     let watch = machine.start("watch");

@@ -21,7 +21,7 @@ fn manifest(rig: &Rig) -> String {
 
 #[test]
 #[ignore = "needs root and loop devices; run tests/run"]
-fn d11_everything_is_carried_over_with_the_service_stopped() {
+fn everything_is_carried_over_with_the_service_stopped() {
     for place in [
         "mount = '/var/lib/containerd'",
         "mount = '/var/lib/containerd', filesystem = 'ext4'",
@@ -53,7 +53,7 @@ fn d11_everything_is_carried_over_with_the_service_stopped() {
 
 #[test]
 #[ignore = "needs root and loop devices; run tests/run"]
-fn d11_a_volume_with_content_is_never_copied_over() {
+fn a_volume_with_content_is_never_copied_over() {
     let disk = Loop::with_marker("ext4");
     let (rig, _) = populated(
         "{ serial = 'a', mount = '/var/lib/containerd', filesystem = 'ext4' }",
@@ -70,7 +70,7 @@ fn d11_a_volume_with_content_is_never_copied_over() {
 
 #[test]
 #[ignore = "needs root and loop devices; run tests/run"]
-fn d11_a_carry_over_goes_on_from_what_the_volume_shows() {
+fn a_carry_over_goes_on_from_what_the_volume_shows() {
     for left_behind in [
         "mkdir -p $M/.nodeboot-1-partial/copy; truncate -s 5 $M/.nodeboot-1-partial/copy/tool",
         "cp -a $S $M/.nodeboot-1-complete;

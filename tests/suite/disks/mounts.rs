@@ -7,7 +7,7 @@ const TIMEOUT: &str = "nofail,x-systemd.device-timeout=30s,x-nodeboot=1";
 
 #[test]
 #[ignore = "needs root and loop devices; run tests/run"]
-fn d16_parents_mount_first_and_only_own_lines_are_touched() {
+fn parents_mount_first_and_only_own_lines_are_touched() {
     let disks = [Loop::blank(), Loop::blank()];
     let child = "{ serial = 'c', mount = '/data/a b', filesystem = 'ext4', label = 'child',
         mkfs-options = ['-m', '0'], mount-options = ['noatime'], owner = '12:34', mode = '2750' }";
@@ -50,7 +50,7 @@ fn d16_parents_mount_first_and_only_own_lines_are_touched() {
 
 #[test]
 #[ignore = "needs root and loop devices; run tests/run"]
-fn d16_someone_elses_mount_is_named_and_never_hidden() {
+fn someone_elses_mount_is_named_and_never_hidden() {
     let (theirs, blank) = (Loop::with_marker("ext4"), Loop::blank());
     for mount in ["/mnt/data", "/mnt"] {
         let rig = Rig::new(&format!("{{ serial = 'one', mount = '{mount}' }}"));
@@ -103,7 +103,7 @@ fn a_link_cannot_lead_a_mount_onto_the_system() {
 
 #[test]
 #[ignore = "needs root and loop devices; run tests/run"]
-fn d15_disks_are_formatted_at_once_and_without_discard() {
+fn disks_are_formatted_at_once_and_without_discard() {
     let disks = [Loop::blank(), Loop::blank()];
     let rig = Rig::new(
         "{ serial = 'a', mount = '/a' }, { serial = 'b', mount = '/b', filesystem = 'ext4' }",
@@ -128,7 +128,7 @@ fn d15_disks_are_formatted_at_once_and_without_discard() {
 
 #[test]
 #[ignore = "needs root and loop devices; run tests/run"]
-fn d10_services_are_held_for_every_mount_and_a_repeat_does_nothing() {
+fn services_are_held_for_every_mount_and_a_repeat_does_nothing() {
     let (disk, rig) = (Loop::blank(), Rig::new(""));
     let volume = "{ serial = 'a', mount = '/mnt/v', bind = ['/var/lib/containerd'], persist = false, owner = '1' }";
     rig.configure(&format!("volumes = [{volume}]\n{CLUSTER}"));
@@ -173,7 +173,7 @@ fn d10_services_are_held_for_every_mount_and_a_repeat_does_nothing() {
 
 #[test]
 #[ignore = "needs root and loop devices; run tests/run"]
-fn d17_clones_of_one_xfs_both_mount_and_fill_their_disks() {
+fn clones_of_one_xfs_both_mount_and_fill_their_disks() {
     let first = Loop::with_marker("xfs");
     let second = first.copy();
     second.enlarge();
@@ -200,7 +200,7 @@ fn d17_clones_of_one_xfs_both_mount_and_fill_their_disks() {
 
 #[test]
 #[ignore = "needs root and loop devices; run tests/run"]
-fn d17_a_snapshot_with_one_partition_is_reused_and_grown() {
+fn a_snapshot_with_one_partition_is_reused_and_grown() {
     let disk = Loop::holding(
         "printf 'label: gpt\\n,\\n' | sfdisk $D; partx -u $D
         mkfs.xfs -q ${D}p1; mount ${D}p1 $M; echo precious > $M/marker; umount $M",
@@ -217,7 +217,7 @@ fn d17_a_snapshot_with_one_partition_is_reused_and_grown() {
 
 #[test]
 #[ignore = "needs root and loop devices; run tests/run"]
-fn d17_a_filesystem_is_grown_when_its_disk_has_been_enlarged() {
+fn a_filesystem_is_grown_when_its_disk_has_been_enlarged() {
     let (disk, rig) = (
         Loop::blank(),
         Rig::new("{ size = '320MiB', mount = '/data' }"),

@@ -21,7 +21,7 @@ fn assert_refused(rig: &Rig, disk: &Loop, cause: &str) {
 
 #[test]
 #[ignore = "needs root and loop devices; run tests/run"]
-fn d7_a_disk_that_holds_anything_else_is_refused_by_name_and_left_as_it_was() {
+fn a_disk_that_holds_anything_else_is_refused_by_name_and_left_as_it_was() {
     let luks =
         "echo key | cryptsetup luksFormat -q --pbkdf pbkdf2 --pbkdf-force-iterations 1000 $D -";
     let colliding = "mkfs.ext4 -q $D; printf _BHRfS_M | dd of=$D bs=1 seek=65600";
@@ -76,7 +76,7 @@ fn d7_a_disk_that_holds_anything_else_is_refused_by_name_and_left_as_it_was() {
 
 #[test]
 #[ignore = "needs root and loop devices; run tests/run"]
-fn d7_a_matching_filesystem_is_checked_and_reused() {
+fn a_matching_filesystem_is_checked_and_reused() {
     for filesystem in ["xfs", "ext4"] {
         let (disk, rig) = (
             Loop::with_marker(filesystem),
@@ -96,7 +96,7 @@ fn d7_a_matching_filesystem_is_checked_and_reused() {
 
 #[test]
 #[ignore = "needs root and loop devices; run tests/run"]
-fn d6_a_disk_whose_reads_fail_is_not_taken_for_blank() {
+fn a_disk_whose_reads_fail_is_not_taken_for_blank() {
     let (outer, rig) = (Loop::holding("mkfs.xfs -q $D"), Rig::new(&data("ext4", "")));
     rig.sh(&format!("mkdir outer; mount {} outer", outer.path));
     let disk = Loop::in_folder(&rig.path("outer"));
@@ -120,7 +120,7 @@ fn d6_a_disk_whose_reads_fail_is_not_taken_for_blank() {
 
 #[test]
 #[ignore = "needs root and loop devices; run tests/run"]
-fn d6_probes_that_see_nothing_or_fail_do_not_make_a_disk_blank() {
+fn probes_that_see_nothing_or_fail_do_not_make_a_disk_blank() {
     let (disk, rig) = (Loop::with_marker("ext4"), Rig::new(&data("ext4", "")));
     rig.wrap("blkid", "exit 2");
     rig.wrap("wipefs", "exit 0");

@@ -4,7 +4,7 @@ use super::rig::{Loop, RUN, Rig};
 
 #[test]
 #[ignore = "needs root and loop devices; run tests/run"]
-fn d1_disks_that_swap_kernel_names_keep_their_mounts() {
+fn disks_that_swap_kernel_names_keep_their_mounts() {
     for serials in [["one", "two"], ["", ""]] {
         let (first, second) = (Loop::blank(), Loop::blank());
         let rig = Rig::new(
@@ -36,7 +36,7 @@ fn d1_disks_that_swap_kernel_names_keep_their_mounts() {
 
 #[test]
 #[ignore = "needs root and loop devices; run tests/run"]
-fn d2_a_declared_name_is_found_with_no_link_and_none_is_made() {
+fn a_declared_name_is_found_with_no_link_and_none_is_made() {
     let (disk, rig) = (
         Loop::blank(),
         Rig::new("{ device = '/dev/sdf', mount = '/data' }"),
@@ -49,7 +49,7 @@ fn d2_a_declared_name_is_found_with_no_link_and_none_is_made() {
 
 #[test]
 #[ignore = "needs root and loop devices; run tests/run"]
-fn d8_late_disks_are_awaited_together_and_a_miss_lists_what_was_seen() {
+fn late_disks_are_awaited_together_and_a_miss_lists_what_was_seen() {
     let (late, prompt) = (Loop::blank(), Loop::blank());
     let rig = Rig::new(
         "{ serial = 'late', mount = '/late' }, { serial = 'prompt', mount = '/prompt' },
@@ -81,7 +81,7 @@ fn d8_late_disks_are_awaited_together_and_a_miss_lists_what_was_seen() {
 
 #[test]
 #[ignore = "needs root and loop devices; run tests/run"]
-fn d14_every_mix_of_kept_and_replaced_disks_boots() {
+fn every_mix_of_kept_and_replaced_disks_boots() {
     for (keeps_root, keeps_data) in [(true, true), (true, false), (false, true), (false, false)] {
         let (old, new) = (Loop::blank(), Loop::blank());
         let rig =
@@ -172,7 +172,7 @@ fn a_replacement_with_content_must_be_a_copy_or_be_named() {
 
 #[test]
 #[ignore = "needs root and loop devices; run tests/run"]
-fn d9_blanked_instance_store_is_made_again_and_has_no_line_to_wait_on() {
+fn blanked_instance_store_is_made_again_and_has_no_line_to_wait_on() {
     let rig = Rig::new("{ instance-store = 'each', mount = '/mnt/disks', filesystem = 'ext4' }");
     for serials in [["AWS2", "AWS1"], ["AWS4", "AWS3"]] {
         let disks = [Loop::blank(), Loop::blank()];

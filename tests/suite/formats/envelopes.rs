@@ -12,7 +12,7 @@ fn encoded(kind: &str, encoding: &str) -> String {
 }
 
 #[test]
-fn u1_a_mark_or_crlf_gives_the_clean_result_with_a_notice() {
+fn a_mark_or_crlf_gives_the_clean_result_with_a_notice() {
     let as_mime = multipart("b", &[(OURS, GROUP)]);
     for text in every_fixture().chain([as_mime.as_str()]) {
         let crlf = text.replace('\n', "\r\n");
@@ -39,7 +39,7 @@ fn what_old_editors_and_pasting_do_is_undone_or_named() {
 }
 
 #[test]
-fn u1_what_cloud_init_will_trip_over_is_warned_of() {
+fn what_cloud_init_will_trip_over_is_warned_of() {
     for (script, words) in [
         ("\u{feff}#!/bin/sh\n", "byte-order mark"),
         ("#!/bin/sh\r\n", "CRLF"),
@@ -51,7 +51,7 @@ fn u1_what_cloud_init_will_trip_over_is_warned_of() {
 }
 
 #[test]
-fn u1_binary_parts_are_left_alone() {
+fn binary_parts_are_left_alone() {
     let stored = {
         let mut packed = Vec::new();
         let text = b"[kubelet]\r\nlabels.a = 'b'\r\n";
@@ -99,7 +99,7 @@ fn text_in_another_encoding_is_refused_by_name() {
 }
 
 #[test]
-fn u2_every_layer_is_decoded() {
+fn every_layer_is_decoded() {
     for text in every_fixture() {
         let packed = base64(gzip(text));
         let mime = |kind: &str, body: &str| multipart("b", &[SCRIPT, (kind, body)]).into_bytes();
@@ -125,7 +125,7 @@ fn u2_every_layer_is_decoded() {
 }
 
 #[test]
-fn u2_what_is_unrecognised_or_cut_short_is_an_error() {
+fn what_is_unrecognised_or_cut_short_is_an_error() {
     let packed = gzip(GROUP);
     for end in 2..packed.len() {
         assert!(
@@ -141,7 +141,7 @@ fn u2_what_is_unrecognised_or_cut_short_is_an_error() {
 }
 
 #[test]
-fn u3_nested_parts_are_entered_and_foreign_ones_skipped() {
+fn nested_parts_are_entered_and_foreign_ones_skipped() {
     let inner = multipart("in", &[("application/x-other", "x: ["), (OURS, GROUP)]);
     let outer = multipart("out", &[(OURS, CLUSTER), ("HERE", "")]);
     let nested = edited(&outer, "Content-Type: HERE\n\n", &inner);
@@ -156,7 +156,7 @@ fn u3_nested_parts_are_entered_and_foreign_ones_skipped() {
 }
 
 #[test]
-fn u3_damage_names_its_part_line_and_fix_and_yields_nothing() {
+fn damage_names_its_part_line_and_fix_and_yields_nothing() {
     let whole = multipart(
         "//",
         &[
@@ -284,7 +284,7 @@ fn yaml_is_read_as_kubernetes_reads_it() {
 }
 
 #[test]
-fn u8_no_message_quotes_a_secret() {
+fn no_message_quotes_a_secret() {
     let scripted = edited(GROUP, "déjà prêt", "canary");
     let mime = multipart("b", &[SCRIPT, (OURS, CLUSTER)]);
     for text in [

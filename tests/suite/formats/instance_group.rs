@@ -145,7 +145,7 @@ fn a_script_is_decoded_only_if_that_gives_text() {
 }
 
 #[test]
-fn u4_mistakes_are_errors_at_the_users_own_line_and_key() {
+fn mistakes_are_errors_at_the_users_own_line_and_key() {
     let os = "name: search\n  annotations: {instancemgr.keikoproj.io/os-family: Windows}";
     assert_refusals(
         GROUP,

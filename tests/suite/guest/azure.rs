@@ -18,7 +18,7 @@ const PROBE: &str = r"exec 3<> /dev/tcp/127.0.0.1/10280
 
 #[test]
 #[ignore = "needs QEMU and Kubernetes; run tests/run"]
-fn full_m7_a_vm_boots_with_an_rke_document_turns_healthy_and_drains_on_terminate() {
+fn full_a_vm_boots_with_an_rke_document_turns_healthy_and_drains_on_terminate() {
     let (site, azure) = (Site::new(), Server::start(Azure::default()).unwrap());
     let rke = RKE
         .replace("Extension: true", "Extension: false")

@@ -176,7 +176,7 @@ fn an_instance_launches_and_comes_back_from_reboots_without_its_configuration() 
 
 #[test]
 #[ignore = "needs QEMU; run tests/run"]
-fn u5_a_failed_script_keeps_an_enabled_kubelet_down_and_abandons() {
+fn a_failed_script_keeps_an_enabled_kubelet_down_and_abandons() {
     let cloud = ec2();
     let failing = script("prepare", "pre-kubelet", "echo private-output; exit 2");
     cloud.model().user_data = Some([CLUSTER, LIFECYCLE, &failing].concat().into());
@@ -203,7 +203,7 @@ fn u5_a_failed_script_keeps_an_enabled_kubelet_down_and_abandons() {
 
 #[test]
 #[ignore = "needs QEMU and Kubernetes; run tests/run"]
-fn full_l1_l2_an_instance_warms_stops_serves_and_terminates() {
+fn full_an_instance_warms_stops_serves_and_terminates() {
     let site = Site::new();
     site.set_user_data(
         &[

@@ -113,7 +113,7 @@ const TAKE_DOWN: &str =
 
 #[test]
 #[ignore = "needs QEMU and Kubernetes; run tests/run"]
-fn d12_d13_arrays_and_groups_are_made_and_known_by_their_superblocks() {
+fn arrays_and_groups_are_made_and_known_by_their_superblocks() {
     let cloud = ec2();
     let guest = whole_layout(&cloud);
     assert_succeeded(&guest);
@@ -228,7 +228,7 @@ fn d12_d13_arrays_and_groups_are_made_and_known_by_their_superblocks() {
 
 #[test]
 #[ignore = "needs QEMU and Kubernetes; run tests/run"]
-fn full_d9_d10_the_layout_comes_back_from_a_reboot_and_from_a_stop() {
+fn full_the_layout_comes_back_from_a_reboot_and_from_a_stop() {
     let cloud = ec2();
     let mut guest = whole_layout(&cloud);
     assert_succeeded(&guest);
@@ -290,7 +290,7 @@ fn full_d9_d10_the_layout_comes_back_from_a_reboot_and_from_a_stop() {
 
 #[test]
 #[ignore = "needs QEMU and Kubernetes; run tests/run"]
-fn full_d11_nothing_is_lost_to_a_power_cut_in_a_carry_over_or_a_kill_amid_mdadm_and_lvm() {
+fn full_nothing_is_lost_to_a_power_cut_in_a_carry_over_or_a_kill_amid_mdadm_and_lvm() {
     let config = r#"
         volumes = [{ volume-id = "vol-0123456789abcdef0", mount = "/var/lib/containerd" }]
         [[scripts]]

@@ -7,7 +7,7 @@ use std::process::Command;
 use nodeboot::platform::{Cloud, Facts};
 use nodeboot::rehearsal::azure::{ASSET_TAG, Azure};
 use nodeboot::rehearsal::cce::Cce;
-use nodeboot::rehearsal::clouds::{Cue, SimulatedCloud};
+use nodeboot::rehearsal::clouds::{CloudEvent, SimulatedCloud};
 use nodeboot::rehearsal::cluster::Pod;
 use nodeboot::rehearsal::server::{Reply, Request, Server};
 use nodeboot::spec::Spec;
@@ -63,7 +63,7 @@ impl Vm {
         }
         std::fs::create_dir_all(vm.path("sys/block")).unwrap();
         vm.write("proc/self/mountinfo", "");
-        vm.cue(Cue::Launch);
+        vm.trigger(CloudEvent::Launch);
         vm
     }
 
@@ -89,8 +89,8 @@ impl Vm {
         cce
     }
 
-    pub fn cue(&self, cue: Cue) {
-        self.cloud.cue(cue).unwrap();
+    pub fn trigger(&self, trigger: CloudEvent) {
+        self.cloud.trigger(trigger).unwrap();
     }
 
     pub fn intercept(&self, interceptor: impl FnMut(&Request) -> Option<Reply> + Send + 'static) {

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::str::FromStr;
 
-use crate::spec::Invalid;
+use crate::spec::ValueProblem;
 use crate::spec::text::nearest;
 use crate::spec::volume::{LvmName, MountPoint};
 
@@ -33,9 +33,9 @@ pub struct LogicalVolume {
 }
 
 impl FromStr for Layout {
-    type Err = Invalid;
+    type Err = ValueProblem;
 
-    fn from_str(text: &str) -> Result<Self, Invalid> {
+    fn from_str(text: &str) -> Result<Self, ValueProblem> {
         let settings = settings(text)?;
         let user_path = settings.get("userPath").copied();
         user_path.map(str::parse::<MountPoint>).transpose()?;
@@ -68,11 +68,11 @@ impl FromStr for Layout {
             .sum::<u32>()
             > 100
         {
-            return Err(Invalid::new("the shares pass 100%", "lower them"));
+            return Err(ValueProblem::new("the shares pass 100%", "lower them"));
         }
         groups.dedup();
         let Ok([group]) = <[LvmName; 1]>::try_from(groups) else {
-            return Err(Invalid::new(
+            return Err(ValueProblem::new(
                 "the shares name different groups",
                 "use vgpaas for all",
             ));
@@ -86,7 +86,7 @@ impl FromStr for Layout {
     }
 }
 
-fn settings(text: &str) -> Result<BTreeMap<&str, &str>, Invalid> {
+fn settings(text: &str) -> Result<BTreeMap<&str, &str>, ValueProblem> {
     let mut settings = BTreeMap::new();
     for item in text.split(';').filter(|item| !item.trim().is_empty()) {
         let (key, value) = item.split_once('=').unwrap_or((item, ""));
@@ -94,23 +94,26 @@ fn settings(text: &str) -> Result<BTreeMap<&str, &str>, Invalid> {
         if !KEYS.contains(&key) {
             let meant = nearest(key, KEYS).map_or_else(|| KEYS.join(", "), str::to_owned);
             let fix = format!("write key=value, with ; between, using {meant}");
-            return Err(Invalid::new("the layout has an unknown key", fix));
+            return Err(ValueProblem::new("the layout has an unknown key", fix));
         }
         if settings.insert(key, value.trim()).is_some() {
-            return Err(Invalid::new(format!("{key} is given twice"), "remove one"));
+            return Err(ValueProblem::new(
+                format!("{key} is given twice"),
+                "remove one",
+            ));
         }
     }
     Ok(settings)
 }
 
 /// Reads `vgpaas/90%VG`.
-fn share(key: &str, text: &str) -> Result<(LvmName, u8), Invalid> {
+fn share(key: &str, text: &str) -> Result<(LvmName, u8), ValueProblem> {
     let parts = text
         .strip_suffix("%VG")
         .and_then(|text| text.split_once('/'));
     match parts.map(|(group, percent)| (group, percent.parse())) {
         Some((group, Ok(percent @ 1..=100))) => Ok((group.parse()?, percent)),
-        _ => Err(Invalid::new(
+        _ => Err(ValueProblem::new(
             format!("{key} is missing, or is not a share of a volume group"),
             format!("write it as {key}=vgpaas/10%VG"),
         )),
@@ -121,9 +124,9 @@ fn differs_from_first(
     settings: &BTreeMap<&str, &str>,
     key: &str,
     words: &[&str],
-) -> Result<bool, Invalid> {
+) -> Result<bool, ValueProblem> {
     match settings.get(key) {
-        Some(word) if !words.contains(word) => Err(Invalid::new(
+        Some(word) if !words.contains(word) => Err(ValueProblem::new(
             format!("{key} has an unknown value"),
             format!("write one of {}", words.join(", ")),
         )),

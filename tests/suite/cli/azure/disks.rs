@@ -43,7 +43,7 @@ fn roles(vm: &Vm) -> Value {
 }
 
 #[test]
-fn d3_data_lun_0_is_never_the_os_disk_whatever_the_kernel_calls_them() {
+fn data_lun_0_is_never_the_os_disk_whatever_the_kernel_calls_them() {
     let older = [
         "{00000000-0000-8899-0000-000000000000}",
         "{00000000-0001-8899-0000-000000000000}",
@@ -67,7 +67,7 @@ fn d3_data_lun_0_is_never_the_os_disk_whatever_the_kernel_calls_them() {
 }
 
 #[test]
-fn d4_on_nvme_the_lun_comes_from_the_namespace_and_local_disks_from_the_model() {
+fn on_nvme_the_lun_comes_from_the_namespace_and_local_disks_from_the_model() {
     let vm = vm("volumes = [{ lun = 0, mount = '/data' }]");
     let remote = "MSFT NVMe Accelerator v1.0              ";
     for (name, model, namespace) in [

@@ -92,7 +92,7 @@ fn each_kind_of_vm_has_the_name_and_id_that_the_controller_expects() {
 }
 
 #[test]
-fn m7_passing_errors_are_retried_within_the_rate_limit_and_the_rest_are_not() {
+fn passing_errors_are_retried_within_the_rate_limit_and_the_rest_are_not() {
     let vm = vm(CLUSTER);
     let mut statuses = vec![503, 404, 500, 429, 410, 410];
     vm.intercept(move |_| Some(Reply::new(statuses.pop()?, "")));
@@ -114,7 +114,7 @@ fn m7_passing_errors_are_retried_within_the_rate_limit_and_the_rest_are_not() {
 }
 
 #[test]
-fn full_m7_the_whole_410_window_is_outlasted() {
+fn full_the_whole_410_window_is_outlasted() {
     let (vm, began) = (vm(CLUSTER), Instant::now());
     vm.intercept(move |_| (began.elapsed().as_secs() < 75).then(|| Reply::new(410, "")));
     vm.nodeboot("run").exits(0);

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use nodeboot::rehearsal::cce::{GROUP_ID, api_error};
-use nodeboot::rehearsal::clouds::Cue;
+use nodeboot::rehearsal::clouds::CloudEvent;
 use nodeboot::rehearsal::server::Reply;
 use serde_json::json;
 
@@ -72,7 +72,7 @@ fn the_group_is_found_on_the_last_page_by_name_or_by_its_members() {
 fn extend_is_sent_when_the_hook_is_about_to_end_and_not_at_every_beat() {
     let vm = launching(&by_id(), "6s", &script("slow", "pre-bootstrap", "sleep 10"));
     vm.cce().model().group.hook_timeout = Duration::from_secs(6);
-    vm.cue(Cue::Launch);
+    vm.trigger(CloudEvent::Launch);
     vm.nodeboot("run").exits(0);
     assert_eq!(callbacks(&vm), ["ready EXTEND", "ready CONTINUE"]);
     assert!(vm.requests_to("/list").len() >= 4);
@@ -81,17 +81,17 @@ fn extend_is_sent_when_the_hook_is_about_to_end_and_not_at_every_beat() {
 #[test]
 fn a_hook_that_opens_late_is_asked_again_and_one_that_is_not_there_is_named() {
     let vm = launching(&by_id(), "5m", "");
-    vm.cue(Cue::ScaleIn);
+    vm.trigger(CloudEvent::ScaleIn);
     vm.cce().model().group.state = Some("PENDING");
     let run = vm.start("run");
     run.wait_for_log("the group has not reached it");
-    vm.cue(Cue::Launch);
+    vm.trigger(CloudEvent::Launch);
     run.wait().exits(0);
     assert_eq!(callbacks(&vm), ["ready CONTINUE"]);
 
     let vm = launching(&by_id(), "5m", "");
     vm.cce().model().group.hooks.clear();
-    vm.cue(Cue::Launch);
+    vm.trigger(CloudEvent::Launch);
     vm.nodeboot("run").exits(1).says("no hook named ready");
 }
 

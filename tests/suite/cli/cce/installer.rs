@@ -49,7 +49,7 @@ fn run_as_unit(vm: &Vm) -> Ran {
 }
 
 #[test]
-fn u10_neither_script_waits_for_the_node_and_the_unit_finishes_the_launch() {
+fn neither_script_waits_for_the_node_and_the_unit_finishes_the_launch() {
     let group = "[[volume-groups]]\nname = 'vgpaas'\ndisks = [{ size = '100GiB' }]\n";
     let scripts = [
         ("pre", "pre-bootstrap"),
@@ -100,7 +100,7 @@ fn u10_neither_script_waits_for_the_node_and_the_unit_finishes_the_launch() {
 }
 
 #[test]
-fn u10_a_script_that_asks_for_a_reboot_gets_none() {
+fn a_script_that_asks_for_a_reboot_gets_none() {
     let asking = script("kernel", "pre-bootstrap", "touch $NODEBOOT_REBOOT_FILE");
     let vm = being_installed(&[KUBELET, &asking, &tracer("next", "pre-bootstrap")].concat());
     vm.nodeboot("run")

@@ -77,7 +77,7 @@ fn max_pods_goes_by_memory() {
 }
 
 #[test]
-fn d5_a_volume_is_found_by_the_start_of_its_id_and_only_if_that_is_unique() {
+fn a_volume_is_found_by_the_start_of_its_id_and_only_if_that_is_unique() {
     let id = "62f0d06b-808d-480d-8f9a-0c1d2e3f4a5b";
     let vm = vm(&format!(
         "volumes = [{{ volume-id = '{id}', mount = '/a' }}, {{ size = '2GiB', mount = '/b' }}]"

@@ -41,7 +41,7 @@ fn assert_named(machine: &Machine, name: &str) {
 }
 
 #[test]
-fn m10_a_name_that_is_certain_costs_no_call() {
+fn a_name_that_is_certain_costs_no_call() {
     let by_id = format!("{INSTANCE_ID}.ec2.internal");
     for (region, hostname, spec, name) in [
         ("eu-west-1", NODE_NAME, "", NODE_NAME),
@@ -69,7 +69,7 @@ fn m10_a_name_that_is_certain_costs_no_call() {
 }
 
 #[test]
-fn m10_under_a_custom_domain_the_api_is_asked_until_it_has_the_name() {
+fn under_a_custom_domain_the_api_is_asked_until_it_has_the_name() {
     let machine = machine("");
     machine.cloud.model().set(Fact::Hostname, CUSTOM_HOSTNAME);
     let nameless = || {
@@ -88,7 +88,7 @@ fn m10_under_a_custom_domain_the_api_is_asked_until_it_has_the_name() {
 }
 
 #[test]
-fn m10_a_look_up_corrects_for_the_clock_and_names_a_missing_permission() {
+fn a_look_up_corrects_for_the_clock_and_names_a_missing_permission() {
     let machine = machine("");
     machine.cloud.model().set(Fact::Hostname, CUSTOM_HOSTNAME);
     machine.cloud.model().clock_lead = Duration::from_secs(1200);
@@ -104,7 +104,7 @@ fn m10_a_look_up_corrects_for_the_clock_and_names_a_missing_permission() {
 }
 
 #[test]
-fn m4_api_calls_use_the_configured_proxy_from_the_first_and_metadata_never_does() {
+fn api_calls_use_the_configured_proxy_from_the_first_and_metadata_never_does() {
     let mut behind = Ec2 {
         session_token: format!("{CANARY}-session"),
         ..Ec2::default()

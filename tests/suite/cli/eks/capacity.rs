@@ -26,7 +26,7 @@ fn limit_and_reserve(machine: &Machine) -> Value {
 }
 
 #[test]
-fn k5_max_pods_follows_the_network_mode_and_the_hypervisor() {
+fn max_pods_follows_the_network_mode_and_the_hypervisor() {
     for (words, pods) in [
         ("c5.large", 29),
         ("C5.LARGE --reserved-enis 1", 20),
@@ -50,7 +50,7 @@ fn k5_max_pods_follows_the_network_mode_and_the_hypervisor() {
 }
 
 #[test]
-fn k5_auto_takes_the_real_type_and_the_clusters_family_under_any_flavor() {
+fn auto_takes_the_real_type_and_the_clusters_family_under_any_flavor() {
     let auto = "[kubelet]\nmax-pods = 'auto'\npod-network.reserved-enis = 1";
     let machine = Machine::new(&format!("{CLUSTER}{auto}"));
     machine.cloud.model().set(Fact::Type, "m5.4xlarge");
@@ -67,7 +67,7 @@ fn k5_auto_takes_the_real_type_and_the_clusters_family_under_any_flavor() {
 }
 
 #[test]
-fn k6_only_the_default_network_card_counts_in_the_table_and_from_the_api() {
+fn only_the_default_network_card_counts_in_the_table_and_from_the_api() {
     assert_eq!(max_pods("p4d.24xlarge").stdout, "737\n");
     let machine = machine("");
     machine.cloud.model().set(Fact::Type, "zz9.cards");
@@ -81,7 +81,7 @@ fn k6_only_the_default_network_card_counts_in_the_table_and_from_the_api() {
 }
 
 #[test]
-fn k7_an_unknown_type_never_stops_a_boot_and_a_number_needs_no_lookup() {
+fn an_unknown_type_never_stops_a_boot_and_a_number_needs_no_lookup() {
     let machine = machine("");
     machine.cloud.model().set(Fact::Type, "zz9.large");
     deny_ec2(&machine);
@@ -98,7 +98,7 @@ fn k7_an_unknown_type_never_stops_a_boot_and_a_number_needs_no_lookup() {
 }
 
 #[test]
-fn k7_a_reboot_keeps_the_capacity_that_the_api_once_gave() {
+fn a_reboot_keeps_the_capacity_that_the_api_once_gave() {
     let machine = Machine::new(&format!("{CLUSTER}[kubelet]\nmax-pods = 'auto'"));
     machine.cloud.model().set(Fact::Type, "zz9.large");
     machine.cloud.model().described.types = vec![("zz9.large".to_owned(), vec![3], 10)];
@@ -113,7 +113,7 @@ fn k7_a_reboot_keeps_the_capacity_that_the_api_once_gave() {
 }
 
 #[test]
-fn k8_reserved_memory_follows_the_limit_in_force_unless_a_node_config_sets_it() {
+fn reserved_memory_follows_the_limit_in_force_unless_a_node_config_sets_it() {
     for (native, spec, expected) in [
         ("", "", json!([29, "574Mi"])),
         ("kubelet.max-pods = 110", "", json!([110, "1465Mi"])),
@@ -166,7 +166,7 @@ fn k8_reserved_memory_follows_the_limit_in_force_unless_a_node_config_sets_it() 
 }
 
 #[test]
-fn k8_little_memory_left_warns_and_none_left_changes_nothing() {
+fn little_memory_left_warns_and_none_left_changes_nothing() {
     let machine = machine("");
     machine.set_hardware(2, 1900);
     machine.configure("kubelet.max-pods = 250");

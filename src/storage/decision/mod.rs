@@ -5,7 +5,7 @@ use std::fmt;
 
 use uuid::Uuid;
 
-use super::mark;
+use super::owned_uuid;
 use crate::host::block::access::{Fill, Sample};
 use crate::host::block::superblock::{ARRAY_MEMBER, GROUP_MEMBER, Superblock};
 use crate::spec::volume::Filesystem;
@@ -36,7 +36,7 @@ pub enum Use {
     /// In use in the way that its role calls for: mounted where it belongs, say.
     Serving,
     /// Anything else, as the end of a sentence about the disk.
-    Barred(String),
+    Unavailable(String),
 }
 
 /// What was observed. An `Err` is a look that failed, or was not taken.
@@ -73,14 +73,14 @@ pub struct History {
 
 /// Why a disk may be formatted. There are no other grounds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Ground {
+pub enum FormatReason {
     Blank,
     Interrupted,
     Wipe,
     Factory,
 }
 
-impl fmt::Display for Ground {
+impl fmt::Display for FormatReason {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
             Self::Blank => "proven blank",
@@ -92,8 +92,8 @@ impl fmt::Display for Ground {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub enum Verdict {
-    Format(Ground),
+pub enum Decision {
+    Format(FormatReason),
     Reuse,
     /// Reuse its only partition if that can be reused, and otherwise refuse.
     TryPartition,
@@ -101,12 +101,16 @@ pub enum Verdict {
     Refuse(String),
 }
 
-pub fn decide(role: Role, evidence: &Evidence, history: &History) -> Verdict {
-    judge(role, evidence, history).unwrap_or_else(Verdict::Refuse)
+pub fn decide(role: Role, evidence: &Evidence, history: &History) -> Decision {
+    decide_or_refuse(role, evidence, history).unwrap_or_else(Decision::Refuse)
 }
 
-fn judge(role: Role, evidence: &Evidence, history: &History) -> Result<Verdict, String> {
-    if let Use::Barred(why) = &evidence.usage {
+fn decide_or_refuse(
+    role: Role,
+    evidence: &Evidence,
+    history: &History,
+) -> Result<Decision, String> {
+    if let Use::Unavailable(why) = &evidence.usage {
         return Err(why.clone());
     }
     let unreadable = |cause: &String| format!("cannot be read: {cause}");
@@ -117,7 +121,7 @@ fn judge(role: Role, evidence: &Evidence, history: &History) -> Result<Verdict, 
             return Err("is in use, so it cannot be wiped as asked".to_owned());
         }
         let found = superblock.ok_or("is in use, and holds something else")?;
-        return reusable(role, found.kind, superblock).map(|()| Verdict::Reuse);
+        return reusable(role, found.kind, superblock).map(|()| Decision::Reuse);
     }
 
     let unprobed = |cause: &String| format!("cannot be probed: {cause}");
@@ -125,7 +129,7 @@ fn judge(role: Role, evidence: &Evidence, history: &History) -> Result<Verdict, 
     let is_whole = evidence.partitions == 0;
     let is_unsigned = signatures.is_empty() && superblock.is_none() && is_whole;
     if is_unsigned && sample.fill != Fill::Data {
-        return Ok(Verdict::Format(Ground::Blank));
+        return Ok(Decision::Format(FormatReason::Blank));
     }
     // mkfs.ext4 writes its superblock last; the others write theirs early.
     let is_own_draft = superblock.is_some_and(|found| {
@@ -133,7 +137,7 @@ fn judge(role: Role, evidence: &Evidence, history: &History) -> Result<Verdict, 
         history.intent == Some(found.uuid) && !found.used && is_alone
     });
     if is_own_draft || (is_unsigned && history.intent.is_some()) {
-        return Ok(Verdict::Format(Ground::Interrupted));
+        return Ok(Decision::Format(FormatReason::Interrupted));
     }
 
     let is_table = |kind: &String| PARTITION_TABLES.contains(&kind.as_str());
@@ -149,14 +153,14 @@ fn judge(role: Role, evidence: &Evidence, history: &History) -> Result<Verdict, 
             ));
         }
     } else if history.wipe_due {
-        return Ok(Verdict::Format(Ground::Wipe));
+        return Ok(Decision::Format(FormatReason::Wipe));
     } else if history.factory_fresh {
-        return Ok(Verdict::Format(Ground::Factory));
+        return Ok(Decision::Format(FormatReason::Factory));
     }
 
     let kinds: Vec<&str> = signatures.iter().map(String::as_str).collect();
     match kinds.as_slice() {
-        _ if has_one_partition => Ok(Verdict::TryPartition),
+        _ if has_one_partition => Ok(Decision::TryPartition),
         _ if is_partitioned => Err(format!("holds a partition table ({})", kinds.join(", "))),
         [_, _, ..] => Err(format!("holds colliding signatures: {}", kinds.join(", "))),
         _ if !is_whole => Err("has partitions".to_owned()),
@@ -168,7 +172,7 @@ fn judge(role: Role, evidence: &Evidence, history: &History) -> Result<Verdict, 
             reusable(role, kind, superblock)?;
             let is_sound = superblock.is_some_and(|found| found.sound && found.kind == *kind);
             if is_sound && evidence.recognised.as_deref() == Some(kind) {
-                return Ok(Verdict::Reuse);
+                return Ok(Decision::Reuse);
             }
             Err(format!("holds a damaged or unfinished {kind} superblock"))
         }
@@ -179,7 +183,7 @@ fn reusable(role: Role, kind: &str, superblock: Option<&Superblock>) -> Result<(
     if kind != role.signature() {
         return Err(format!("holds {kind}, not {}", role.signature()));
     }
-    let is_marked = superblock.is_some_and(|found| mark::is_ours(found.uuid));
+    let is_marked = superblock.is_some_and(|found| owned_uuid::is_ours(found.uuid));
     if !is_marked && !matches!(role, Role::Filesystem(_)) {
         return Err(format!("is a {kind} that nodeboot did not make"));
     }
@@ -187,21 +191,23 @@ fn reusable(role: Role, kind: &str, superblock: Option<&Superblock>) -> Result<(
 }
 
 /// For the disks of an array or group: the ground for making it anew, or `None` to reuse it.
-pub fn decide_together(members: &[(String, Verdict)]) -> Result<Option<Ground>, String> {
-    let (mut empty, mut kept, mut ground) = (Vec::new(), Vec::new(), None);
-    for (disk, verdict) in members {
-        match verdict {
-            Verdict::Refuse(why) => return Err(format!("{disk} {why}")),
-            Verdict::TryPartition => return Err(format!("{disk} holds a partition table")),
-            Verdict::Reuse => kept.push(disk.as_str()),
-            Verdict::Format(own) => {
+pub fn decide_together(members: &[(String, Decision)]) -> Result<Option<FormatReason>, String> {
+    let (mut empty, mut kept, mut reason) = (Vec::new(), Vec::new(), None);
+    for (disk, decision) in members {
+        match decision {
+            Decision::Refuse(why) => return Err(format!("{disk} {why}")),
+            Decision::TryPartition => return Err(format!("{disk} holds a partition table")),
+            Decision::Reuse => kept.push(disk.as_str()),
+            Decision::Format(own) => {
                 empty.push(disk.as_str());
-                ground = ground.filter(|_| *own == Ground::Blank).or(Some(*own));
+                reason = reason
+                    .filter(|_| *own == FormatReason::Blank)
+                    .or(Some(*own));
             }
         }
     }
     if empty.is_empty() || kept.is_empty() {
-        return Ok(ground);
+        return Ok(reason);
     }
     let (kept, empty) = (kept.join(", "), empty.join(", "));
     Err(format!(

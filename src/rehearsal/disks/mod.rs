@@ -3,7 +3,7 @@
 //! Programs that work on an image are really run where they are installed. Those that need a
 //! kernel, or are missing, have stand-ins.
 
-mod forgery;
+mod fake_superblock;
 mod kernel;
 mod stacking;
 
@@ -58,7 +58,7 @@ pub struct SimulatedDisks {
     stacks: Stacks,
     instance_store: Vec<String>,
     /// Images whose superblock is a stand-in's, which no real program would accept.
-    forged: RefCell<BTreeSet<PathBuf>>,
+    faked: RefCell<BTreeSet<PathBuf>>,
 }
 
 impl SimulatedDisks {
@@ -68,9 +68,9 @@ impl SimulatedDisks {
             kernel: Kernel::boot(root)?,
             stacks: Stacks::default(),
             instance_store: Vec::new(),
-            forged: RefCell::default(),
+            faked: RefCell::default(),
         };
-        let root_bytes = crate::plan::expect::wished_root_bytes(spec).unwrap_or(20 << 30);
+        let root_bytes = crate::plan::expect::expected_root_bytes(spec).unwrap_or(20 << 30);
         let root_disk = disks.add_nvme(root_bytes, EBS, None)?;
         disks.kernel.mount_root(&root_disk)?;
         let of_groups = spec.volume_groups.iter().flat_map(|g| g.disks.clone());
@@ -163,30 +163,30 @@ impl SimulatedDisks {
         let image = Path::new(image);
         self.kernel.name_of(image).is_ok()
             && image.metadata().is_ok_and(|m| m.len() <= LARGEST_FORMATTED)
-            && !self.forged.borrow().contains(image)
+            && !self.faked.borrow().contains(image)
             && !options.iter().any(names_more)
     }
 
     fn stand_in(&self, name: &str, args: &[String]) -> Result<String> {
         let last = Path::new(args.last().context("it has no arguments")?);
-        let forge = |kind: &str| {
+        let fake = |kind: &str| {
             self.kernel.name_of(last)?;
-            self.forged.borrow_mut().insert(last.to_owned());
-            forgery::write(last, kind, forgery::uuid_among(args)?)
+            self.faked.borrow_mut().insert(last.to_owned());
+            fake_superblock::write(last, kind, fake_superblock::uuid_among(args)?)
         };
         match name {
-            "mkfs.xfs" => forge("xfs")?,
-            "mkfs.ext4" => forge("ext4")?,
-            "mkswap" => forge("swap")?,
+            "mkfs.xfs" => fake("xfs")?,
+            "mkfs.ext4" => fake("ext4")?,
+            "mkswap" => fake("swap")?,
             "wipefs" if args.iter().any(|arg| arg == "--all") => {}
-            "wipefs" | "blkid" => return forgery::kind_of(last),
+            "wipefs" | "blkid" => return fake_superblock::kind_of(last),
             "mount" => self.kernel.mount(args)?,
             "umount" => self.kernel.unmount(last)?,
             "swapon" | "swapoff" => self.kernel.set_swap(last, name == "swapon")?,
             "mdadm" | "lvm" => {
                 let members = args.iter().map(PathBuf::from);
                 let members = members.filter(|path| self.kernel.name_of(path).is_ok());
-                self.forged.borrow_mut().extend(members);
+                self.faked.borrow_mut().extend(members);
                 return self.stacks.run(&self.kernel, name, args);
             }
             _ => {}

@@ -8,7 +8,7 @@ use anyhow::{Result, bail};
 use super::clouds::SimulatedCloud;
 use super::cluster::Cluster;
 use super::disks::SimulatedDisks;
-use super::ec2::{INSTANCE_TYPE, furnish_for_eks};
+use super::ec2::{INSTANCE_TYPE, install_eks_image};
 use super::machine::Machine;
 use super::server::Server;
 use super::{Request, Scenario};
@@ -24,13 +24,13 @@ use crate::spec::{Fact, Flavor, Secret, Spec, word};
 /// Shaped like a certificate, and never used: the simulated cluster speaks plain HTTP.
 const AUTHORITY: &str = r"-----BEGIN CERTIFICATE-----\nc2ltdWxhdGVk\n-----END CERTIFICATE-----";
 
-pub struct Stage {
+pub struct Simulation {
     pub options: Options,
     pub cloud: SimulatedCloud,
     pub machine: Rc<Machine>,
 }
 
-impl Stage {
+impl Simulation {
     pub fn set(request: &Request, root: &Path) -> Result<Self> {
         if !request.scenario.can_happen_on(request.cloud) {
             let cloud = word(&request.cloud);
@@ -65,7 +65,7 @@ impl Stage {
             .node()
             .is_some_and(|kubelet| kubelet.flavor == Flavor::Eks)
         {
-            furnish_for_eks(
+            install_eks_image(
                 &machine.files,
                 facts.get(&Fact::Type).unwrap_or(INSTANCE_TYPE),
             )?;
@@ -149,7 +149,7 @@ fn facts_for(spec: &Spec, request: &Request) -> Facts {
     if range.is_some_and(|range| range.is_ipv6()) {
         set(Fact::Ipv6, "2001:db8::5");
     }
-    for (fact, value) in expect::wished_facts(spec).iter() {
+    for (fact, value) in expect::expected_facts(spec).iter() {
         set(fact.clone(), value);
     }
     if let Some(instance_type) = &request.instance_type {

@@ -10,7 +10,7 @@ use crate::input::yaml;
 use crate::spec::{Flavor, Kubelet};
 
 #[derive(Clone, Debug, Default)]
-pub struct Operator {
+pub struct ExistingKubelet {
     /// The unit's `ExecStart=`, as written.
     pub command: Option<String>,
     /// The kubelet's arguments, with the unit's variables filled in.
@@ -22,19 +22,19 @@ pub struct Operator {
     pub has_containerd: bool,
 }
 
-impl Operator {
+impl ExistingKubelet {
     pub fn observe(host: &Host, kubelet: &Kubelet) -> Option<Self> {
-        let mut operator = match kubelet.flavor {
+        let mut existing = match kubelet.flavor {
             Flavor::Generic | Flavor::Eks => return None,
             Flavor::Kubeadm | Flavor::Cce => Self::of_unit(host, kubelet),
             Flavor::K3s | Flavor::Rke2 => {
                 Self::of_rancher(host, &crate::spec::word(&kubelet.flavor))
             }
         };
-        operator.node_name = (operator.flag("hostname-override").map(str::to_owned))
-            .or(operator.node_name)
+        existing.node_name = (existing.flag("hostname-override").map(str::to_owned))
+            .or(existing.node_name)
             .or_else(|| host.attribute("/proc/sys/kernel/hostname"));
-        Some(operator)
+        Some(existing)
     }
 
     /// The last value given for a flag, as `--name=value` or `--name value`.
@@ -99,7 +99,7 @@ impl Operator {
                 .unwrap_or_default(),
             None => vec![word],
         };
-        let mut operator = Self {
+        let mut existing = Self {
             arguments: command
                 .into_iter()
                 .flat_map(words)
@@ -109,7 +109,7 @@ impl Operator {
             has_containerd: systemd::is_installed(host, "containerd.service"),
             ..Self::default()
         };
-        let config = operator
+        let config = existing
             .flag("config")
             .map(|path| documents(&host.path(path)))
             .unwrap_or_default();
@@ -125,26 +125,26 @@ impl Operator {
             .iter()
             .map(|config| config.child("registerWithTaints"))
             .chain(join.iter().map(|join| join.child("taints")));
-        operator.taints = lists.flatten().flat_map(items).map(taint_text).collect();
-        operator.node_name = join
+        existing.taints = lists.flatten().flat_map(items).map(taint_text).collect();
+        existing.node_name = join
             .iter()
             .find_map(|join| Some(join.child("name")?.text()?.to_owned()));
-        operator
+        existing
     }
 
     /// A later file replaces a list, unless its key ends in `+`.
     fn of_rancher(host: &Host, distribution: &str) -> Self {
         let main = host.path(format!("/etc/rancher/{distribution}/config.yaml"));
         let drop_ins = files_in(&main.with_extension("yaml.d"), &["yaml", "yml"]).into_values();
-        let mut operator = Self::default();
+        let mut existing = Self::default();
         for config in [main.clone()]
             .into_iter()
             .chain(drop_ins)
             .flat_map(|path| documents(&path))
         {
             for (key, list, prefix) in [
-                ("node-taint", &mut operator.taints, ""),
-                ("kubelet-arg", &mut operator.arguments, "--"),
+                ("node-taint", &mut existing.taints, ""),
+                ("kubelet-arg", &mut existing.arguments, "--"),
             ] {
                 if config.child(key).is_some() {
                     list.clear();
@@ -160,10 +160,10 @@ impl Operator {
                 );
             }
             if let Some(name) = config.child("node-name").and_then(Node::text) {
-                operator.node_name = Some(name.to_owned());
+                existing.node_name = Some(name.to_owned());
             }
         }
-        operator
+        existing
     }
 }
 

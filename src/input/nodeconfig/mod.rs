@@ -13,7 +13,7 @@ use super::tree::{Node, Value};
 use crate::spec::Fact;
 use crate::spec::cluster::{Authority, Endpoint};
 use crate::spec::eks::EncodedText;
-use crate::spec::fact::Finding;
+use crate::spec::fact::DerivedFact;
 use section::Section;
 
 const API_VERSION: &str = "node.eks.aws/v1alpha1";
@@ -132,7 +132,7 @@ fn feature_gates(gates: &mut Section, layer: &mut Node, notes: &mut Notes) {
         let fact = if is_on {
             Fact::Id
         } else {
-            Finding::PrivateDnsName.into()
+            DerivedFact::PrivateDnsName.into()
         };
         layer.put(
             &["kubelet", "node-name"],

@@ -12,11 +12,11 @@ use tokio::time::{Instant, sleep_until};
 
 use crate::host::progress;
 use crate::host::retry::{Backoff, Failure, Policy};
-use crate::platform::hooks::{Answer, Hooks, Standing, Verdict};
+use crate::platform::hooks::{Answer, HookResult, HookState, Hooks};
 use crate::platform::notice::Target;
 use crate::spec::Hook;
 
-pub struct Keeper {
+pub struct PendingHooks {
     cloud: Rc<dyn Hooks>,
     hooks: Vec<Hook>,
     closed: RefCell<BTreeSet<String>>,
@@ -24,7 +24,7 @@ pub struct Keeper {
 
 /// How a hook came to be closed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Closure {
+pub enum HookOutcome {
     Accepted,
     WasNotOpen,
 }
@@ -39,7 +39,7 @@ fn api_retry(deadline: Duration) -> Policy {
     }
 }
 
-impl Keeper {
+impl PendingHooks {
     pub fn new(cloud: Rc<dyn Hooks>, hooks: Vec<Hook>) -> Self {
         let closed = RefCell::default();
         Self {
@@ -59,8 +59,8 @@ impl Keeper {
         let probes = self.hooks.iter().map(async |hook| {
             match self.cloud.heartbeat(hook.name.as_str()).await {
                 Ok(answer) => Ok(answer == Answer::Accepted),
-                Err(Failure::Lasting(error)) => Err(error.context(format!("hook {}", hook.name))),
-                Err(Failure::Passing(error)) => {
+                Err(Failure::Permanent(error)) => Err(error.context(format!("hook {}", hook.name))),
+                Err(Failure::Transient(error)) => {
                     tracing::warn!("a heartbeat for {} failed: {error:#}", hook.name);
                     Ok(true)
                 }
@@ -103,7 +103,12 @@ impl Keeper {
     }
 
     /// Completes one hook of the transition towards `target`.
-    pub async fn complete(&self, hook: &Hook, verdict: Verdict, target: Target) -> Result<Closure> {
+    pub async fn complete(
+        &self,
+        hook: &Hook,
+        result: HookResult,
+        target: Target,
+    ) -> Result<HookOutcome> {
         let name = hook.name.as_str();
         let timeout = hook.heartbeat_timeout.duration();
         let retry = api_retry((timeout * 2).min(Duration::from_secs(900)));
@@ -112,52 +117,48 @@ impl Keeper {
             Duration::from_secs(10).min(timeout / 4),
         );
         let mut refused_since = None;
-        let closure = loop {
-            let attempt = async || self.cloud.complete(name, verdict).await;
+        let outcome = loop {
+            let attempt = async || self.cloud.complete(name, result).await;
             if retry.run(&format!("the hook {name}"), attempt).await? == Answer::Accepted {
-                progress::note(verdict.word());
-                break Closure::Accepted;
+                progress::note(result.word());
+                break HookOutcome::Accepted;
             }
             let waited = refused_since.get_or_insert_with(Instant::now).elapsed();
-            let standing = self
+            let state = self
                 .cloud
-                .standing(name, target)
+                .state(name, target)
                 .await
                 .map_err(Failure::into_error);
-            if is_closed(
-                name,
-                standing,
-                waited >= timeout.min(Duration::from_secs(60)),
-            )? {
-                break Closure::WasNotOpen;
+            if is_closed(name, state, waited >= timeout.min(Duration::from_secs(60)))? {
+                break HookOutcome::WasNotOpen;
             }
             backoff.pause().await;
         };
         self.closed.borrow_mut().insert(name.to_owned());
-        Ok(closure)
+        Ok(outcome)
     }
 }
 
 /// What "no active lifecycle action" meant this time. `false` is "ask again".
-fn is_closed(name: &str, standing: Result<Standing>, is_out_of_patience: bool) -> Result<bool> {
-    let why = match &standing {
-        Ok(Standing::Over) => {
+fn is_closed(name: &str, state: Result<HookState>, has_timed_out: bool) -> Result<bool> {
+    let why = match &state {
+        Ok(HookState::Over) => {
             progress::skipped("not open: completed before, timed out, or added after this launch");
             return Ok(true);
         }
-        Ok(Standing::Leaving) => bail!("the hook is not open: the instance is being terminated"),
-        Ok(Standing::NoSuchHook) => bail!("the group has no hook named {name}"),
-        Ok(Standing::NotInGroup) => "the instance is in no scaling group",
-        Ok(Standing::Early) => "the group has not reached it",
-        Ok(Standing::Waiting) => "the group is waiting, but perhaps for another hook",
+        Ok(HookState::Leaving) => bail!("the hook is not open: the instance is being terminated"),
+        Ok(HookState::NoSuchHook) => bail!("the group has no hook named {name}"),
+        Ok(HookState::NotInGroup) => "the instance is in no scaling group",
+        Ok(HookState::Early) => "the group has not reached it",
+        Ok(HookState::Waiting) => "the group is waiting, but perhaps for another hook",
         Err(_) => "its state cannot be checked",
     };
-    if !is_out_of_patience {
+    if !has_timed_out {
         progress::waiting(&format!("the hook {name} to open: {why}"));
         return Ok(false);
     }
-    match standing.context(why) {
-        Ok(Standing::Waiting) => progress::warn(format!("the hook {name} is not open: {why}")),
+    match state.context(why) {
+        Ok(HookState::Waiting) => progress::warn(format!("the hook {name} is not open: {why}")),
         Err(error) => progress::warn(format!("the hook {name} is not open, and {error:#}")),
         Ok(_) => bail!("the hook never opened: {why}"),
     }

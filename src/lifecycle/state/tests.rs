@@ -9,7 +9,7 @@ const POOL: Target = Target::Pool { hibernated: false };
 struct World {
     rng: fastrand::Rng,
     kills: bool,
-    life: Life,
+    life: LifecycleState,
     notices: Notices,
     open: Option<Transition>,
     kubelet_runs: bool,
@@ -42,7 +42,7 @@ impl World {
     fn run(&mut self) -> Option<()> {
         let course = self.life.begin(self.notices.target);
         self.survives()?;
-        if matches!(course, Course::Launch | Course::Rejoin) {
+        if matches!(course, BootMode::Launch | BootMode::Rejoin) {
             assert_eq!(
                 self.notices.target,
                 Some(Target::InService),
@@ -53,7 +53,7 @@ impl World {
             self.has_pods |= !self.cordoned;
             self.survives()?;
         }
-        if matches!(course, Course::Launch | Course::Warm { .. }) && self.life.owes_launch() {
+        if matches!(course, BootMode::Launch | BootMode::Warm { .. }) && self.life.owes_launch() {
             self.complete(Transition::Launch)?;
             self.life.arrive();
         }
@@ -118,12 +118,12 @@ impl World {
         };
         match self
             .notices
-            .standing
+            .active
             .iter()
             .position(|other| *other == notice)
         {
-            Some(index) => drop(self.notices.standing.remove(index)),
-            None => self.notices.standing.push(notice),
+            Some(index) => drop(self.notices.active.remove(index)),
+            None => self.notices.active.push(notice),
         }
     }
 }
@@ -136,7 +136,7 @@ fn any_order_of_events_ends_settled_with_each_hook_completed_rightly() {
         let mut world = World {
             kills: rng.bool(),
             rng,
-            life: Life::default(),
+            life: LifecycleState::default(),
             notices: Notices {
                 target,
                 ..Notices::default()
@@ -159,7 +159,7 @@ fn any_order_of_events_ends_settled_with_each_hook_completed_rightly() {
             }
             world.life = serde_json::from_value(serde_json::json!(world.life)).unwrap();
         }
-        world.notices.standing.clear();
+        world.notices.active.clear();
         while world.run().is_none() {}
         for _ in 0..200 {
             world.watch();
@@ -178,14 +178,14 @@ fn any_order_of_events_ends_settled_with_each_hook_completed_rightly() {
 #[test]
 fn a_look_that_failed_lifts_no_cordon() {
     let answered = BTreeMap::from([("spot".to_owned(), Kind::Spot)]);
-    let life = Life {
+    let life = LifecycleState {
         phase: Phase::InService,
         answered,
-        ..Life::default()
+        ..LifecycleState::default()
     };
-    let next = |trouble| {
+    let next = |error| {
         let notices = Notices {
-            trouble,
+            error,
             ..Notices::default()
         };
         life.next(&notices, &Lifecycle::default(), SystemTime::now())

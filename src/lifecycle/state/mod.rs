@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::host::state::{INSTANCE_FOLDER, Record};
 use crate::platform::notice::{Kind, Notice, Notices, Target};
-use crate::scripts::ledger::Occasion;
+use crate::scripts::ledger::Generation;
 use crate::spec::{Lifecycle, Response};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -33,7 +33,7 @@ pub enum Phase {
 /// How the last launch ended, if it did not end well.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum Setback {
+pub enum LaunchFailure {
     /// Left to the hook's own default result.
     Undecided,
     /// Kept for inspection.
@@ -43,10 +43,12 @@ pub enum Setback {
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "kebab-case")]
-pub struct Life {
+pub struct LifecycleState {
     pub phase: Phase,
-    pub setback: Option<Setback>,
-    pub occasion: Occasion,
+    #[serde(rename = "setback")]
+    pub failure: Option<LaunchFailure>,
+    #[serde(rename = "occasion")]
+    pub generation: Generation,
     /// The hooks completed in the present transition.
     pub completed: BTreeSet<String>,
     /// The notices that have been answered, and that keep the Node cordoned while they stand.
@@ -55,14 +57,14 @@ pub struct Life {
     pub leaving_since: Option<SystemTime>,
 }
 
-impl Record for Life {
+impl Record for LifecycleState {
     const FOLDER: &'static str = INSTANCE_FOLDER;
     const NAME: &'static str = "lifecycle";
 }
 
 /// What a boot is for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Course {
+pub enum BootMode {
     /// Join, then complete the launch hooks.
     Launch,
     /// Prepare, keep the kubelet down, and complete the launch hooks that are left.
@@ -105,32 +107,34 @@ impl Action {
     }
 }
 
-impl Life {
+impl LifecycleState {
     /// Starts a boot.
-    pub fn begin(&mut self, target: Option<Target>) -> Course {
+    pub fn begin(&mut self, target: Option<Target>) -> BootMode {
         use Phase::*;
         let course = match (self.phase, target) {
-            _ if self.setback == Some(Setback::Abandoned) => return Course::Leave,
-            (Terminating | Terminated, _) | (_, Some(Target::Terminated)) => return Course::Leave,
-            (_, Some(Target::Pool { .. })) if self.has_served() => return Course::Return,
+            _ if self.failure == Some(LaunchFailure::Abandoned) => return BootMode::Leave,
+            (Terminating | Terminated, _) | (_, Some(Target::Terminated)) => {
+                return BootMode::Leave;
+            }
+            (_, Some(Target::Pool { .. })) if self.has_served() => return BootMode::Return,
             (Warming | Warm | Returning, Some(Target::InService)) => {
                 self.enter(Waking);
-                self.occasion.launch = self.occasion.launch.wrapping_add(1);
+                self.generation.launch = self.generation.launch.wrapping_add(1);
                 self.come_back();
-                Course::Launch
+                BootMode::Launch
             }
-            (Returning, _) => return Course::Return,
-            (InService, _) => Course::Rejoin,
+            (Returning, _) => return BootMode::Return,
+            (InService, _) => BootMode::Rejoin,
             (Warming | Warm, _) | (Launching, Some(Target::Pool { .. })) => {
                 if self.phase == Launching {
                     self.enter(Warming);
                 }
                 let hibernated = target == Some(Target::Pool { hibernated: true });
-                Course::Warm { hibernated }
+                BootMode::Warm { hibernated }
             }
-            (Launching | Waking, _) => Course::Launch,
+            (Launching | Waking, _) => BootMode::Launch,
         };
-        self.setback = None;
+        self.failure = None;
         course
     }
 
@@ -163,7 +167,7 @@ impl Life {
         } else {
             // No launch hook is open in the pool, whatever its name.
             self.phase = Phase::Warm;
-            self.setback = None;
+            self.failure = None;
         }
     }
 
@@ -186,7 +190,7 @@ impl Life {
     /// What to do about `notices`, if anything.
     pub fn next(&self, notices: &Notices, policy: &Lifecycle, now: SystemTime) -> Option<Action> {
         use Phase::*;
-        let due: Vec<(&Notice, Response)> = (notices.standing.iter())
+        let due: Vec<(&Notice, Response)> = (notices.active.iter())
             .map(|notice| (notice, response_to(notice, policy, now)))
             .filter(|(_, response)| *response != Response::Ignore)
             .collect();
@@ -198,13 +202,13 @@ impl Life {
         match (self.phase, notices.target) {
             (Terminated, _) => None,
             (Terminating, _) | (_, Some(Target::Terminated)) => depart(Target::Terminated),
-            _ if self.setback == Some(Setback::Abandoned) => None,
+            _ if self.failure == Some(LaunchFailure::Abandoned) => None,
             (Warming | Warm | Returning, Some(Target::InService)) => Some(Action::Launch),
             (Returning, None) => depart(Target::Pool { hibernated: false }),
             (_, Some(pool @ Target::Pool { .. })) if self.has_served() => depart(pool),
-            (Waking, _) if self.setback.is_none() && spot.is_none() => Some(Action::Launch),
+            (Waking, _) if self.failure.is_none() && spot.is_none() => Some(Action::Launch),
             (Warming | Warm, _) => None,
-            _ if due.is_empty() && notices.trouble.is_none() && !self.answered.is_empty() => {
+            _ if due.is_empty() && notices.error.is_none() && !self.answered.is_empty() => {
                 Some(Action::Release)
             }
             _ => (due.into_iter())
@@ -219,7 +223,7 @@ impl Life {
     fn has_served(&self) -> bool {
         match self.phase {
             Phase::Waking | Phase::InService | Phase::Returning => true,
-            Phase::Launching => self.setback.is_some(),
+            Phase::Launching => self.failure.is_some(),
             _ => false,
         }
     }
@@ -230,7 +234,7 @@ impl Life {
     }
 
     fn come_back(&mut self) {
-        self.occasion.departure = self.occasion.departure.wrapping_add(1);
+        self.generation.departure = self.generation.departure.wrapping_add(1);
         self.answered.clear();
         self.leaving_since = None;
     }

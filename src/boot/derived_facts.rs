@@ -13,7 +13,7 @@ use crate::host::retry::{Failure, Policy};
 use crate::kubelet::eks::{self, image::version_of};
 use crate::platform::{Facts, Platform};
 use crate::spec::cluster::ServiceCidr;
-use crate::spec::fact::Finding;
+use crate::spec::fact::DerivedFact;
 use crate::spec::kubelet::PodNetwork;
 use crate::spec::{Fact, MaxPods, Spec};
 
@@ -33,7 +33,7 @@ pub struct Search<'a> {
 impl Search<'_> {
     /// All of `needs` that this machine has.
     pub async fn facts(&self, needs: &[Fact]) -> Result<Facts> {
-        let is_read = |fact: &&Fact| !matches!(fact, Fact::Found(_));
+        let is_read = |fact: &&Fact| !matches!(fact, Fact::Derived(_));
         let read = Vec::from_iter(needs.iter().filter(is_read).cloned());
         let facts = self.platform.facts(&read).await?;
         let (mut found, name, versions) = tokio::try_join!(
@@ -46,7 +46,7 @@ impl Search<'_> {
     }
 
     async fn name(&self, needs: &[Fact], facts: &Facts) -> Result<Option<(Fact, String)>> {
-        let fact = Finding::PrivateDnsName.into();
+        let fact = DerivedFact::PrivateDnsName.into();
         if !needs.contains(&fact) {
             return Ok(None);
         }
@@ -56,14 +56,14 @@ impl Search<'_> {
     async fn versions(&self, needs: &[Fact]) -> Result<Facts> {
         let kubelet = (self.spec.kubelet.as_ref()).and_then(|kubelet| kubelet.program.as_ref());
         let mut versions = Facts::default();
-        for (finding, name, program) in [
-            (Finding::KubeletVersion, "kubelet", kubelet),
-            (Finding::ContainerdVersion, "containerd", None),
+        for (derived, name, program) in [
+            (DerivedFact::KubeletVersion, "kubelet", kubelet),
+            (DerivedFact::ContainerdVersion, "containerd", None),
         ] {
-            if needs.contains(&finding.into()) {
+            if needs.contains(&derived.into()) {
                 let program = program.map_or(name, |path| path.as_str());
                 let version = version_of(&self.options.host, name, program).await?;
-                versions.extend([(finding.into(), version)]);
+                versions.extend([(derived.into(), version)]);
             }
         }
         Ok(versions)
@@ -71,25 +71,25 @@ impl Search<'_> {
 
     /// Adds the cluster, and then what depends on it.
     async fn with_cluster(&self, needs: &[Fact], mut facts: Facts) -> Result<Facts> {
-        let wants = |finding: Finding| needs.contains(&finding.into());
+        let wants = |derived: DerivedFact| needs.contains(&derived.into());
         let name = (self.spec.cluster.as_ref()).and_then(|cluster| cluster.name.as_ref());
-        if let Some(name) = name.filter(|_| wants(Finding::ClusterEndpoint)) {
+        if let Some(name) = name.filter(|_| wants(DerivedFact::ClusterEndpoint)) {
             facts.extend(
                 self.platform
                     .describe_cluster(name.as_str(), &facts)
                     .await?,
             );
         }
-        if wants(Finding::OutpostAddresses)
+        if wants(DerivedFact::OutpostAddresses)
             && let Some(host) = eks::outpost_host(self.spec, &facts)
         {
             facts.extend([(
-                Finding::OutpostAddresses.into(),
+                DerivedFact::OutpostAddresses.into(),
                 self.addresses(&host).await?,
             )]);
         }
-        if wants(Finding::MaxPods) {
-            facts.extend([(Finding::MaxPods.into(), self.max_pods(&facts).await?)]);
+        if wants(DerivedFact::MaxPods) {
+            facts.extend([(DerivedFact::MaxPods.into(), self.max_pods(&facts).await?)]);
         }
         Ok(facts)
     }
@@ -98,7 +98,7 @@ impl Search<'_> {
         let stand_in = (self.options.cluster_stand_in.as_ref()).and_then(url::Url::host_str);
         let attempt = async || {
             let found = lookup_host((stand_in.unwrap_or(host), 443)).await;
-            found.map_err(|error| Failure::Passing(error.into()))
+            found.map_err(|error| Failure::Transient(error.into()))
         };
         let found = DNS_RETRY
             .run(&format!("the addresses of {host}"), attempt)
@@ -115,7 +115,7 @@ impl Search<'_> {
                 && pod_network(&saved.spec, &saved.facts) == network
         };
         let saved = self.last_good.filter(is_alike);
-        let earlier = saved.and_then(|saved| saved.facts.found(Finding::MaxPods));
+        let earlier = saved.and_then(|saved| saved.facts.derived(DerivedFact::MaxPods));
         if let Some(pods) = earlier.filter(|_| capacity.is_guess) {
             progress::warn(format!("keeping max-pods at {pods}, as on the last boot"));
             return Ok(pods.to_owned());
@@ -134,7 +134,7 @@ fn pod_network(spec: &Spec, facts: &Facts) -> PodNetwork {
         .cluster
         .as_ref()
         .and_then(|cluster| cluster.service_cidr);
-    let range = given.or_else(|| facts.found(Finding::ClusterServiceCidr)?.parse().ok());
+    let range = given.or_else(|| facts.derived(DerivedFact::ClusterServiceCidr)?.parse().ok());
     let is_ipv6 =
         kubelet.max_pods == Some(MaxPods::Auto) && range.is_some_and(ServiceCidr::is_ipv6);
     PodNetwork {

@@ -13,8 +13,8 @@ pub use expression::Expression;
 
 use super::text::{checked_text, repeats};
 use super::{
-    AbsolutePath, AnnotationKey, Flaw, Invalid, LabelKey, LabelValue, NodeName, Span, Taint,
-    TaintKey, Template,
+    AbsolutePath, AnnotationKey, KeyProblem, LabelKey, LabelValue, NodeName, Span, Taint, TaintKey,
+    Template, ValueProblem,
 };
 
 /// The API server's limit on all of one object's annotations together.
@@ -81,25 +81,26 @@ impl Kubelet {
         flagged.or_else(configured).filter(|pods| *pods > 0)
     }
 
-    pub fn flaws(&self) -> Vec<Flaw> {
+    pub fn problems(&self) -> Vec<KeyProblem> {
         let taints = self.taints.iter().map(Taint::identity);
-        let mut flaws = repeats(&["kubelet", "taints"], taints);
+        let mut problems = repeats(&["kubelet", "taints"], taints);
         for (key, value) in &self.labels {
-            if let Err(fault) = value.best_case().parse::<LabelValue>() {
-                flaws.push(fault.at(&["kubelet", "labels", key.as_str()]));
+            if let Err(problem) = value.best_case().parse::<LabelValue>() {
+                problems.push(problem.at(&["kubelet", "labels", key.as_str()]));
             }
         }
         if let Some(name) = &self.node_name
-            && let Err(fault) = name.best_case().to_lowercase().parse::<NodeName>()
+            && let Err(problem) = name.best_case().to_lowercase().parse::<NodeName>()
         {
-            flaws.push(fault.at(&["kubelet", "node-name"]));
+            problems.push(problem.at(&["kubelet", "node-name"]));
         }
         let sizes = (self.annotations.iter()).map(|(key, value)| key.as_str().len() + value.len());
         if sizes.sum::<usize>() > ANNOTATION_BYTES {
-            let fault = Invalid::new("the annotations pass 256 KiB", "shorten or remove some");
-            flaws.push(fault.at(&["kubelet", "annotations"]));
+            let problem =
+                ValueProblem::new("the annotations pass 256 KiB", "shorten or remove some");
+            problems.push(problem.at(&["kubelet", "annotations"]));
         }
-        flaws
+        problems
     }
 }
 
@@ -176,7 +177,7 @@ struct MaxPodsVisitor;
 impl MaxPodsVisitor {
     fn refusal<E: Error>() -> E {
         let fix = r#"write a number from 1 up, without quotes, or "auto""#;
-        E::custom(Invalid::new("this is not a number of pods", fix))
+        E::custom(ValueProblem::new("this is not a number of pods", fix))
     }
 }
 
@@ -238,11 +239,11 @@ checked_text!(
         let bare = name.trim_start_matches('-');
         if bare == name || bare.is_empty() || !bare.chars().all(is_plain) || text.contains('\0') {
             let fix = "give each flag as an item of its own, written --name=value";
-            return Err(Invalid::new("this is not one flag", fix));
+            return Err(ValueProblem::new("this is not one flag", fix));
         }
         if REMOVED_FLAGS.contains(&bare) {
             let message = format!("the kubelet no longer has --{bare}, and would not start");
-            return Err(Invalid::new(message, "remove it"));
+            return Err(ValueProblem::new(message, "remove it"));
         }
         Ok(())
     }

@@ -64,7 +64,7 @@ mod tests {
     }
 
     #[test]
-    fn d2_a_declared_name_loses_its_prefix_and_padding() {
+    fn a_declared_name_loses_its_prefix_and_padding() {
         for (stored, padding) in [("sdf", b' '), ("/dev/sdf", b' '), ("/dev/sdf", 0)] {
             let identity = decode(&reply([0x0f, 0x1d], EBS, stored, padding));
             assert_eq!(identity.declared_name.unwrap(), "sdf");
@@ -73,7 +73,7 @@ mod tests {
     }
 
     #[test]
-    fn d2_only_ebs_is_believed_about_its_name() {
+    fn only_ebs_is_believed_about_its_name() {
         for (vendor, model, name) in [
             ([0x36, 0x1b], EBS, "sdf"),
             (AMAZON, INSTANCE_STORE, "sdf"),

@@ -8,7 +8,7 @@ use tokio::time::Instant;
 use super::Context;
 use crate::host::progress::{self, step};
 use crate::host::retry::Policy;
-use crate::kube::drain::{self, Deadline, OUTAGE_PATIENCE};
+use crate::kube::drain::{Deadline, OUTAGE_TIMEOUT, evict_all};
 use crate::kube::node::{self, Severity};
 use crate::kubelet::reconcile::{API_RETRY, failure_of};
 use crate::kubelet::{gate, ready};
@@ -28,7 +28,7 @@ pub async fn evacuate(context: &Context, reason: &str, limit: Option<Deadline>) 
         let time_left = limit.map_or(Duration::MAX, |limit| {
             limit.at.saturating_duration_since(Instant::now())
         });
-        let deadline = Duration::from_secs(time_left.min(OUTAGE_PATIENCE).as_secs().max(1));
+        let deadline = Duration::from_secs(time_left.min(OUTAGE_TIMEOUT).as_secs().max(1));
         let attempt = async || node::cordon(&api, name, reason).await.map_err(failure_of);
         if !(Policy {
             deadline,
@@ -53,7 +53,7 @@ pub async fn evacuate(context: &Context, reason: &str, limit: Option<Deadline>) 
         return Ok(());
     };
     let drain = step("drain", async {
-        let count = drain::evict_all(&api, name, limit).await?;
+        let count = evict_all(&api, name, limit).await?;
         progress::note(format!("{count} pod(s) evicted"));
         Ok(count)
     });

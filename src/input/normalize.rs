@@ -15,7 +15,7 @@ use crate::spec::kubelet::Flag;
 const ITEM_WEIGHT: usize = 4 * Budget::SCALAR;
 
 /// Moves one layer's raw labels and taints to `kubelet.labels` and `kubelet.taints`.
-pub fn hoist(layer: &mut Node, notes: &mut Notes) {
+pub fn normalize_kubelet_flags(layer: &mut Node, notes: &mut Notes) {
     let Some(kubelet) = layer.child_mut("kubelet") else {
         return;
     };

@@ -40,7 +40,7 @@ impl Instance {
             .tokens
             .set((bucket.tokens.get() + gained).min(bucket.burst));
         if bucket.tokens.get() < 1.0 {
-            return Err(Failure::Passing(anyhow!("Throttling")));
+            return Err(Failure::Transient(anyhow!("Throttling")));
         }
         bucket.tokens.set(bucket.tokens.get() - 1.0);
         assert!(self.last_heard.replace(Instant::now()).elapsed() < HOOK_TIMEOUT);
@@ -54,11 +54,11 @@ impl Hooks for Instance {
         self.call().await
     }
 
-    async fn complete(&self, _: &str, _: Verdict) -> Result<Answer, Failure> {
+    async fn complete(&self, _: &str, _: HookResult) -> Result<Answer, Failure> {
         self.call().await
     }
 
-    async fn standing(&self, _: &str, _: Target) -> Result<Standing, Failure> {
+    async fn state(&self, _: &str, _: Target) -> Result<HookState, Failure> {
         panic!("a Describe call on the default path")
     }
 }
@@ -84,16 +84,16 @@ async fn launch(nodes: u32, per_second: f64, burst: f64) -> (f64, f64) {
         };
         let (hook, completed) = (hook.clone(), completed.clone());
         fleet.spawn_local(async move {
-            let keeper = Keeper::new(Rc::new(instance), vec![hook.clone()]);
+            let pending = PendingHooks::new(Rc::new(instance), vec![hook.clone()]);
             let ready = sleep(Duration::from_secs(30) + Duration::from_secs(60) * index / nodes);
             let boot = async {
-                tokio::join!(keeper.probe(), ready).0.unwrap();
-                keeper
-                    .complete(&hook, Verdict::Continue, Target::InService)
+                tokio::join!(pending.probe(), ready).0.unwrap();
+                pending
+                    .complete(&hook, HookResult::Continue, Target::InService)
                     .await
                     .unwrap();
             };
-            keeper.keep_alive_during(boot).await;
+            pending.keep_alive_during(boot).await;
             completed.set(completed.get() + 1);
         });
     }
@@ -106,7 +106,7 @@ async fn launch(nodes: u32, per_second: f64, burst: f64) -> (f64, f64) {
 }
 
 #[tokio::test(start_paused = true)]
-async fn m8_a_throttled_fleet_completes_every_hook_near_the_floor() {
+async fn a_throttled_fleet_completes_every_hook_near_the_floor() {
     for (nodes, per_second, burst) in [(1_000, 10.0, 50.0), (10_000, 100.0, 500.0)] {
         let (seconds, attempts) = launch(nodes, per_second, burst).await;
         println!("{nodes} nodes: last hook at {seconds:.0} s, {attempts:.1} attempts a node");

@@ -16,8 +16,8 @@ use super::setup::{Content, File, Identity, Image, Setup};
 use crate::platform::Facts;
 use crate::spec::cluster::{Authority, Endpoint, ServiceCidr};
 use crate::spec::eks::{EncodedText, ReserveFor};
-use crate::spec::fact::Finding;
-use crate::spec::{Fact, Flaw, Invalid, Kubelet, MaxPods, Spec};
+use crate::spec::fact::DerivedFact;
+use crate::spec::{Fact, KeyProblem, Kubelet, MaxPods, Spec, ValueProblem};
 use image::{EksImage, Version};
 
 const UNIT: &str = "kubelet.service";
@@ -63,11 +63,11 @@ pub fn needs(spec: &Spec, kubelet: &Kubelet) -> Vec<Fact> {
         kubelet.raw_max_pods().is_some() || matches!(kubelet.max_pods, Some(MaxPods::Count(_)));
     let needs_capacity = !has_limit || spec.eks.reserve_for == ReserveFor::InstanceType;
     [
-        (Finding::KubeletVersion.into(), true),
-        (Finding::ContainerdVersion.into(), true),
-        (Finding::ClusterEndpoint.into(), !is_whole),
-        (Finding::OutpostAddresses.into(), true),
-        (Finding::MaxPods.into(), needs_capacity),
+        (DerivedFact::KubeletVersion.into(), true),
+        (DerivedFact::ContainerdVersion.into(), true),
+        (DerivedFact::ClusterEndpoint.into(), !is_whole),
+        (DerivedFact::OutpostAddresses.into(), true),
+        (DerivedFact::MaxPods.into(), needs_capacity),
         (Fact::Ipv6, range.is_none_or(ServiceCidr::is_ipv6)),
     ]
     .into_iter()
@@ -88,7 +88,7 @@ pub fn setup(
     identity: &Identity,
     facts: &Facts,
     image: &Image,
-) -> Result<Setup, Flaw> {
+) -> Result<Setup, KeyProblem> {
     let node = Node {
         spec,
         kubelet,
@@ -96,7 +96,7 @@ pub fn setup(
         facts,
         image: &image.eks,
         cluster: Cluster::of(spec, facts)?,
-        version: Version::found(facts, Finding::KubeletVersion),
+        version: Version::found(facts, DerivedFact::KubeletVersion),
     };
     let is_outpost = node.cluster.is_outpost;
     let kubeconfig = if is_outpost {
@@ -159,25 +159,26 @@ fn authority(spec: &Spec) -> Option<String> {
 }
 
 impl Cluster {
-    fn of(spec: &Spec, facts: &Facts) -> Result<Self, Flaw> {
-        fn found<T: std::str::FromStr>(facts: &Facts, finding: Finding) -> Option<T> {
-            facts.found(finding)?.parse().ok()
+    fn of(spec: &Spec, facts: &Facts) -> Result<Self, KeyProblem> {
+        fn found<T: std::str::FromStr>(facts: &Facts, derived: DerivedFact) -> Option<T> {
+            facts.derived(derived)?.parse().ok()
         }
         let lacks = |key| {
-            let fault = Invalid::new(
+            let problem = ValueProblem::new(
                 "the cluster was looked up, but EKS did not give this",
                 "set it",
             );
-            fault.at(&["cluster", key])
+            problem.at(&["cluster", key])
         };
         let given = spec.cluster.clone().unwrap_or_default();
         let outpost_id = match spec.eks.outpost {
             true => spec.eks.cluster_id.clone(),
-            false => found(facts, Finding::OutpostClusterId),
+            false => found(facts, DerivedFact::OutpostClusterId),
         };
         let found_endpoint =
-            || Some(found::<Endpoint>(facts, Finding::ClusterEndpoint)?.to_string());
-        let found_authority = || Some(found::<Authority>(facts, Finding::ClusterCa)?.to_string());
+            || Some(found::<Endpoint>(facts, DerivedFact::ClusterEndpoint)?.to_string());
+        let found_authority =
+            || Some(found::<Authority>(facts, DerivedFact::ClusterCa)?.to_string());
         Ok(Self {
             is_outpost: outpost_id.is_some(),
             token_name: (outpost_id.or(given.name).ok_or_else(|| lacks("name"))?).to_string(),
@@ -185,7 +186,7 @@ impl Cluster {
             authority: (authority(spec).or_else(found_authority)).ok_or_else(|| lacks("ca"))?,
             services: (given
                 .service_cidr
-                .or_else(|| found(facts, Finding::ClusterServiceCidr)))
+                .or_else(|| found(facts, DerivedFact::ClusterServiceCidr)))
             .ok_or_else(|| lacks("service-cidr"))?,
         })
     }
