@@ -24,4 +24,6 @@ pub mod input;
 
 pub mod spec;
 
+pub mod document;
+
 pub mod host;

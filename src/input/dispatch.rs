@@ -6,10 +6,11 @@ use super::encoding::clean;
 use super::envelope::{NODEBOOT_TYPE, Part, Recipient};
 use super::formats::{cce, instance_group, machine_pool, placement_group, rke};
 use super::notes::Notes;
-use super::problem::Problem;
 use super::syntax::{self, Syntax};
-use super::tree::{Node, Value};
-use super::{native, nodeconfig, yaml};
+use super::{native, nodeconfig};
+use crate::document::problem::Problem;
+use crate::document::tree::{Node, Value};
+use crate::document::yaml;
 
 const MOST_DOCUMENTS: usize = 256;
 
@@ -201,7 +202,7 @@ fn utf8(part: &Part) -> Result<&str, Problem> {
 }
 
 fn is_near(typed: &str, kind: &str) -> bool {
-    crate::spec::text::nearest(typed, [kind]).is_some()
+    crate::document::problem::nearest(typed, [kind]).is_some()
 }
 
 /// The items of a plain list, a `List`, or a list of one kind such as `InstanceGroupList`.

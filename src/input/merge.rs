@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::tree::{Node, Value};
+use crate::document::tree::{Node, Value};
 use crate::spec::volume::SELECTOR_KEYS;
 use crate::spec::{Secret, Taint};
 

@@ -11,21 +11,18 @@ mod native;
 mod nodeconfig;
 mod normalize;
 mod notes;
-mod problem;
 pub mod source;
 mod syntax;
-pub mod tree;
-pub mod typed;
-pub mod yaml;
 
+pub use crate::document::problem::{BadConfiguration, Problem};
 pub use notes::Unused;
-pub use problem::{BadConfiguration, Problem};
 pub use source::Source;
 
+use crate::document::tree::{Budget, Node, Origin, Table, Value};
+use crate::document::{problem, typed};
 use crate::spec::{KeyProblem, Spec};
 use envelope::{Part, Recipient};
 use notes::Notes;
-use tree::{Budget, Node, Origin, Table, Value};
 
 pub struct Loaded {
     /// All that was sound. Act on it only if [`Loaded::verdict`] allows.
@@ -64,6 +61,7 @@ pub fn load(sources: &[Source]) -> Loaded {
         for mut layer in loaded.layers_of(source, &mut notes) {
             loaded.found = true;
             normalize::normalize_kubelet_flags(&mut layer, &mut notes);
+            resolve_booleans(&mut layer);
             merge::merge(&mut loaded.tree, layer);
         }
     }
@@ -89,6 +87,19 @@ pub fn load(sources: &[Source]) -> Loaded {
     };
     (loaded.problems).sort_by_key(|problem| (rank(&problem.origin), problem.origin.line));
     loaded
+}
+
+/// These sections pass through to other programs, so no type says which of their words are booleans.
+fn resolve_booleans(layer: &mut Node) {
+    for (section, key) in [
+        ("kubelet", "config"),
+        ("containerd", "config"),
+        ("containerd", "base-runtime-spec"),
+    ] {
+        if let Some(node) = layer.child_mut(section).and_then(|it| it.child_mut(key)) {
+            node.resolve_booleans();
+        }
+    }
 }
 
 impl Loaded {

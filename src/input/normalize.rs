@@ -7,8 +7,8 @@ use std::collections::BTreeSet;
 
 use super::merge::{identity, merge};
 use super::notes::Notes;
-use super::problem::Problem;
-use super::tree::{Budget, Node, Value};
+use crate::document::problem::Problem;
+use crate::document::tree::{Budget, Node, Value};
 use crate::spec::kubelet::Flag;
 
 /// Of one label or taint in a flag's list, once it is a value of its own.

@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::merge::merge;
-use super::problem::Problem;
-use super::tree::{Budget, Node, Origin, Value};
+use crate::document::problem::Problem;
+use crate::document::tree::{Budget, Node, Origin, Value, boolean_word};
 
 /// A field that was understood, and has no effect on a node.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -61,6 +61,19 @@ impl Notes {
 
     pub fn warn(&mut self, origin: &Origin, message: impl std::fmt::Display) {
         self.warnings.push(format!("{origin}: {message}"));
+    }
+
+    /// The value of a switch in another tool's format. That tool would refuse a quoted `"yes"`,
+    /// but nodes already boot from such documents, so it only gets a warning.
+    pub fn boolean(&mut self, node: &Node) -> Option<bool> {
+        node.boolean().or_else(|| {
+            let value = boolean_word(node.text()?)?;
+            self.warn(
+                &node.origin,
+                format!("a word in quotes is text; write {value}"),
+            );
+            Some(value)
+        })
     }
 
     /// The value, or else `None` with the problem noted.

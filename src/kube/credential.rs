@@ -9,9 +9,9 @@ use anyhow::{Context, Result};
 use serde_json::{Value, json};
 
 use super::kubeconfig::Access;
+use crate::document::tree::{self, Node};
 use crate::host::Host;
 use crate::host::process::Program;
-use crate::input::tree::{self, Node};
 use crate::platform::{ClusterToken, Platform};
 use crate::spec::{Fact, Hidden};
 

@@ -12,10 +12,10 @@ use reqwest::{Certificate, Identity, Url};
 
 use super::credential::Credential;
 use super::{Api, ApiError};
+use crate::document::tree::{Node, Origin, Value};
+use crate::document::yaml;
 use crate::host::environment::Variables;
 use crate::host::{Host, files, http};
-use crate::input::tree::{Node, Origin, Value};
-use crate::input::yaml;
 use crate::platform::Platform;
 
 /// How to reach the cluster.

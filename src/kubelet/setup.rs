@@ -7,6 +7,7 @@ use serde::Serialize;
 use super::distribution::existing::ExistingKubelet;
 use super::eks::image::EksImage;
 use super::{cce, generic};
+pub use crate::document::json::merge_patch;
 use crate::host::{Host, files};
 use crate::spec::{AnnotationKey, Flavor, LabelKey, LabelValue, NodeName, Secret, Spec, Taint};
 
@@ -154,21 +155,5 @@ impl Content {
             Self::Lines(lines) => lines.join("\n") + "\n",
             Self::AroundToken { before, after, .. } => format!("{before}<hidden>{after}"),
         }
-    }
-}
-
-/// RFC 7386, as the kubelet merges its drop-ins: tables by key, null removes, the rest replaces.
-pub fn merge_patch(base: &mut serde_json::Value, patch: &serde_json::Value) {
-    match (base.as_object_mut(), patch.as_object()) {
-        (Some(base), Some(patch)) => {
-            for (key, value) in patch {
-                if value.is_null() {
-                    base.remove(key);
-                } else {
-                    merge_patch(base.entry(key).or_insert(serde_json::json!({})), value);
-                }
-            }
-        }
-        _ => base.clone_from(patch),
     }
 }

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use tokio::sync::watch;
 
 use super::server::{Model, Reply, Request};
-use crate::kubelet::setup::merge_patch;
+use crate::document::json::merge_patch;
 
 #[derive(Default)]
 pub struct Cluster {

@@ -4,7 +4,8 @@ use std::fmt;
 use std::str::FromStr;
 
 use super::ValueProblem;
-use super::text::{nearest, written_as_text};
+use super::text::written_as_text;
+use crate::document::problem::nearest;
 
 /// One thing that a platform can say about this machine.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]

@@ -4,7 +4,8 @@ use std::fmt;
 use std::str::FromStr;
 
 use super::ValueProblem;
-use super::text::{checked_text, nearest, written_as_text};
+use super::text::{checked_text, written_as_text};
+use crate::document::problem::nearest;
 
 checked_text!(
     /// A label key that a kubelet may give its own node.

@@ -19,6 +19,7 @@ pub mod volume;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+pub use crate::document::problem::{KeyProblem, ValueProblem};
 pub use azure::Azure;
 pub use cluster::Cluster;
 pub use eks::{Containerd, Eks};
@@ -30,7 +31,8 @@ pub use lifecycle::{Hook, Lifecycle, Response, Transition};
 pub use script::{Script, Stage};
 pub use secret::Secret;
 pub use system::{Environment, Resolver};
-pub use text::{AbsolutePath, Hidden, KeyProblem, Name, Span, ValueProblem};
+pub use text::{AbsolutePath, Hidden, Name, Span};
+
 pub use volume::{Volume, VolumeGroup};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -6,7 +6,7 @@ use super::{remarks, size};
 use crate::input::{Loaded, emit, envelope};
 
 pub fn execute(loaded: &Loaded) -> Result<String> {
-    let native = emit::to_toml(&loaded.tree)?;
+    let native = emit::to_toml(loaded)?;
     size::warn(&envelope::compose(&native, &loaded.others_parts));
     let lines = remarks(loaded).into_iter().map(|line| line + "\n");
     Ok(lines.collect::<String>() + "valid\n")

@@ -10,7 +10,7 @@ pub fn execute(loaded: &Loaded, as_mime: bool) -> Result<String> {
     for remark in remarks(loaded) {
         tracing::info!("{remark}");
     }
-    let native = emit::to_toml(&loaded.tree)?;
+    let native = emit::to_toml(loaded)?;
     let read_back = input::load(&[Source::user_data(native.clone().into_bytes())]).spec;
     let version = loaded.spec.version;
     if (Spec {

@@ -6,8 +6,8 @@ use mail_parser::decoders::quoted_printable::quoted_printable_decode;
 use mail_parser::parsers::MessageStream;
 
 use super::{MOST_PARTS, Part, Place, Recipient, cloud_init};
+use crate::document::problem::Problem;
 use crate::input::encoding::{as_text, from_base64};
-use crate::input::problem::Problem;
 
 pub const NODEBOOT_TYPE: &str = "application/x-nodeboot";
 const NODEADM_TYPE: &str = "application/node.eks.aws";

@@ -10,7 +10,7 @@ use flate2::bufread::MultiGzDecoder;
 use super::encoding::{as_text, from_base64, without_mark};
 use super::problem::Problem;
 use super::source::SIZE_LIMIT;
-use super::tree::Origin;
+use crate::document::tree::Origin;
 
 pub use cloud_init::windows_damage;
 pub use mime::{NODEBOOT_TYPE, compose};

@@ -4,10 +4,10 @@ use std::cell::RefCell;
 use std::collections::BTreeSet;
 use std::str::FromStr;
 
+use crate::document::problem::{MOST_PROBLEMS, Problem, subkey};
+use crate::document::tree::{Node, Origin, Value};
 use crate::input::encoding::{as_text, clean, from_base64};
 use crate::input::notes::{Notes, Unused};
-use crate::input::problem::{MOST_PROBLEMS, Problem, subkey};
-use crate::input::tree::{Node, Origin, Value};
 use crate::spec::ValueProblem;
 
 /// No command is this long without a space or a dot in it.

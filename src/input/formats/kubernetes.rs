@@ -3,7 +3,7 @@
 use super::field::Field;
 use super::shape::Shape::{self, Any, Closed, OneOf, Required, Text};
 use super::shape::{INTEGER, TEXT_MAP};
-use crate::input::tree::Node;
+use crate::document::tree::Node;
 use crate::spec::{LabelKey, LabelValue, Taint};
 
 pub const METADATA: Shape = Closed(&[

@@ -4,8 +4,8 @@ use super::field::Field;
 use super::shape::Shape::{self, Caseless, List, OneOf, Open, Text};
 use super::shape::{COUNT, TEXT_MAP, TEXTS};
 use super::{append, convert, copy, expect_root_size};
+use crate::document::tree::Node;
 use crate::input::notes::Notes;
-use crate::input::tree::Node;
 
 /// On an install-config: the name of the pool that this machine belongs to.
 const POOL_ANNOTATION: &str = "nodeboot/machine-pool";

@@ -13,7 +13,7 @@ pub mod rke;
 mod shape;
 
 use super::notes::Notes;
-use super::tree::Node;
+use crate::document::tree::Node;
 use field::{Field, Reading};
 use shape::Shape;
 
@@ -24,7 +24,7 @@ fn convert(
     notes: &mut Notes,
     fill: impl FnOnce(&Field<'_>, &mut Node, &mut Notes),
 ) -> Node {
-    shape.check(&mut document, "", &mut notes.problems);
+    shape.check(&mut document, "", notes);
     let mut layer = Node::table([], &document.origin);
     let reading = Reading::of(&document);
     fill(&reading.root(), &mut layer, notes);

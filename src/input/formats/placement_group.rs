@@ -5,8 +5,8 @@ use super::kubernetes::{self, CROSSPLANE_KEYS, METADATA};
 use super::shape::Shape::{self, Any, Closed, List, OneOf, Open, Required, Text, Whole};
 use super::shape::{REQUIRED_TEXT, TEXT_MAP};
 use super::{convert, copy};
+use crate::document::tree::{Node, Value};
 use crate::input::notes::Notes;
-use crate::input::tree::{Node, Value};
 
 const STRATEGY_LABEL: &str = "nodeboot/placement-strategy";
 const DEFAULT_PARTITIONS: i64 = 2;

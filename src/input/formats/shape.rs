@@ -2,11 +2,12 @@
 
 use serde::Deserialize;
 
-use crate::input::problem::{MOST_PROBLEMS, Problem, subkey};
-use crate::input::tree::{Node, Table, Value};
-use crate::input::typed::{ReadError, unknown_key};
+use crate::document::problem::nearest;
+use crate::document::problem::{MOST_PROBLEMS, Problem, subkey};
+use crate::document::tree::{Node, Table, Value};
+use crate::document::typed::{ReadError, unknown_key};
+use crate::input::notes::Notes;
 use crate::spec::ValueProblem;
-use crate::spec::text::nearest;
 
 /// Keys of one shape share an entry, with spaces between their names.
 pub type Keys = &'static [(&'static str, Shape)];
@@ -42,29 +43,25 @@ pub const REQUIRED_TEXT: Shape = Shape::Required(&Shape::Text);
 
 impl Shape {
     /// Reports and rejects all that does not fit. An empty value fits wherever none is required.
-    pub fn check(&self, node: &mut Node, key: &str, problems: &mut Vec<Problem>) {
-        if let Err(invalid) = self.fit(node, key, problems) {
-            reject(node, key.to_owned(), invalid, problems);
+    pub fn check(&self, node: &mut Node, key: &str, notes: &mut Notes) {
+        if let Err(invalid) = self.fit(node, key, notes) {
+            reject(node, key.to_owned(), invalid, notes);
         }
     }
 
-    fn fit(
-        &self,
-        node: &mut Node,
-        key: &str,
-        problems: &mut Vec<Problem>,
-    ) -> Result<(), ValueProblem> {
+    fn fit(&self, node: &mut Node, key: &str, notes: &mut Notes) -> Result<(), ValueProblem> {
         match (self, &mut node.value) {
             (Self::Any, _) | (_, Value::Null | Value::Rejected) => {}
-            (Self::Required(shape), _) => shape.fit(node, key, problems)?,
+            (Self::Required(shape), _) => shape.fit(node, key, notes)?,
             (Self::WholeOrText, Value::Text(_) | Value::Integer(_)) => {}
-            (Self::Flag, Value::Text(word)) if old_boolean(word).is_some() => {
-                node.value = Value::Bool(old_boolean(word) == Some(true));
-            }
+            (Self::Flag, _) => match notes.boolean(node) {
+                Some(value) => node.value = Value::Bool(value),
+                None => self.read(node).map_err(ReadError::into_invalid)?,
+            },
             // Crossplane declares every number a float.
             (Self::Whole(..), Value::Float(number)) if number.fract() == 0.0 => {
                 node.value = Value::Integer(*number as i64);
-                self.fit(node, key, problems)?;
+                self.fit(node, key, notes)?;
             }
             (Self::Whole(least, most), Value::Integer(number)) => within(*number, *least, *most)?,
             (Self::OneOf(words), Value::Text(typed)) => respell(typed, words, str::eq)?,
@@ -73,21 +70,21 @@ impl Shape {
             }
             (Self::List(shape), Value::List(items)) => {
                 for (index, item) in items.iter_mut().enumerate() {
-                    shape.check(item, &format!("{key}[{index}]"), problems);
+                    shape.check(item, &format!("{key}[{index}]"), notes);
                 }
             }
             (Self::Map(shape), Value::Table(table)) => {
                 for (name, value) in table {
-                    shape.check(value, &subkey(key, name), problems);
+                    shape.check(value, &subkey(key, name), notes);
                 }
             }
             (Self::Closed(keys) | Self::Caseless(keys) | Self::Open(keys), Value::Table(table)) => {
-                self.check_keys(keys, table, key, problems);
+                self.check_keys(keys, table, key, notes);
                 for name in missing(keys, table) {
                     let message = format!("`{name}` is missing");
                     let problem = Problem::new(&node.origin, message, format!("add `{name}`"));
                     let key = key.to_owned();
-                    note(Problem { key, ..problem }, problems);
+                    note(Problem { key, ..problem }, notes);
                 }
             }
             _ => self.read(node).map_err(ReadError::into_invalid)?,
@@ -108,19 +105,19 @@ impl Shape {
         }
     }
 
-    fn check_keys(&self, keys: Keys, table: &mut Table, key: &str, problems: &mut Vec<Problem>) {
+    fn check_keys(&self, keys: Keys, table: &mut Table, key: &str, notes: &mut Notes) {
         if let Self::Caseless(_) = self {
             respell_keys(keys, table);
         }
         for (name, value) in table {
             match named(keys).find(|(known, _)| known == name) {
-                Some((_, shape)) => shape.check(value, &subkey(key, name), problems),
+                Some((_, shape)) => shape.check(value, &subkey(key, name), notes),
                 None if matches!(self, Self::Open(_)) => {}
-                None if problems.len() >= MOST_PROBLEMS => value.value = Value::Rejected,
+                None if notes.problems.len() >= MOST_PROBLEMS => value.value = Value::Rejected,
                 None => {
                     let known: Vec<&str> = named(keys).map(|(name, _)| name).collect();
                     let invalid = unknown_key(name, &known);
-                    reject(value, subkey(key, name), invalid, problems);
+                    reject(value, subkey(key, name), invalid, notes);
                 }
             }
         }
@@ -149,7 +146,7 @@ fn respell_keys(keys: Keys, table: &mut Table) {
     }
 }
 
-fn reject(node: &mut Node, key: String, invalid: ValueProblem, problems: &mut Vec<Problem>) {
+fn reject(node: &mut Node, key: String, invalid: ValueProblem, notes: &mut Notes) {
     node.value = Value::Rejected;
     let origin = node.origin.clone();
     note(
@@ -158,22 +155,13 @@ fn reject(node: &mut Node, key: String, invalid: ValueProblem, problems: &mut Ve
             key,
             invalid,
         },
-        problems,
+        notes,
     );
 }
 
-fn note(problem: Problem, problems: &mut Vec<Problem>) {
-    if problems.len() < MOST_PROBLEMS {
-        problems.push(problem);
-    }
-}
-
-/// Go's YAML readers follow version 1.1, which has more words for true and false.
-fn old_boolean(word: &str) -> Option<bool> {
-    match word.to_ascii_lowercase().as_str() {
-        "y" | "yes" | "on" => Some(true),
-        "n" | "no" | "off" => Some(false),
-        _ => None,
+fn note(problem: Problem, notes: &mut Notes) {
+    if notes.problems.len() < MOST_PROBLEMS {
+        notes.problems.push(problem);
     }
 }
 

@@ -1,9 +1,9 @@
 //! `spec.instance`: local disks, the environment and the resolver.
 
 use super::section::{Section, table_of};
+use crate::document::tree::{Node, Value};
 use crate::input::merge::merge;
 use crate::input::notes::Notes;
-use crate::input::tree::{Node, Value};
 use crate::spec::system::VariableName;
 
 const MOUNT_PATH: &str = "/mnt/k8s-disks";

@@ -1,16 +1,15 @@
 //! `spec.kubelet`.
 
-use super::section::{Section, read_old_booleans};
+use super::section::Section;
+use crate::document::problem::Problem;
+use crate::document::tree::{Budget, Node, Origin, Value};
 use crate::input::flags::is_value_of;
 use crate::input::notes::Notes;
-use crate::input::problem::Problem;
-use crate::input::tree::{Budget, Node, Origin, Value};
 use crate::spec::kubelet::{Expression, Flag, REMOVED_FLAGS};
 
 pub fn read(kubelet: &mut Section, layer: &mut Node, notes: &mut Notes) {
     let mut own_limit = None;
     if let Some(mut config) = kubelet.take("config") {
-        read_old_booleans(&mut config);
         // Karpenter writes this when it has no taints.
         if let Value::Table(table) = &mut config.value {
             table.retain(|key, node| {

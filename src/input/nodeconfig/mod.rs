@@ -7,9 +7,8 @@ mod instance;
 mod kubelet;
 mod section;
 
-use super::native;
 use super::notes::Notes;
-use super::tree::{Node, Value};
+use crate::document::tree::{Node, Value};
 use crate::spec::Fact;
 use crate::spec::cluster::{Authority, Endpoint};
 use crate::spec::eks::EncodedText;
@@ -122,7 +121,9 @@ fn containerd(containerd: &mut Section, layer: &mut Node, notes: &mut Notes) {
         true => config.origin.clone(),
         false => config.origin.within("spec.containerd.config"),
     };
-    if let Some(table) = native::document(text, &origin, notes) {
+    if let Some(table) =
+        crate::document::toml::parse(text, &origin, &mut notes.budget, &mut notes.problems)
+    {
         layer.put(&["containerd", "config"], table);
     }
 }

@@ -1,9 +1,9 @@
 //! One table of a NodeConfig, emptied as it is read.
 
+use crate::document::problem::nearest;
+use crate::document::problem::{MOST_PROBLEMS, subkey};
+use crate::document::tree::{Node, Origin, Table, Value};
 use crate::input::notes::Notes;
-use crate::input::problem::{MOST_PROBLEMS, subkey};
-use crate::input::tree::{Node, Origin, Table, Value};
-use crate::spec::text::nearest;
 
 pub struct Section {
     path: String,
@@ -55,9 +55,8 @@ impl Section {
     }
 
     pub fn switch(&mut self, key: &'static str, notes: &mut Notes) -> Option<(bool, Origin)> {
-        let mut node = self.take(key)?;
-        read_old_booleans(&mut node);
-        let Value::Bool(is_on) = node.value else {
+        let node = self.take(key)?;
+        let Some(is_on) = notes.boolean(&node) else {
             notes.refuse(
                 &node.origin,
                 format!("{key} is a switch"),
@@ -122,17 +121,4 @@ pub fn table_of(node: Node, path: &str, notes: &mut Notes) -> Table {
         ),
     }
     Table::new()
-}
-
-/// nodeadm reads YAML 1.1, which has more words for true and false.
-pub fn read_old_booleans(node: &mut Node) {
-    match &mut node.value {
-        Value::Table(table) => table.values_mut().for_each(read_old_booleans),
-        Value::Text(word) => match word.to_ascii_lowercase().as_str() {
-            "yes" | "on" => node.value = Value::Bool(true),
-            "no" | "off" => node.value = Value::Bool(false),
-            _ => {}
-        },
-        _ => {}
-    }
 }

@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
+use crate::document::tree::{Node, Origin, Value};
+use crate::document::yaml;
 use crate::host::Host;
 use crate::host::systemd::{self, UNIT_FOLDERS};
-use crate::input::tree::{Node, Origin, Value};
-use crate::input::yaml;
 use crate::spec::{Flavor, Kubelet};
 
 #[derive(Clone, Debug, Default)]

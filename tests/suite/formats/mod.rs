@@ -97,7 +97,7 @@ pub fn unused(loaded: &Loaded) -> Vec<&str> {
 }
 
 pub fn json(yaml: &str) -> serde_json::Value {
-    let documents = input::yaml::documents(yaml, &Default::default()).unwrap();
+    let documents = nodeboot::document::yaml::documents(yaml, &Default::default()).unwrap();
     serde::Deserialize::deserialize(&documents[0]).unwrap()
 }
 

@@ -7,7 +7,7 @@ use serde_json::json;
 use super::*;
 
 pub fn conversion(loaded: &Loaded) -> String {
-    emit::to_toml(&loaded.tree).unwrap()
+    emit::to_toml(loaded).unwrap()
 }
 
 fn unversioned(sources: &[&str]) -> Spec {

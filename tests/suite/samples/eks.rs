@@ -3,8 +3,8 @@
 use std::fs;
 
 use anyhow::Context;
-use nodeboot::input::tree::Origin;
-use nodeboot::input::yaml;
+use nodeboot::document::tree::Origin;
+use nodeboot::document::yaml;
 use nodeboot::platform::aws::capacity::{InstanceType, work_out};
 use nodeboot::rehearsal::server::Reply;
 use nodeboot::spec::Fact;

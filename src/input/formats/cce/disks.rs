@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 
 use super::layout::{self, Layout, LogicalVolume};
+use crate::document::tree::{Node, Value};
 use crate::input::formats::field::Field;
 use crate::input::notes::Notes;
-use crate::input::tree::{Node, Value};
 
 pub fn fill(node: &Field<'_>, layer: &mut Node, notes: &mut Notes) {
     let (volumes, written) = (

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::str::FromStr;
 
+use crate::document::problem::nearest;
 use crate::spec::ValueProblem;
-use crate::spec::text::nearest;
 use crate::spec::volume::{LvmName, MountPoint};
 
 pub const DEFAULT: &str = "dockerThinpool=vgpaas/90%VG;kubernetesLV=vgpaas/10%VG";

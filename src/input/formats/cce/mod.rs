@@ -6,8 +6,8 @@ mod layout;
 
 use super::field::Field;
 use super::{append, convert, copy, expect_root_size, kubernetes};
+use crate::document::tree::{Node, Value};
 use crate::input::notes::Notes;
-use crate::input::tree::{Node, Value};
 use crate::spec::AnnotationKey;
 
 /// CCE's limit on both scripts together, in base64.

@@ -1,10 +1,10 @@
 //! What an InstanceGroup says of the kubelet: automatic labels, pod capacity and flags.
 
 use super::annotation;
+use crate::document::tree::{Node, Value};
 use crate::input::flags::is_value_of;
 use crate::input::formats::field::Field;
 use crate::input::formats::{copy, kubernetes};
-use crate::input::tree::{Node, Value};
 use crate::spec::Fact;
 use crate::spec::kubelet::Flag;
 

@@ -6,9 +6,10 @@ mod rules;
 
 use super::field::Field;
 use super::{convert, copy, kubernetes};
+use crate::document::tree::{Node, Value};
+use crate::document::yaml;
+use crate::input::nodeconfig;
 use crate::input::notes::{Notes, UnclaimedHook};
-use crate::input::tree::{Node, Value};
-use crate::input::{nodeconfig, yaml};
 use crate::spec::lifecycle::HookName;
 use crate::spec::volume::{DeviceName, MountPoint};
 

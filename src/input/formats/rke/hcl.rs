@@ -6,9 +6,9 @@ use hcl_edit::structure::{Body, Structure};
 use hcl_edit::template::{Element, Template};
 
 use super::{TERRAFORM_COUNTS, TERRAFORM_FLAGS, TERRAFORM_RULE_COUNT};
+use crate::document::problem::{Problem, subkey};
+use crate::document::tree::{Lines, Node, Origin, Table, Value};
 use crate::input::notes::{Notes, Unused};
-use crate::input::problem::{Problem, subkey};
-use crate::input::tree::{Lines, Node, Origin, Table, Value};
 
 /// The second is an older name for the first.
 const BLOCK_NAMES: [&str; 2] = ["azure_cloud_provider", "azure_cloud_config"];
@@ -128,7 +128,7 @@ impl Search<'_> {
             self.refuse(subkey(block, name), expression, &origin);
             Value::Rejected
         });
-        Node { value, origin }
+        Node::new(value, &origin)
     }
 
     fn refuse(&mut self, key: String, expression: &Expression, origin: &Origin) {

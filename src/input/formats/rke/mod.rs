@@ -6,8 +6,8 @@ use super::field::Field;
 use super::shape::Shape::{self, AnyCase, Closed, Flag, Open, Required, Text, Whole};
 use super::shape::{COUNT, REQUIRED_TEXT};
 use super::{convert, copy};
+use crate::document::tree::{Node, Origin};
 use crate::input::notes::Notes;
-use crate::input::tree::{Node, Origin};
 use crate::spec::azure::CLOUDS;
 
 const SKU: Shape = AnyCase(&["", "basic", "standard"]);

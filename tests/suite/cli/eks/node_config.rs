@@ -293,3 +293,30 @@ fn a_converted_node_config_gives_the_same_plan_and_both_can_be_rehearsed() {
     );
     by_name.exits(0).never_says("version.txt");
 }
+
+#[test]
+fn yaml_words_are_booleans_without_quotes_and_text_within_them() {
+    let words = "{a: no, b: 'no', c: \"on\", d: Y, e: !!str off, f: [OFF, 'y']}";
+    let expected =
+        json!({ "a": false, "b": "no", "c": "on", "d": true, "e": "off", "f": [false, "y"] });
+    let from_node_config = converted(&[&format!("kubelet: {{config: {words}}}")]);
+    assert_eq!(from_node_config["kubelet"]["config"], expected);
+
+    let native = format!(
+        "kubelet: {{config: {words}, labels: {{a: no}}}}\nvolumes: [{{serial: a, mount: /a, grow: no}}]"
+    );
+    let native: Value = toml::from_str(&offline("convert", &native).exits(0).stdout).unwrap();
+    assert_eq!(native["kubelet"]["config"], expected);
+    assert_eq!(native["kubelet"]["labels"]["a"], "no");
+    assert_eq!(native["volumes"][0]["grow"], false);
+}
+
+#[test]
+fn a_quoted_word_for_a_switch_still_boots_with_a_warning() {
+    let gate = |word: &str| {
+        let text = node_config(&format!("featureGates: {{FastImagePull: {word}}}"));
+        offline("convert", &text).exits(0).says("soci = true")
+    };
+    gate("y").never_says("warning");
+    gate("'yes'").says("a word in quotes is text; write true");
+}

@@ -60,6 +60,8 @@ impl fmt::Display for Origin {
 pub struct Node {
     pub value: Value,
     pub origin: Origin,
+    /// It was written in YAML without quotes.
+    pub is_unquoted: bool,
 }
 
 pub type Table = BTreeMap<String, Node>;
@@ -79,8 +81,11 @@ pub enum Value {
 
 impl Node {
     pub fn new(value: Value, origin: &Origin) -> Self {
-        let origin = origin.clone();
-        Self { value, origin }
+        Self {
+            value,
+            origin: origin.clone(),
+            is_unquoted: false,
+        }
     }
 
     pub fn string(text: impl Into<String>, origin: &Origin) -> Self {
@@ -122,6 +127,35 @@ impl Node {
         match &self.value {
             Value::Text(text) => Some(text),
             _ => None,
+        }
+    }
+
+    /// The one rule for booleans. YAML 1.1, which Kubernetes' tools read, also has `yes`, `on`,
+    /// `y` and their opposites. In quotes those are text.
+    pub fn boolean(&self) -> Option<bool> {
+        match &self.value {
+            Value::Bool(value) => Some(*value),
+            Value::Text(word) if self.is_unquoted => boolean_word(word),
+            _ => None,
+        }
+    }
+
+    /// Applies that rule throughout a value whose fields have no known types.
+    pub fn resolve_booleans(&mut self) {
+        match (self.boolean(), &mut self.value) {
+            (Some(boolean), value) => *value = Value::Bool(boolean),
+            (_, Value::List(items)) => items.iter_mut().for_each(Self::resolve_booleans),
+            (_, Value::Table(table)) => table.values_mut().for_each(Self::resolve_booleans),
+            _ => {}
+        }
+    }
+
+    /// A list's items, or a lone value as one.
+    pub fn items(&self) -> &[Self] {
+        match &self.value {
+            Value::List(items) => items,
+            Value::Null => &[],
+            _ => std::slice::from_ref(self),
         }
     }
 
@@ -168,6 +202,14 @@ impl Node {
             Value::Table(table) => table.values().any(Self::holds_rejected),
             _ => self.is_rejected(),
         }
+    }
+}
+
+pub fn boolean_word(word: &str) -> Option<bool> {
+    match word.to_ascii_lowercase().as_str() {
+        "y" | "yes" | "on" => Some(true),
+        "n" | "no" | "off" => Some(false),
+        _ => None,
     }
 }
 

@@ -3,7 +3,6 @@
 use std::fmt;
 
 use super::tree::{Node, Origin, Value};
-use crate::spec::{KeyProblem, ValueProblem};
 
 /// A document that is all faults must end somewhere.
 pub const MOST_PROBLEMS: usize = 50;
@@ -14,6 +13,53 @@ pub fn subkey(key: &str, name: &str) -> String {
     (key.chars().chain(dot).chain(name.escape_debug().take(100))).collect()
 }
 
+/// What is wrong with a value, and what to do about it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ValueProblem {
+    pub message: String,
+    pub fix: String,
+}
+
+impl ValueProblem {
+    pub fn new(message: impl Into<String>, fix: impl Into<String>) -> Self {
+        let (message, fix) = (message.into(), fix.into());
+        Self { message, fix }
+    }
+
+    /// Places the fault at a key, such as `["scripts", "2", "name"]`.
+    pub fn at(self, path: &[&str]) -> KeyProblem {
+        KeyProblem {
+            path: path.iter().map(|&key| key.to_owned()).collect(),
+            invalid: self,
+        }
+    }
+
+    /// Undoes `Display`, for a fault that has passed through serde as text.
+    pub fn from_display(text: &str) -> Self {
+        let parts = text.rsplit_once(FIX_SEPARATOR);
+        let (message, fix) = parts.unwrap_or((text, "correct the value"));
+        Self::new(message, fix)
+    }
+}
+
+const FIX_SEPARATOR: &str = "\n  fix: ";
+
+impl fmt::Display for ValueProblem {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}{FIX_SEPARATOR}{}", self.message, self.fix)
+    }
+}
+
+impl std::error::Error for ValueProblem {}
+
+/// A fault that only shows when keys are taken together.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct KeyProblem {
+    pub path: Vec<String>,
+    pub invalid: ValueProblem,
+}
+
+/// A problem with its file and line.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Problem {
     pub origin: Origin,
@@ -97,3 +143,14 @@ impl fmt::Display for BadConfiguration {
 }
 
 impl std::error::Error for BadConfiguration {}
+
+/// The word among `known` that `typed` most likely meant.
+pub fn nearest<'a>(typed: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+    let plain = |word: &str| word.to_ascii_lowercase().replace(['-', '_'], "");
+    let typed = plain(&typed.chars().take(64).collect::<String>());
+    (known.into_iter())
+        .map(|word| (strsim::damerau_levenshtein(&typed, &plain(word)), word))
+        .filter(|(distance, word)| *distance <= (word.len() / 3).min(3))
+        .min()
+        .map(|(_, word)| word)
+}

@@ -119,12 +119,16 @@ impl Builder<'_> {
         match event {
             Event::Scalar(text, style, anchor, tag) => {
                 let is_text = style != ScalarStyle::Plain || self.wants_key();
-                let value = match tag.as_deref().map_or(Ok(false), is_string_tag) {
-                    Ok(false) if !is_text => plain(&text),
-                    Ok(_) => Value::Text(text.as_ref().to_owned()),
-                    Err(message) => return Err(Problem::new(&origin, message, "write the value")),
+                let is_tagged = (tag.as_deref().map_or(Ok(false), is_string_tag))
+                    .map_err(|message| Problem::new(&origin, message, "write the value"))?;
+                let is_unquoted = !is_text && !is_tagged;
+                let value = if is_unquoted {
+                    plain(&text)
+                } else {
+                    Value::Text(text.as_ref().to_owned())
                 };
-                let built = self.leaf(value, Budget::SCALAR + text.len(), &origin)?;
+                let mut built = self.leaf(value, Budget::SCALAR + text.len(), &origin)?;
+                built.node.is_unquoted = is_unquoted;
                 self.finish(built, anchor)
             }
             Event::Alias(anchor) => {
@@ -196,20 +200,21 @@ impl Builder<'_> {
         };
         parent.built.weight += built.weight;
         parent.built.height = parent.built.height.max(built.height + 1);
-        let Node { value, origin } = built.node;
-        match (&mut parent.built.node.value, parent.key.take(), value) {
-            (Value::List(list), _, value) => list.push(Node { value, origin }),
-            (Value::Table(table), Some((key, origin)), value) => {
-                drop(table.insert(key, Node { value, origin }));
+        let node = built.node;
+        let origin = &node.origin;
+        match (&mut parent.built.node.value, parent.key.take(), &node.value) {
+            (Value::List(list), ..) => list.push(node),
+            (Value::Table(table), Some((key, origin)), _) => {
+                table.insert(key, Node { origin, ..node });
             }
-            (Value::Table(table), None, Value::Text(key)) if table.contains_key(&key) => {
+            (Value::Table(table), None, Value::Text(key)) if table.contains_key(key) => {
                 let message = format!("the key `{:.100}` is given twice", key.escape_debug());
-                return Err(Problem::new(&origin, message, "remove one"));
+                return Err(Problem::new(origin, message, "remove one"));
             }
-            (_, _, Value::Text(key)) => parent.key = Some((key, origin)),
+            (_, _, Value::Text(key)) => parent.key = Some((key.clone(), origin.clone())),
             _ => {
                 let fix = "if this is a template such as {{ name }}, render it first";
-                return Err(Problem::new(&origin, "a key is not text", fix));
+                return Err(Problem::new(origin, "a key is not text", fix));
             }
         }
         Ok(())
