@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use clap::CommandFactory;
 use clap_complete::Shell;
-use nodeboot::cli::{Cli, offline};
+use nodeboot::testing::{Cli, schema};
 
 const COMPLETIONS: [(Shell, &str); 3] = [
     (Shell::Bash, "bash-completion/completions/nodeboot"),
@@ -27,7 +27,7 @@ fn main() -> Result<()> {
         clap_complete::generate(shell, &mut Cli::command(), "nodeboot", &mut script);
         write(&share.join(path), &script)?;
     }
-    let schema = offline::Command::Schema.execute()?;
+    let schema = schema()?;
     write(&share.join("nodeboot/schema.json"), schema.as_bytes())
 }
 

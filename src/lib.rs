@@ -1,29 +1,33 @@
 //! nodeboot takes a fresh cloud virtual machine to a Ready Kubernetes node, and sees it out again.
 //!
-//! The library exists for the binary and its tests, and is not a stable interface.
-//! Imports point down this list, never up.
+//! This library offers nothing to other programs. It exists for the binary and its tests, and any
+//! of it may change in any release. Imports point down this list, never up.
 
-pub mod cli;
+mod cli;
 
-pub mod rehearsal;
+mod rehearsal;
 
-pub mod boot;
-pub mod watch;
+mod agent;
 
-pub mod plan;
+mod apply;
 
-pub mod kubelet;
-pub mod lifecycle;
-pub mod scripts;
-pub mod storage;
+mod lifecycle;
+mod storage;
 
-pub mod kube;
-pub mod platform;
+mod kube;
+mod platform;
 
-pub mod input;
+mod plan;
 
-pub mod spec;
+mod input;
 
-pub mod document;
+mod spec;
 
-pub mod host;
+mod document;
+
+mod host;
+
+#[doc(hidden)]
+pub mod testing;
+
+pub use cli::main;

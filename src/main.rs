@@ -3,5 +3,5 @@
 static ALLOCATOR: dlmalloc::GlobalDlmalloc = dlmalloc::GlobalDlmalloc;
 
 fn main() -> std::process::ExitCode {
-    nodeboot::cli::main()
+    nodeboot::main()
 }

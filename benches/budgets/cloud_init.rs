@@ -6,8 +6,8 @@ use std::process::Command;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use nodeboot::rehearsal::ec2::{Ec2, INSTANCE_ID};
-use nodeboot::rehearsal::server::Server;
+use nodeboot::testing::ec2::{Ec2, INSTANCE_ID};
+use nodeboot::testing::server::Server;
 
 use crate::CHECKOUT;
 use crate::measure::{Figure, medians, run};

@@ -12,9 +12,9 @@ use anyhow::{Context, Result, ensure};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use nix::mount::{MntFlags, MsFlags, mount, umount2};
-use nodeboot::kubelet::eks::image::CREDENTIAL_PROVIDER;
-use nodeboot::rehearsal::ec2::Ec2;
-use nodeboot::rehearsal::server::Server;
+use nodeboot::testing::CREDENTIAL_PROVIDER;
+use nodeboot::testing::ec2::Ec2;
+use nodeboot::testing::server::Server;
 use tempfile::TempDir;
 
 use crate::measure::{Figure, medians, run};

@@ -7,11 +7,10 @@ use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use nodeboot::host::Host;
-use nodeboot::rehearsal::cluster::Cluster;
-use nodeboot::rehearsal::ec2::Ec2;
-use nodeboot::rehearsal::server::Server;
-use nodeboot::spec::Transition;
+use nodeboot::testing::cluster::Cluster;
+use nodeboot::testing::ec2::Ec2;
+use nodeboot::testing::server::Server;
+use nodeboot::testing::spec::Transition;
 use serde_json::json;
 use tempfile::TempDir;
 
@@ -73,7 +72,9 @@ impl Machine {
     }
 
     fn write(&self, path: &str, text: &str) -> Result<()> {
-        nodeboot::host::files::write(&self.root.path().join(path), text.as_bytes(), 0o644).map(drop)
+        let path = self.root.path().join(path);
+        std::fs::create_dir_all(path.with_file_name(""))?;
+        Ok(std::fs::write(path, text)?)
     }
 
     fn start(&self, binary: &Path, command: &str) -> Result<Running> {
@@ -96,7 +97,9 @@ impl Machine {
 
     /// Milliseconds from the Node's turning Ready to the group's hearing of it.
     fn launch(&self, binary: &Path) -> Result<f64> {
-        let boot_id = Host::new("/").boot_id().context("no boot id")?;
+        let boot_id = std::fs::read_to_string("/proc/sys/kernel/random/boot_id")?
+            .trim()
+            .to_owned();
         self.cluster.model().report(&boot_id, false);
         let mut run = self.start(binary, "run")?;
         until("a watch on the Node", || self.cluster.request_count() >= 2)?;

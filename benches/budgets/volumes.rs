@@ -7,8 +7,8 @@ use std::process::Command;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow};
-use nodeboot::rehearsal::ec2::Ec2;
-use nodeboot::rehearsal::server::Server;
+use nodeboot::testing::ec2::Ec2;
+use nodeboot::testing::server::Server;
 use tempfile::TempDir;
 
 use crate::measure::{Figure, medians, run};

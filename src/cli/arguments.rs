@@ -7,11 +7,14 @@ use anyhow::Result;
 use clap::Args;
 use url::Url;
 
-use crate::boot::{Options, units};
+use crate::agent::options::Options;
+use crate::agent::{sources, units};
 use crate::host::Host;
-use crate::input::{self, source};
-use crate::platform::{self, Cloud, Endpoints, Platform};
-use crate::spec::Span;
+use crate::plan;
+use crate::platform::{self, Endpoints, Platform};
+use crate::rehearsal::clouds::Scenario;
+use crate::rehearsal::simulation::Request;
+use crate::spec::{Cloud, Span};
 
 /// Someone is waiting for the answer, and the network is up.
 const TIMEOUT: Span = Span::seconds(10);
@@ -64,10 +67,10 @@ impl Machine {
 
     /// For a command that only asks. The machine's token policy holds for those too.
     pub fn connect(&self) -> Result<Rc<dyn Platform>> {
-        let files = source::files(&self.root.host(), &[]);
-        let mut settings = input::load(&files).spec.metadata;
+        let host = self.root.host();
+        let mut settings = plan::load(&sources::files(&host, &[])).spec.metadata;
         settings.timeout = settings.timeout.min(TIMEOUT);
-        platform::connect(self.cloud()?, &self.endpoints(), &settings)
+        platform::connect(&host, self.cloud()?, &self.endpoints(), &settings)
     }
 
     pub fn endpoints(&self) -> Endpoints {
@@ -101,11 +104,34 @@ impl Sources {
             cloud: self.machine.cloud()?,
             endpoints: self.machine.endpoints(),
             config: self.config.clone(),
-            user_data: !self.no_user_data,
+            reads_user_data: !self.no_user_data,
             skip: Vec::new(),
-            cluster_stand_in: None,
-            pretend_scripts: false,
             is_by_unit: units::is_by_unit(&self.machine.root.host()),
         })
+    }
+}
+
+#[derive(Args)]
+pub struct SimulatedMachine {
+    /// The cloud to simulate
+    #[arg(long, default_value = "aws")]
+    platform: Cloud,
+    /// The simulated machine's type
+    #[arg(long, value_name = "TYPE")]
+    instance_type: Option<String>,
+}
+
+impl SimulatedMachine {
+    pub fn request(self, scenario: Scenario, runs_scripts: bool) -> Request {
+        let Self {
+            platform: cloud,
+            instance_type,
+        } = self;
+        Request {
+            cloud,
+            instance_type,
+            scenario,
+            runs_scripts,
+        }
     }
 }

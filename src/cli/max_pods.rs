@@ -7,7 +7,6 @@ use anyhow::{Context, Result};
 use clap::Args;
 
 use super::arguments::Machine;
-use crate::host::environment::variable;
 use crate::platform::PodCapacity;
 use crate::platform::aws::capacity::{self, InstanceType};
 use crate::spec::Fact;
@@ -68,7 +67,13 @@ impl MaxPods {
         let platform = self.machine.connect()?;
         let facts = match name {
             Some(name) => {
-                let region = variable("AWS_REGION").map(|region| (Fact::Region, region));
+                let region = self
+                    .machine
+                    .root
+                    .host()
+                    .variables
+                    .get("AWS_REGION")
+                    .map(|region| (Fact::Region, region));
                 region.into_iter().chain([(Fact::Type, name)]).collect()
             }
             None => platform.facts(&[]).await?,

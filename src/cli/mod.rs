@@ -1,7 +1,9 @@
 //! Arguments, commands and terminal output. Results go to stdout, and all else to the log.
 
 mod arguments;
+mod changes;
 mod clear;
+mod diff;
 mod facts;
 mod max_pods;
 pub mod offline;
@@ -15,12 +17,12 @@ mod waterfall;
 use std::io::Write;
 use std::process::ExitCode;
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 use clap::{Parser, Subcommand};
-use tokio::signal::unix::{SignalKind, signal};
 use tracing::Level;
 
-use crate::boot::report::Reported;
+use crate::agent::recorder::Reported;
+use crate::agent::supervisor::signals::{Stopped, until_stopped};
 use crate::host::log;
 use crate::input::BadConfiguration;
 
@@ -42,6 +44,8 @@ enum Command {
     Watch(run::Watch),
     /// Show what `run` would do on this machine, and why, changing nothing
     Plan(plan::Plan),
+    /// Show what would change and restart on a node that went from one configuration to another
+    Diff(diff::Diff),
     /// Boot against a simulated cloud and cluster, in a scratch folder, without root
     Rehearse(rehearse::Rehearse),
     /// Show the last boot as a waterfall of steps, with the cause of any failure
@@ -64,6 +68,7 @@ pub fn main() -> ExitCode {
         Command::Run(run) => log::start(Level::INFO, Some(run.sources.console())),
         Command::Watch(watch) => log::start(Level::INFO, Some(watch.sources.console())),
         Command::Rehearse(rehearse) => log::start(rehearse.log_level(), None),
+        Command::Diff(_) => log::start(Level::ERROR, None),
         Command::Offline(_) => log::start(Level::INFO, None),
         _ => log::start(Level::WARN, None),
     }
@@ -73,6 +78,7 @@ pub fn main() -> ExitCode {
         Command::Watch(watch) => block_on(watch.execute())
             .or_else(|error| error.downcast::<Stopped>().map(|_| String::new())),
         Command::Plan(plan) => block_on(plan.execute()),
+        Command::Diff(diff) => block_on(diff.execute()),
         Command::Rehearse(rehearse) => block_on(rehearse.execute()),
         Command::Facts(facts) => block_on(facts.execute()),
         Command::MaxPods(max_pods) => block_on(max_pods.execute()),
@@ -107,33 +113,13 @@ fn json(value: &impl serde::Serialize) -> Result<String> {
     Ok(serde_json::to_string_pretty(value)? + "\n")
 }
 
-/// One thread is enough for work that mostly waits. A signal drops the work, which ends the
-/// programs that it started; what it leaves is what a kill leaves, and the next run resumes.
+/// One thread is enough for work that mostly waits.
 fn block_on(work: impl Future<Output = Result<String>>) -> Result<String> {
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
         .build()?;
-    let outcome = runtime.block_on(async {
-        let (mut term, mut interrupt) = (
-            signal(SignalKind::terminate())?,
-            signal(SignalKind::interrupt())?,
-        );
-        tokio::select! {
-            outcome = Box::pin(work) => outcome,
-            _ = term.recv() => bail!(Stopped),
-            _ = interrupt.recv() => bail!(Stopped),
-        }
-    });
+    let outcome = runtime.block_on(until_stopped(work));
     // A read from a dead disk may never return.
     runtime.shutdown_background();
     outcome
-}
-
-#[derive(Debug)]
-struct Stopped;
-
-impl std::fmt::Display for Stopped {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str("stopped by a signal")
-    }
 }

@@ -5,15 +5,14 @@ use clap::Args;
 use serde::Serialize;
 
 use super::arguments::Sources;
-use crate::boot::{self, Context};
-use crate::host::files;
-use crate::kubelet::gate;
-use crate::kubelet::setup::{Content, File, Identity};
-use crate::lifecycle::state::{BootMode, LifecycleState};
+use super::changes;
+use crate::agent::preview::Preview;
+use crate::apply::inspection::{Change, FileAction};
+use crate::plan::End;
 use crate::plan::expect::Comparison;
-use crate::platform::file::CloudFile;
-use crate::scripts::ledger;
-use crate::spec::{Stage, Transition, word};
+use crate::plan::identity::Identity;
+use crate::plan::inputs::BootMode;
+use crate::spec::{Script, Stage, Transition, word};
 use crate::storage::VolumeChange;
 
 #[derive(Args)]
@@ -21,37 +20,47 @@ pub struct Plan {
     /// Print JSON, with the content of each file
     #[arg(long)]
     json: bool,
+    /// Print only what would change, with each file's changes as a diff
+    #[arg(long, conflicts_with = "json")]
+    diff: bool,
     #[command(flatten)]
     sources: Sources,
 }
 
 #[derive(Serialize)]
-struct Shown {
-    instance: String,
-    course: &'static str,
-    expectations: Vec<Comparison>,
-    scripts: Vec<ShownScript>,
-    volumes: Vec<VolumeChange>,
-    node: Option<Identity>,
-    files: Vec<ShownFile>,
+struct Shown<'a> {
+    instance: &'a str,
+    #[serde(rename = "course")]
+    mode: &'static str,
+    expectations: &'a [Comparison],
+    scripts: Vec<ShownScript<'a>>,
+    volumes: Vec<&'a VolumeChange>,
+    node: Option<&'a Identity>,
+    files: Vec<ShownFile<'a>>,
     units: Vec<String>,
+    restarts: Vec<&'a str>,
+    /// The programs that would run and the waits, in order, apart from those of volumes and scripts.
+    actions: Vec<String>,
     hooks: Vec<ShownHook>,
+    /// Why the boot would fail before its first step.
+    error: Option<&'a str>,
+    warnings: &'a [String],
 }
 
 #[derive(Serialize)]
-struct ShownScript {
-    name: String,
+struct ShownScript<'a> {
+    name: &'a str,
     stage: Stage,
     runs: bool,
     reason: String,
 }
 
 #[derive(Serialize)]
-struct ShownFile {
-    path: String,
+struct ShownFile<'a> {
+    path: &'a str,
     mode: String,
-    action: &'static str,
-    content: String,
+    action: FileAction,
+    content: &'a str,
 }
 
 #[derive(Serialize)]
@@ -63,165 +72,163 @@ struct ShownHook {
 
 impl Plan {
     pub async fn execute(self) -> Result<String> {
-        let options = self.sources.options()?;
-        let resolved = boot::resolve(&options, !gate::is_open(&options.host)).await;
-        let shown = Shown::of(&resolved.map_err(|unresolved| unresolved.error)?).await?;
-        if self.json {
-            super::json(&shown)
+        let preview = Preview::of(&self.sources.options()?).await?;
+        if self.diff {
+            Ok(changes::describe(&preview))
+        } else if self.json {
+            super::json(&Shown::of(&preview))
         } else {
-            Ok(shown.text())
+            Ok(Shown::of(&preview).text())
         }
     }
 }
 
-impl Shown {
-    async fn of(context: &Context) -> Result<Self> {
-        let mut life: LifecycleState = context.state.load()?;
-        let course = match life.begin(context.target) {
-            BootMode::Launch => "launch",
-            BootMode::Warm { .. } => "warm",
-            BootMode::Rejoin => "rejoin",
-            BootMode::Return => "return",
-            BootMode::Leave => "leave",
-        };
-        let (instance, boot) = (context.state.load()?, context.state.load()?);
-        let mut scripts = Vec::from_iter(context.spec.scripts.iter().map(|script| {
-            let not_due = ledger::not_due(script, life.generation, &instance, &boot);
-            let reason = match script.stage {
-                Stage::Failed => Some("only after a failure"),
-                Stage::PreTerminate => Some("only on leaving service"),
-                _ => not_due,
-            };
-            ShownScript {
-                name: script.name.to_string(),
-                stage: script.stage,
-                runs: reason.is_none(),
-                reason: reason.map_or_else(
-                    || format!("runs {}", word(&script.when).replace('-', " ")),
-                    str::to_owned,
-                ),
-            }
-        }));
+impl<'a> Shown<'a> {
+    fn of(
+        Preview {
+            planned,
+            found,
+            warnings,
+        }: &'a Preview,
+    ) -> Self {
+        let (instance, plan) = (&planned.instance, &planned.plan);
+        let scripts = instance.spec.scripts.iter();
+        let mut scripts =
+            Vec::from_iter(scripts.map(|script| ShownScript::of(script, &found.changes)));
         scripts.sort_by_key(|script| script.stage);
-        let owed = context.pending(Transition::Launch, &life);
-        let hooks = context
-            .spec
-            .lifecycle
-            .iter()
-            .flat_map(|lifecycle| &lifecycle.hooks);
-        let node = context.plan.node.as_ref();
-        Ok(Self {
-            instance: context.facts.instance_id().to_owned(),
-            course,
-            expectations: context.expectations(),
-            scripts,
-            volumes: context.storage().inspect().await?,
-            node: node.map(|node| node.identity.clone()),
-            files: node
-                .iter()
-                .flat_map(|node| &node.setup.files)
-                .map(|file| ShownFile::of(context, file))
-                .chain(ShownFile::of_cloud(context))
-                .collect(),
-            units: node.map(|node| node.setup.units()).unwrap_or_default(),
-            hooks: Vec::from_iter(hooks.map(|hook| ShownHook {
+        let pending = instance.pending(Transition::Launch, &planned.life);
+        let completes_hooks = matches!(plan.end, End::InService | End::Park { .. });
+        let hooks = instance
+            .lifecycle()
+            .hooks
+            .into_iter()
+            .map(|hook| ShownHook {
+                owed: completes_hooks && pending.iter().any(|owed| owed.hook == hook),
                 name: hook.name.to_string(),
                 on: hook.on,
-                owed: owed.hooks().contains(hook),
-            })),
-        })
+            });
+        let files = found.files().map(|file| ShownFile {
+            path: &file.path,
+            mode: format!("{:04o}", file.mode),
+            action: file.action,
+            content: file.after.as_deref().unwrap_or_default(),
+        });
+        let (mut volumes, mut actions) = (Vec::new(), Vec::new());
+        for change in &found.changes {
+            match change {
+                Change::Volume(volume) => volumes.push(volume),
+                Change::Systemctl(words) => actions.push(format!("systemctl {}", words.join(" "))),
+                Change::Command(summary) => actions.push((*summary).to_owned()),
+                Change::Wait(words) => actions.push(format!("wait {words}")),
+                Change::File(_) | Change::Script { .. } => {}
+            }
+        }
+        Self {
+            instance: instance.facts.instance_id(),
+            mode: match planned.situation.mode {
+                BootMode::Launch => "launch",
+                BootMode::Warm { .. } => "warm",
+                BootMode::Rejoin => "rejoin",
+                BootMode::Return => "return",
+                BootMode::Leave => "leave",
+            },
+            expectations: &plan.expectations,
+            scripts,
+            volumes,
+            node: plan.node.as_ref().map(|node| &node.identity),
+            files: files.collect(),
+            units: instance
+                .kubelet
+                .iter()
+                .flat_map(|kubelet| kubelet.units())
+                .collect(),
+            restarts: found.restarts(),
+            actions,
+            hooks: hooks.collect(),
+            error: plan.failure(),
+            warnings,
+        }
     }
 
     fn text(&self) -> String {
         let mut text = String::new();
-        let mut row = |subject: &str, words: String| text += &format!("{subject:<15} {words}\n");
-        row("instance", format!("{}: {}", self.instance, self.course));
-        self.expectations
-            .iter()
-            .for_each(|comparison| row("expect", comparison.to_string()));
-        for volume in &self.volumes {
-            let VolumeChange {
-                volume,
-                disks,
-                action,
-                reason,
-            } = volume;
-            row(
-                "volume",
-                format!("{volume}: {action} {} ({reason})", disks.join(" ")),
+        let mut rows = |subject: &str, all: &mut dyn Iterator<Item = String>| {
+            text.extend(all.map(|words| changes::row(subject, &words)));
+        };
+        rows(
+            "instance",
+            &mut [format!("{}: {}", self.instance, self.mode)].into_iter(),
+        );
+        rows(
+            "expect",
+            &mut self.expectations.iter().map(ToString::to_string),
+        );
+        rows("volume", &mut self.volumes.iter().map(ToString::to_string));
+        if let Some(node) = self.node {
+            rows("node", &mut [node.name.to_string()].into_iter());
+            rows("provider id", &mut node.provider_id.iter().cloned());
+            rows(
+                "max pods",
+                &mut node.max_pods.iter().map(ToString::to_string),
+            );
+            rows("label", &mut node.label_pairs().into_iter());
+            rows("taint", &mut node.taints.iter().map(ToString::to_string));
+            rows(
+                "annotation",
+                &mut node.annotations.keys().map(ToString::to_string),
             );
         }
-        if let Some(node) = &self.node {
-            row("node", node.name.to_string());
-            node.provider_id
+        rows(
+            "file",
+            &mut self
+                .files
                 .iter()
-                .for_each(|id| row("provider id", id.clone()));
-            node.max_pods
-                .iter()
-                .for_each(|count| row("max pods", count.to_string()));
-            node.labels
-                .iter()
-                .for_each(|(key, value)| row("label", format!("{key}={value}")));
-            node.taints
-                .iter()
-                .for_each(|taint| row("taint", taint.to_string()));
-            node.annotations
-                .keys()
-                .for_each(|key| row("annotation", key.to_string()));
-        }
-        self.files
-            .iter()
-            .for_each(|file| row("file", format!("{}: {}", file.path, file.action)));
-        self.units.iter().for_each(|unit| row("unit", unit.clone()));
+                .map(|file| format!("{}: {}", file.path, word(&file.action))),
+        );
+        rows("action", &mut self.actions.iter().cloned());
+        rows(
+            "restart",
+            &mut self.restarts.iter().map(ToString::to_string),
+        );
         for script in &self.scripts {
-            row(
+            rows(
                 &word(&script.stage),
-                format!("{}: {}", script.name, script.reason),
+                &mut [format!("{}: {}", script.name, script.reason)].into_iter(),
             );
         }
-        for hook in &self.hooks {
-            let when = match (hook.on, hook.owed) {
-                (Transition::Terminate, _) => "left to `watch`",
-                (Transition::Launch, true) => "completed at the end of this run",
-                (Transition::Launch, false) => "not open",
-            };
-            row("hook", format!("{}: {when}", hook.name));
-        }
+        rows(
+            "hook",
+            &mut self.hooks.iter().map(|hook| {
+                let when = match (hook.on, hook.owed) {
+                    (Transition::Terminate, _) => "left to `watch`",
+                    (Transition::Launch, true) => "completed at the end of this run",
+                    (Transition::Launch, false) => "not completed by this run",
+                };
+                format!("{}: {when}", hook.name)
+            }),
+        );
+        rows("fails", &mut self.error.iter().map(ToString::to_string));
         text
     }
 }
 
-impl ShownFile {
-    fn of_cloud(context: &Context) -> Option<Self> {
-        let file = context.platform.file(&context.spec, &context.facts)?;
-        let exists = context.host().path(file.path).exists();
-        Some(Self {
-            path: file.path.to_owned(),
-            mode: format!("{:04o}", CloudFile::MODE),
-            action: if exists {
-                "replace if it differs"
-            } else {
-                "create"
-            },
-            content: file.redacted(),
-        })
-    }
-
-    fn of(context: &Context, file: &File) -> Self {
-        let (path, mode) = (context.host().path(&file.path), file.content.mode());
-        let action = match (&file.content, file.content.whole()) {
-            _ if !path.exists() => "create",
-            (Content::Lines(_), _) => "add to",
-            (_, Some(text)) if files::holds(&path, text.as_bytes(), mode) => "keep",
-            (_, Some(_)) => "replace",
-            // Comparing would mean reading the secret, which may run a command.
-            _ => "replace if it differs",
-        };
+impl<'a> ShownScript<'a> {
+    fn of(script: &'a Script, changes: &[Change]) -> Self {
+        let found = changes.iter().find_map(|change| match change {
+            Change::Script { name, skipped } if name == script.name.as_str() => Some(*skipped),
+            _ => None,
+        });
+        let skipped = found.unwrap_or(Some(match script.stage {
+            Stage::Failed => "only after a failure",
+            Stage::PreTerminate => "only on leaving service",
+            _ => "this run ends before its stage",
+        }));
+        let runs = || format!("runs {}", word(&script.when).replace('-', " "));
         Self {
-            path: file.path.clone(),
-            mode: format!("{mode:04o}"),
-            action,
-            content: file.content.redacted(),
+            name: script.name.as_str(),
+            stage: script.stage,
+            runs: skipped.is_none(),
+            reason: skipped.map_or_else(runs, str::to_owned),
         }
     }
 }

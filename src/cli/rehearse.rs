@@ -11,25 +11,22 @@ use anyhow::{Context, Result, bail};
 use clap::Args;
 use tracing::Level;
 
+use super::arguments::SimulatedMachine;
 use super::print;
 use super::waterfall::{Painter, draw};
-use crate::boot::report::Report;
 use crate::host::Host;
 use crate::input::BadConfiguration;
-use crate::platform::Cloud;
-use crate::rehearsal::{self, Observer, Request, Scenario};
+use crate::rehearsal::clouds::Scenario;
+use crate::rehearsal::scenario::{self, Observer};
+use crate::rehearsal::simulation::Configuration;
 
 #[derive(Args)]
 pub struct Rehearse {
     /// Configuration, layered in the order given
     #[arg(required = true)]
     files: Vec<PathBuf>,
-    /// The cloud to simulate
-    #[arg(long, default_value = "aws")]
-    platform: Cloud,
-    /// The simulated machine's type
-    #[arg(long, value_name = "TYPE")]
-    instance_type: Option<String>,
+    #[command(flatten)]
+    machine: SimulatedMachine,
     #[arg(long, default_value = "boot")]
     scenario: Scenario,
     /// Really run your scripts, as you, on this machine
@@ -65,15 +62,10 @@ impl Rehearse {
             act: RefCell::default(),
             lines_drawn: Cell::new(0),
         };
-        let request = Request {
-            files: self.files,
-            cloud: self.platform,
-            instance_type: self.instance_type,
-            scenario: self.scenario,
-            run_scripts: self.run_scripts,
-        };
+        let request = self.machine.request(self.scenario, self.run_scripts);
+        let configuration = Configuration::read(&self.files)?;
         tokio::select! {
-            played = rehearsal::play(&request, &root, &screen) => played?,
+            played = scenario::play(&request, &configuration, &root, &screen) => played?,
             never = screen.animate() => match never {},
         }
         Ok(written_files(&root))
@@ -142,7 +134,7 @@ impl Screen {
 
     fn picture(&self) -> Option<String> {
         let (title, name) = self.act.borrow().clone()?;
-        let report = Report::read(&self.host, name).ok()??;
+        let report = scenario::report(&self.host, name)?;
         Some(draw(&title, &report, Painter::of_stdout()))
     }
 

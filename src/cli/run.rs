@@ -1,13 +1,21 @@
 //! `run` and `watch`: the two commands that change the machine.
 
+use std::time::Duration;
+
 use anyhow::Result;
 use clap::Args;
 
 use super::arguments::Sources;
-use crate::boot::{self, Options, Skip, cloud_init, units};
-use crate::host::lock::Lock;
+use crate::agent::options::Options;
+use crate::agent::watch::Watcher;
+use crate::agent::{boot, units};
+use crate::apply::cloud_init;
+use crate::host::lock::{self, Lock};
+use crate::plan::inputs::Skip;
 use crate::spec::word;
-use crate::watch::Watcher;
+
+/// The other run's steps all have deadlines, and this outlasts any likely sum of them.
+const LOCK_TIMEOUT: Duration = Duration::from_secs(2 * 3600);
 
 #[derive(Args)]
 pub struct Run {
@@ -26,7 +34,7 @@ impl Run {
             skip: self.skip,
             ..self.sources.options()?
         };
-        let _lock = match Lock::try_take(&host)? {
+        let _lock = match Lock::named(&host, lock::MACHINE)?.try_take()? {
             Some(lock) => lock,
             // The other run may be waiting for cloud-init, which is waiting for this one.
             None if cloud_init::is_our_caller(&host) => {
@@ -35,11 +43,13 @@ impl Run {
             }
             None => {
                 hold.release();
-                Lock::take(&host).await?
+                Lock::named(&host, lock::MACHINE)?
+                    .take("another nodeboot", LOCK_TIMEOUT)
+                    .await?
             }
         };
-        let ending = boot::run_holding(&options, &hold).await?;
-        tracing::info!("result: {}", word(&ending));
+        let result = boot::run(&options, &hold).await?;
+        tracing::info!("result: {}", word(&result));
         Ok(String::new())
     }
 }

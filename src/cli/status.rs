@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use super::arguments::Root;
 use super::waterfall::{Painter, draw};
-use crate::boot::report::{BOOT, NOTICE, Report};
+use crate::agent::report::{BOOT, NOTICE, Report};
 use crate::host::state::State;
 use crate::lifecycle::state::{LaunchFailure, LifecycleState, Phase};
 use crate::spec::word;
@@ -86,7 +86,15 @@ impl Shown {
         }
         if let Some(life) = &self.lifecycle {
             text += &format!("\nLifecycle: {}", word(&life.phase));
-            text.extend(life.failure.map(|failure| format!(", {}", word(&failure))));
+            text.extend(life.failure.map(|failure| match failure {
+                LaunchFailure::Undecided => {
+                    "; the launch failed, and is left to the hook's default result"
+                }
+                LaunchFailure::Held => {
+                    "; the launch failed, and the instance is held for inspection"
+                }
+                LaunchFailure::Abandoned => "; the launch failed, and was abandoned",
+            }));
             text.extend(
                 life.notices
                     .iter()

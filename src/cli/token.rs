@@ -1,12 +1,12 @@
 //! `token`: an EKS credential, as a kubeconfig's exec plugin must print it.
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use clap::Args;
 use serde_json::{Value, json};
 
 use super::arguments::Machine;
-use crate::host::environment::variable;
-use crate::spec::{Fact, Name};
+use crate::host::variables::Variables;
+use crate::spec::Name;
 
 #[derive(Args)]
 pub struct Token {
@@ -22,20 +22,21 @@ pub struct Token {
 
 impl Token {
     pub async fn execute(self) -> Result<String> {
+        let variables = self.machine.root.host().variables;
         let region = (self.region)
-            .or_else(|| variable("AWS_REGION"))
-            .or_else(|| variable("AWS_DEFAULT_REGION"));
-        let facts = region
-            .map(|region| (Fact::Region, region))
-            .into_iter()
-            .collect();
+            .or_else(|| variables.get("AWS_REGION"))
+            .or_else(|| variables.get("AWS_DEFAULT_REGION"));
         let platform = self.machine.connect()?;
-        let minted = platform.cluster_token(self.cluster_name.as_str(), &facts);
-        let minted = minted.await?;
+        let managed = platform
+            .managed_cluster()
+            .context("only EC2 gives tokens for a cluster")?;
+        let minted = managed
+            .token(self.cluster_name.as_str(), region.as_deref())
+            .await?;
         let expires = humantime::format_rfc3339_seconds(minted.expires).to_string();
         super::json(&json!({
             "kind": "ExecCredential",
-            "apiVersion": version_asked_for(),
+            "apiVersion": version_asked_for(&variables),
             "spec": {},
             "status": { "expirationTimestamp": expires, "token": minted.token },
         }))
@@ -43,9 +44,9 @@ impl Token {
 }
 
 /// A client refuses an answer in any version but its own.
-fn version_asked_for() -> &'static str {
+fn version_asked_for(variables: &Variables) -> &'static str {
     const STABLE: &str = "client.authentication.k8s.io/v1";
-    let request = variable("KUBERNETES_EXEC_INFO").unwrap_or_default();
+    let request = variables.get("KUBERNETES_EXEC_INFO").unwrap_or_default();
     match serde_json::from_str::<Value>(&request) {
         Ok(request) if request["apiVersion"] == STABLE => STABLE,
         _ => "client.authentication.k8s.io/v1beta1",

@@ -2,7 +2,7 @@
 
 use std::io::IsTerminal;
 
-use crate::boot::report::{Report, RunResult};
+use crate::agent::report::{Report, RunResult};
 use crate::host::progress::{Outcome, Step};
 use crate::spec::word;
 

@@ -1,6 +1,8 @@
-//! Merging JSON values.
+//! Merging and writing JSON values.
 
+use serde::Serialize;
 use serde_json::Value;
+use serde_json::ser::{PrettyFormatter, Serializer};
 
 /// RFC 7386, as the kubelet merges its drop-ins: tables by key, null removes, the rest replaces.
 pub fn merge_patch(base: &mut Value, patch: &Value) {
@@ -16,4 +18,12 @@ pub fn merge_patch(base: &mut Value, patch: &Value) {
         }
         _ => base.clone_from(patch),
     }
+}
+
+/// Indented by four, as the scripts that edit these files with sed expect.
+pub fn pretty(value: &Value) -> String {
+    let mut writer = Serializer::with_formatter(Vec::new(), PrettyFormatter::with_indent(b"    "));
+    // Writing a JSON value to memory cannot fail.
+    let _ = value.serialize(&mut writer);
+    String::from_utf8_lossy(&writer.into_inner()).into_owned() + "\n"
 }

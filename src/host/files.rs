@@ -1,13 +1,14 @@
 //! Atomic files: a reader, or the next boot after a power cut, sees all of a write or none.
 
 use std::collections::BTreeSet;
-use std::fs::{self, File, OpenOptions, Permissions};
+use std::fs::{self, File, Permissions};
 use std::io::{self, Write};
-use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt, fchown, symlink};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use nix::fcntl::{PosixFadviseAdvice, posix_fadvise};
+use serde::{Deserialize, Serialize};
 
 pub const PUBLIC: u32 = 0o644;
 pub const PRIVATE: u32 = 0o600;
@@ -17,40 +18,79 @@ pub fn read(path: &Path) -> Result<Option<Vec<u8>>> {
     absent_as_none(fs::read(path)).with_context(|| format!("cannot read {}", path.display()))
 }
 
-/// Whether the file already has exactly this content and mode.
-pub fn holds(path: &Path, content: &[u8], mode: u32) -> bool {
-    fs::metadata(path).is_ok_and(|found| found.permissions().mode() & 0o7777 == mode)
-        && fs::read(path).is_ok_and(|found| found == content)
+/// A file as it is, or as it is to be.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Snapshot {
+    #[serde(with = "hex")]
+    pub bytes: Vec<u8>,
+    pub mode: u32,
+    /// The user and group. By default they are nodeboot's own.
+    pub owner: Option<(u32, u32)>,
+    /// Where it leads, if it is a symbolic link. The rest then describes its target.
+    pub link: Option<PathBuf>,
 }
 
-/// Replaces the file, durably, unless it is already right. Says whether it changed.
-pub fn write(path: &Path, content: &[u8], mode: u32) -> Result<bool> {
-    if holds(path, content, mode) {
-        return Ok(false);
+impl Snapshot {
+    pub fn new(bytes: impl Into<Vec<u8>>, mode: u32) -> Self {
+        let bytes = bytes.into();
+        Self {
+            bytes,
+            mode,
+            ..Self::default()
+        }
     }
-    replace_all(&[(path.to_owned(), content, mode)])?;
-    Ok(true)
+
+    pub fn of(path: &Path) -> Result<Option<Self>> {
+        let link = fs::read_link(path).ok();
+        let (Some(bytes), Ok(found)) = (read(path)?, fs::metadata(path)) else {
+            return Ok(link.is_some().then(|| Self {
+                link,
+                ..Self::default()
+            }));
+        };
+        let (mode, owner) = (found.mode() & 0o7777, Some((found.uid(), found.gid())));
+        Ok(Some(Self {
+            bytes,
+            mode,
+            owner,
+            link,
+        }))
+    }
+
+    pub fn is_private(&self) -> bool {
+        self.mode & 0o004 == 0
+    }
+
+    pub fn has_content_of(&self, other: &Self) -> bool {
+        self.mode == other.mode && self.bytes == other.bytes
+    }
+}
+
+/// Replaces one of nodeboot's own records or reports, durably, unless it is already right.
+pub fn write(path: &Path, content: &[u8], mode: u32) -> Result<()> {
+    let wanted = Snapshot::new(content, mode);
+    match Snapshot::of(path) {
+        Ok(Some(found)) if found.has_content_of(&wanted) => Ok(()),
+        _ => replace_all(&[(path.to_owned(), wanted)]),
+    }
 }
 
 /// Replaces several files, durably. All go through each stage together, so that the disk is
 /// waited for about twice in all, and not twice for each.
-pub fn replace_all(files: &[(PathBuf, &[u8], u32)]) -> Result<()> {
+pub fn replace_all(files: &[(PathBuf, Snapshot)]) -> Result<()> {
     let failed = |path: &Path| format!("cannot write {}", path.display());
     let mut drafts = Vec::new();
-    for (path, content, mode) in files {
-        drafts.push((
-            path,
-            draft(path, content, *mode).with_context(|| failed(path))?,
-        ));
+    for (path, wanted) in files {
+        drafts.push((path, draft(path, wanted).with_context(|| failed(path))?));
     }
     for (path, (_, file)) in &drafts {
-        file.sync_all().with_context(|| failed(path))?;
+        (file.iter().try_for_each(File::sync_all)).with_context(|| failed(path))?;
     }
     for (path, (draft, _)) in &drafts {
         fs::rename(draft, path).with_context(|| failed(path))?;
     }
     let mut synced = BTreeSet::new();
-    for (path, _) in drafts
+    for (path, _) in files
         .iter()
         .filter(|(path, _)| synced.insert(path.parent()))
     {
@@ -59,34 +99,40 @@ pub fn replace_all(files: &[(PathBuf, &[u8], u32)]) -> Result<()> {
     Ok(())
 }
 
-/// Removes a file, durably. Says whether there was one.
-pub fn remove(path: &Path) -> Result<bool> {
-    let removed = fs::remove_file(path).and_then(|()| sync_folder_of(path));
-    let removed = absent_as_none(removed);
-    Ok(removed
-        .with_context(|| format!("cannot remove {}", path.display()))?
-        .is_some())
+/// Removes a file, durably, if there is one.
+pub fn remove(path: &Path) -> Result<()> {
+    let removed = absent_as_none(fs::remove_file(path).and_then(|()| sync_folder_of(path)));
+    (removed.map(drop)).with_context(|| format!("cannot remove {}", path.display()))
 }
 
-fn draft(path: &Path, content: &[u8], mode: u32) -> io::Result<(PathBuf, File)> {
+/// The paths in a folder, in order. A folder that cannot be read has none.
+pub fn list(folder: &Path) -> Vec<PathBuf> {
+    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+    Vec::from_iter(BTreeSet::from_iter(entries.map(|entry| entry.path())))
+}
+
+fn draft(path: &Path, wanted: &Snapshot) -> io::Result<(PathBuf, Option<File>)> {
     let (Some(folder), Some(name)) = (path.parent(), path.file_name()) else {
         return Err(io::ErrorKind::InvalidFilename.into());
     };
     fs::create_dir_all(folder)?;
-    // A fixed name, so that killed runs leave no growing litter; its suffix keeps it out
-    // of every drop-in folder's sight.
+    // The name is fixed so that killed runs leave no growing litter. Its suffix keeps readers
+    // of drop-in folders from seeing it.
     let draft = folder.join(format!(".{}.nodeboot-draft", name.display()));
     absent_as_none(fs::remove_file(&draft))?;
-    let mut file = OpenOptions::new()
-        .write(true)
-        .create_new(true)
-        .mode(mode)
-        .open(&draft)?;
-    file.set_permissions(Permissions::from_mode(mode))?;
-    file.write_all(content)?;
+    if let Some(target) = &wanted.link {
+        return symlink(target, &draft).map(|()| (draft, None));
+    }
+    let mut options = File::options();
+    let mut file = (options.write(true).create_new(true).mode(wanted.mode)).open(&draft)?;
+    if let Some((user, group)) = wanted.owner {
+        fchown(&file, Some(user), Some(group))?;
+    }
+    file.set_permissions(Permissions::from_mode(wanted.mode))?;
+    file.write_all(&wanted.bytes)?;
     // Only a hint, which starts the writing without waiting for it.
     let _ = posix_fadvise(&file, 0, 0, PosixFadviseAdvice::POSIX_FADV_DONTNEED);
-    Ok((draft, file))
+    Ok((draft, Some(file)))
 }
 
 fn sync_folder_of(path: &Path) -> io::Result<()> {

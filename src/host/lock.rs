@@ -1,59 +1,74 @@
-//! The lock that lets one nodeboot at a time change the machine.
+//! Exclusive `flock`s: on a disk, or on a file of nodeboot's own.
 
-use std::fs::{self, File, OpenOptions, TryLockError};
+use std::fs::{self, File, TryLockError};
 use std::os::unix::fs::OpenOptionsExt;
-
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, bail};
 
 use super::state::BOOT_FOLDER;
-use super::{Host, files, progress};
+use super::{Host, files, progress, retry};
 
-/// The holder's own steps all have deadlines; this only outlasts any sane sum of them.
-const TIMEOUT: Duration = Duration::from_secs(2 * 3600);
+/// The lock that lets one nodeboot at a time change the machine.
+pub const MACHINE: &str = "lock";
 
-const NAME: &str = "lock";
-
-/// Held until dropped, or until the process dies.
+/// Held until dropped, or until the process dies. udev keeps off a whole disk that is locked.
 pub struct Lock {
-    _file: File,
+    file: File,
+    path: PathBuf,
 }
 
 impl Lock {
-    pub fn try_take(host: &Host) -> Result<Option<Self>> {
-        Self::try_take_named(host, NAME)
+    /// Not yet taken.
+    pub fn on(path: &Path) -> Result<Self> {
+        let file = File::open(path).with_context(|| format!("cannot open {}", path.display()))?;
+        let path = path.to_owned();
+        Ok(Self { file, path })
     }
 
-    pub fn try_take_named(host: &Host, name: &str) -> Result<Option<Self>> {
+    /// One of nodeboot's own, not yet taken.
+    pub fn named(host: &Host, name: &str) -> Result<Self> {
         let path = host.path(BOOT_FOLDER).join(name);
-        let opened = fs::create_dir_all(host.path(BOOT_FOLDER)).and_then(|()| {
-            let mut options = OpenOptions::new();
-            options.append(true).create(true).mode(files::PRIVATE);
-            options.open(&path)
-        });
+        let mut options = File::options();
+        options.append(true).create(true).mode(files::PRIVATE);
+        let opened = fs::create_dir_all(host.path(BOOT_FOLDER)).and_then(|()| options.open(&path));
         let file = opened.with_context(|| format!("cannot open {}", path.display()))?;
-        match file.try_lock() {
-            Ok(()) => Ok(Some(Self { _file: file })),
+        Ok(Self { file, path })
+    }
+
+    pub fn try_take(self) -> Result<Option<Self>> {
+        Ok(self.acquire()?.map(|()| self))
+    }
+
+    /// `holder` says who else may have it.
+    pub async fn take(self, holder: &str, timeout: Duration) -> Result<Self> {
+        let shown = self.path.display();
+        let polling = retry::poll(Duration::from_millis(10), timeout, async || self.acquire());
+        let taken = progress::waiting_for(&format!("{holder} to unlock {shown}"), polling).await?;
+        taken.with_context(|| format!("{shown} is locked by {holder}"))?;
+        Ok(self)
+    }
+
+    fn acquire(&self) -> Result<Option<()>> {
+        match self.file.try_lock() {
+            Ok(()) => Ok(Some(())),
             Err(TryLockError::WouldBlock) => Ok(None),
             Err(TryLockError::Error(error)) => {
-                Err(error).with_context(|| format!("cannot lock {}", path.display()))
+                bail!("cannot lock {}: {error}", self.path.display())
             }
         }
     }
 
-    pub async fn take(host: &Host) -> Result<Self> {
-        let polling = async {
-            loop {
-                if let Some(lock) = Self::try_take(host)? {
-                    return Ok(lock);
-                }
-                tokio::time::sleep(Duration::from_millis(50)).await;
-            }
-        };
-        let bounded = tokio::time::timeout(TIMEOUT, polling);
-        progress::waiting_for("another nodeboot to finish", bounded)
-            .await
-            .map_err(|_| anyhow!("another nodeboot still holds {BOOT_FOLDER}/{NAME}"))?
+    /// A handle for a child to inherit, so that the lock lasts for as long as the child does.
+    pub fn share(&self) -> Result<File> {
+        Ok(self.file.try_clone()?)
+    }
+
+    /// Unlocks a disk that has changed, and has udev look at it again by closing it as a writer.
+    pub fn release_changed(self) {
+        drop(self.file);
+        // Only udev's links are lost if this fails, and nodeboot needs none of them.
+        let _ = File::options().write(true).open(self.path);
     }
 }

@@ -1,8 +1,6 @@
 //! The machine underneath: files, programs, systemd, saved state, waiting and logging.
 
-pub mod belongings;
 pub mod block;
-pub mod environment;
 pub mod files;
 pub mod http;
 pub mod lock;
@@ -12,27 +10,65 @@ pub mod progress;
 pub mod retry;
 pub mod state;
 pub mod systemd;
+pub mod variables;
 
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
+use std::sync::Arc;
+use std::time::SystemTime;
 
+use anyhow::Result;
+use tokio::sync::{Mutex, OwnedMutexGuard};
+
+use http::{Network, Transport};
 use process::{Output, Program, RealRunner, Runner};
+use variables::Variables;
 
-/// Where files go and how programs are started. A rehearsal swaps both.
+/// The environment that nodeboot runs in. It is all that a rehearsal or a simulation replaces.
 #[derive(Clone)]
 pub struct Host {
-    root: PathBuf,
-    runner: Rc<dyn Runner>,
+    pub root: PathBuf,
+    pub programs: Rc<dyn Runner>,
+    /// The time of day. Waits and deadlines use tokio's clock, which a simulation can pause.
+    pub clock: Rc<dyn Fn() -> SystemTime>,
+    pub transport: Arc<dyn Transport>,
+    pub variables: Variables,
+    writer: Arc<Mutex<()>>,
+}
+
+/// The turn to write to the disk. Writes take turns, so a cancelled one cannot overtake the next.
+pub struct Writer(OwnedMutexGuard<()>);
+
+impl Writer {
+    /// Runs `write` on a worker, so that a slow disk holds up no heartbeat.
+    pub async fn run(self, write: impl FnOnce() -> Result<()> + Send + 'static) -> Result<()> {
+        let writing = tokio::task::spawn_blocking(move || {
+            let _turn = self.0;
+            write()
+        });
+        progress::waiting_for("the root disk", writing).await?
+    }
 }
 
 impl Host {
+    /// The real machine, with `root` as its `/`.
     pub fn new(root: impl Into<PathBuf>) -> Self {
-        Self::with_runner(root, Rc::new(RealRunner))
+        Self {
+            root: root.into(),
+            programs: Rc::new(RealRunner),
+            clock: Rc::new(SystemTime::now),
+            transport: Arc::new(Network),
+            variables: Variables::of_process(),
+            writer: Arc::default(),
+        }
     }
 
-    pub fn with_runner(root: impl Into<PathBuf>, runner: Rc<dyn Runner>) -> Self {
-        let root = root.into();
-        Self { root, runner }
+    pub fn now(&self) -> SystemTime {
+        (self.clock)()
+    }
+
+    pub async fn writer(&self) -> Writer {
+        Writer(self.writer.clone().lock_owned().await)
     }
 
     /// Where a path of the node really is, given `--root`.
@@ -65,12 +101,15 @@ impl Host {
     }
 
     /// Runs a program to its end, whatever its exit status.
-    pub async fn output(&self, program: Program) -> anyhow::Result<Output> {
-        self.runner.run(program).await
+    pub async fn output(&self, mut program: Program) -> Result<Output> {
+        program
+            .variables
+            .extend(self.variables.configured().clone());
+        self.programs.run(program).await
     }
 
     /// Runs a program that must succeed, and returns what it printed.
-    pub async fn run(&self, program: Program) -> anyhow::Result<String> {
+    pub async fn run(&self, program: Program) -> Result<String> {
         let shown = program.to_string();
         self.output(program).await?.success(&shown)
     }

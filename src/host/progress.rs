@@ -209,6 +209,11 @@ pub fn warn(message: impl Into<String>) {
     }
 }
 
+/// Turns an error into a warning, on a path that must go on regardless.
+pub fn tolerate<T>(result: Result<T>) -> Option<T> {
+    result.map_err(|error| warn(format!("{error:#}"))).ok()
+}
+
 /// Says what the current step is waiting for. Call it as often as you like.
 pub fn waiting(what: &str) {
     if show_wait(format!("waiting for {what}")) {

@@ -1,4 +1,4 @@
-//! The one retry policy: full jitter under a deadline, on the monotonic clock.
+//! The one retry policy, full jitter under a deadline, and the one way to poll.
 
 use std::time::Duration;
 
@@ -51,7 +51,7 @@ impl Backoff {
 }
 
 impl Policy {
-    /// Repeats `attempt` while it fails in a passing way. `what` names the thing awaited.
+    /// Repeats `attempt` while it fails in a transient way. `what` names the thing awaited.
     pub async fn run<T>(
         self,
         what: &str,
@@ -79,10 +79,35 @@ impl Policy {
             .unwrap_or_else(|_| {
                 let limit = humantime::format_duration(self.deadline);
                 let cause = last.unwrap_or_else(|| Error::msg("no answer"));
-                Err(cause.context(format!(
-                    "gave up on {what} after {limit} and {attempts} attempts"
-                )))
+                let words = format!("gave up on {what} after {limit} and {attempts} attempts");
+                Err(cause.context(GaveUp(words)))
             })
+    }
+}
+
+/// Marks the error of something that was still failing in a transient way at the deadline.
+#[derive(Debug)]
+pub struct GaveUp(String);
+
+impl std::fmt::Display for GaveUp {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+/// Repeats `check` until it finds something. `None` means that `timeout` passed first.
+pub async fn poll<T>(
+    interval: Duration,
+    timeout: Duration,
+    mut check: impl AsyncFnMut() -> Result<Option<T>>,
+) -> Result<Option<T>> {
+    let deadline = Instant::now() + timeout;
+    loop {
+        let found = check().await?;
+        if found.is_some() || Instant::now() >= deadline {
+            return Ok(found);
+        }
+        sleep(interval).await;
     }
 }
 
@@ -97,7 +122,7 @@ mod tests {
     };
 
     #[tokio::test(start_paused = true)]
-    async fn a_passing_failure_ends_at_the_deadline_with_its_cause() {
+    async fn a_transient_failure_ends_at_the_deadline_with_its_cause() {
         let started = Instant::now();
         let refused = async || Err::<(), _>(Failure::Transient(Error::msg("refused")));
         let error = format!("{:#}", POLICY.run("the door", refused).await.unwrap_err());
@@ -110,7 +135,7 @@ mod tests {
     }
 
     #[tokio::test(start_paused = true)]
-    async fn a_lasting_failure_is_tried_once() {
+    async fn a_permanent_failure_is_tried_once() {
         let mut attempts = 0;
         let denied = async || {
             attempts += 1;

@@ -9,7 +9,7 @@ use anyhow::{Context, Result, anyhow, bail};
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde::{Deserialize, Serialize};
 
-use super::{Host, files};
+use super::{Host, Writer, files};
 
 pub const INSTANCE_FOLDER: &str = "/var/lib/nodeboot";
 pub const BOOT_FOLDER: &str = "/run/nodeboot";
@@ -20,6 +20,8 @@ pub trait Record: Serialize + DeserializeOwned {
     /// [`INSTANCE_FOLDER`] or [`BOOT_FOLDER`].
     const FOLDER: &'static str;
     const NAME: &'static str;
+    /// It describes the machine's files or units, so it holds whichever instance wrote it.
+    const IS_SHARED: bool = false;
 }
 
 #[derive(Serialize, Deserialize)]
@@ -31,14 +33,19 @@ struct Stamped<T> {
 
 #[derive(Clone)]
 pub struct State {
-    host: Host,
-    instance: String,
+    pub host: Host,
+    pub instance: String,
 }
 
 impl State {
     pub fn new(host: &Host, instance: &str) -> Self {
         let (host, instance) = (host.clone(), instance.to_owned());
         Self { host, instance }
+    }
+
+    /// For shared records only, when the instance is not known.
+    pub fn shared(host: &Host) -> Self {
+        Self::new(host, "")
     }
 
     /// The state of whichever instance last wrote `T`, for when the cloud cannot be asked.
@@ -48,7 +55,7 @@ impl State {
 
     pub fn find<T: Record>(&self) -> Result<Option<T>> {
         match read::<T>(&self.host)? {
-            Some((instance, bytes)) if instance == self.instance => {
+            Some((instance, bytes)) if T::IS_SHARED || instance == self.instance => {
                 Ok(Some(parse::<T, T>(&self.host, &bytes)?.data))
             }
             _ => Ok(None),
@@ -64,30 +71,35 @@ impl State {
         Ok(read::<T>(&self.host)?.is_some_and(|(instance, _)| instance != self.instance))
     }
 
-    pub fn save<T: Record>(&self, data: &T) -> Result<()> {
-        self.saving(data)?()
+    pub async fn save<T: Record>(&self, data: &T) -> Result<()> {
+        self.write(self.host.writer().await, data).await
     }
 
-    /// The write that saves `data` as it is now, for a thread that can afford to wait on the disk.
-    pub fn saving<T: Record>(
-        &self,
-        data: &T,
-    ) -> Result<impl FnOnce() -> Result<()> + Send + use<T>> {
+    /// Holds the turn to write from the load to the save, so concurrent steps lose no update.
+    pub async fn update<T: Record + Default>(&self, change: impl FnOnce(&mut T)) -> Result<()> {
+        let writer = self.host.writer().await;
+        let mut data = self.load()?;
+        change(&mut data);
+        self.write(writer, &data).await
+    }
+
+    pub async fn remove<T: Record>(&self) -> Result<()> {
+        let path = path::<T>(&self.host);
+        if !path.exists() {
+            return Ok(());
+        }
+        let writer = self.host.writer().await;
+        writer.run(move || files::remove(&path)).await
+    }
+
+    async fn write<T: Record>(&self, writer: Writer, data: &T) -> Result<()> {
         let stamped = Stamped {
             format: FORMAT,
             instance: self.instance.clone(),
             data,
         };
-        let json = serde_json::to_vec_pretty(&stamped)?;
-        let path = path::<T>(&self.host);
-        Ok(move || files::write(&path, &json, files::PRIVATE).map(drop))
-    }
-
-    /// Loads, changes and saves with no await between, so concurrent steps lose no update.
-    pub fn update<T: Record + Default>(&self, change: impl FnOnce(&mut T)) -> Result<()> {
-        let mut data = self.load()?;
-        change(&mut data);
-        self.save(&data)
+        let (path, json) = (path::<T>(&self.host), serde_json::to_vec_pretty(&stamped)?);
+        (writer.run(move || files::write(&path, &json, files::PRIVATE))).await
     }
 }
 

@@ -1,21 +1,11 @@
-//! systemd, driven through `systemctl`, and the quoting that keeps text text in its units.
+//! systemd, driven through `systemctl`.
 
-use std::fmt::Write;
 use std::time::Duration;
 
 use anyhow::Result;
 
 use super::Host;
 use super::process::Program;
-
-/// Where units are looked for, strongest first.
-pub const UNIT_FOLDERS: [&str; 5] = [
-    "/etc/systemd/system",
-    "/run/systemd/system",
-    "/usr/local/lib/systemd/system",
-    "/usr/lib/systemd/system",
-    "/lib/systemd/system",
-];
 
 /// Runs `systemctl`. A job that hangs is reported with whatever it was queued behind.
 pub async fn systemctl(host: &Host, args: &[&str]) -> Result<String> {
@@ -33,9 +23,9 @@ pub async fn active_state(host: &Host, unit: &str) -> Result<String> {
     Ok(host.output(asked).await?.stdout.trim().to_owned())
 }
 
-/// Whether a unit, or a drop-in given as `unit.d/name`, is installed anywhere.
-pub fn is_installed(host: &Host, name: &str) -> bool {
-    (UNIT_FOLDERS.iter()).any(|folder| host.path(folder).join(name).exists())
+/// Whether systemd started this machine. It has not, for an image that is only mounted.
+pub fn is_running(host: &Host) -> bool {
+    host.path("/run/systemd/system").is_dir()
 }
 
 /// Whether the unit starts on an ordinary boot.
@@ -63,29 +53,4 @@ pub async fn pending_jobs(host: &Host) -> String {
         return String::new();
     }
     format!(" (pending systemd jobs: {})", jobs.join(", "))
-}
-
-/// One word of an `ExecStart=` line, safe from splitting, `%` specifiers and `$` variables.
-pub fn quote_argument(word: &str) -> String {
-    let mut quoted = String::from('"');
-    for character in word.chars() {
-        match character {
-            '"' | '\\' => quoted.extend(['\\', character]),
-            '%' | '$' => quoted.extend([character, character]),
-            control if control.is_ascii_control() => {
-                let _ = write!(quoted, "\\x{:02x}", u32::from(control));
-            }
-            other => quoted.push(other),
-        }
-    }
-    quoted + "\""
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn an_argument_cannot_escape_its_quotes() {
-        let quoted = super::quote_argument("a b\"\\ %h $HOME\nExecStart=/bin/evil");
-        assert_eq!(quoted, r#""a b\"\\ %%h $$HOME\x0aExecStart=/bin/evil""#);
-    }
 }

@@ -25,7 +25,7 @@ use envelope::{Part, Recipient};
 use notes::Notes;
 
 pub struct Loaded {
-    /// All that was sound. Act on it only if [`Loaded::verdict`] allows.
+    /// All that was sound. Act on it only if [`Loaded::validate`] allows.
     pub spec: Spec,
     /// The merged layers, in the native format's shape.
     pub tree: Node,
@@ -44,7 +44,8 @@ pub struct Loaded {
     pub unused: Vec<Unused>,
 }
 
-pub fn load(sources: &[Source]) -> Loaded {
+/// `gaps` says what a boot needs that a Spec lacks, which depends on its flavor.
+pub fn load(sources: &[Source], gaps: fn(&Spec) -> Vec<KeyProblem>) -> Loaded {
     let mut loaded = Loaded {
         spec: Spec::default(),
         tree: Node::new(Value::Table(Table::new()), &Origin::whole("configuration")),
@@ -78,7 +79,7 @@ pub fn load(sources: &[Source]) -> Loaded {
         .problems
         .extend(loaded.located(loaded.spec.problems()));
     if every_source_was_read {
-        loaded.gaps = loaded.located(loaded.spec.gaps());
+        loaded.gaps = loaded.located(gaps(&loaded.spec));
     }
     let rank = |origin: &Origin| {
         sources
@@ -104,7 +105,7 @@ fn resolve_booleans(layer: &mut Node) {
 
 impl Loaded {
     /// Whether a node may boot from this.
-    pub fn verdict(&self) -> Result<(), BadConfiguration> {
+    pub fn validate(&self) -> Result<(), BadConfiguration> {
         if !self.problems.is_empty() || !self.gaps.is_empty() {
             return Err(BadConfiguration::of(self.problems.iter().chain(&self.gaps)));
         }

@@ -1,21 +1,26 @@
 //! Requests to the API server, and which link failed when one does.
 
 use std::fmt;
+use std::sync::Arc;
 use std::time::Duration;
 
-use reqwest::{Client, Method, RequestBuilder, Response, Url};
+use hyper::Method;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
+use url::Url;
 
 use super::credential::Credential;
-use crate::host::http;
+use crate::host::Host;
+use crate::host::http::{self, Client, Request, Response};
+use crate::host::retry::{Failure, Policy};
 
 const CALL_TIMEOUT: Duration = Duration::from_secs(10);
 /// A full node's pod list runs to tens of megabytes.
 const REPLY_LIMIT: usize = 64 << 20;
 
 pub struct Api {
-    pub(super) client: Client,
+    pub(super) host: Host,
+    pub(super) client: Arc<dyn Client>,
     pub(super) server: Url,
     pub(super) credential: Option<Credential>,
 }
@@ -59,14 +64,36 @@ impl fmt::Display for ApiError {
 
 impl std::error::Error for ApiError {}
 
+/// Repeats a call for up to `deadline`, unless the server calls it malformed or forbidden.
+pub async fn retry<T>(
+    deadline: Duration,
+    call: impl AsyncFn() -> Result<T, ApiError>,
+) -> anyhow::Result<T> {
+    let policy = Policy {
+        first: Duration::from_millis(100),
+        longest: Duration::from_secs(5),
+        deadline,
+    };
+    let classify = |error: ApiError| match error.status() {
+        Some(400 | 403 | 422) => Failure::Permanent(error.into()),
+        _ => Failure::Transient(error.into()),
+    };
+    let attempt = async || call().await.map_err(classify);
+    policy.run("the API server", attempt).await
+}
+
 impl Api {
     pub async fn get<T: DeserializeOwned>(
         &self,
         path: &[&str],
         query: &[(&str, &str)],
     ) -> Result<T, ApiError> {
-        let response = self.send(self.request(Method::GET, path, query)).await?;
-        let body = http::body(response, REPLY_LIMIT).await;
+        let request = self.request(Method::GET, path, query);
+        let body = self
+            .send(request, CALL_TIMEOUT)
+            .await?
+            .bytes(REPLY_LIMIT)
+            .await;
         let body = body.map_err(|error| self.unreachable(&error))?;
         serde_json::from_slice(&body).map_err(|_| self.unreachable(&"the reply is not the API's"))
     }
@@ -95,7 +122,7 @@ impl Api {
             ("timeoutSeconds", "30"),
         ];
         let request = self.request(Method::GET, path, &query);
-        let mut response = self.send(request.timeout(Duration::from_secs(40))).await?;
+        let mut response = self.send(request, Duration::from_secs(40)).await?;
         let mut unread = Vec::new();
         while let Some(chunk) = response.chunk().await.map_err(|error| self.broken(error))? {
             unread.extend_from_slice(&chunk);
@@ -106,7 +133,7 @@ impl Api {
                 }
             }
             if unread.len() > http::REPLY_LIMIT {
-                return Err(self.unreachable(&http::TooLarge));
+                return Err(self.unreachable(&http::Error::TooLarge(http::REPLY_LIMIT)));
             }
         }
         Ok(None)
@@ -120,33 +147,32 @@ impl Api {
         body: &Value,
     ) -> Result<(), ApiError> {
         let request = self.request(method, path, &[]).header("Content-Type", kind);
-        self.send(request.body(body.to_string())).await.map(drop)
+        self.send(request.body(body.to_string()), CALL_TIMEOUT)
+            .await
+            .map(drop)
     }
 
-    fn request(&self, method: Method, path: &[&str], query: &[(&str, &str)]) -> RequestBuilder {
+    fn request(&self, method: Method, path: &[&str], query: &[(&str, &str)]) -> Request {
         let mut url = http::url_under(&self.server, ["api", "v1"].iter().chain(path).copied());
         if !query.is_empty() {
             url.query_pairs_mut().extend_pairs(query);
         }
-        self.client.request(method, url).timeout(CALL_TIMEOUT)
+        Request::new(method, url)
     }
 
-    async fn send(&self, mut request: RequestBuilder) -> Result<Response, ApiError> {
+    async fn send(&self, mut request: Request, timeout: Duration) -> Result<Response, ApiError> {
         if let Some(credential) = &self.credential {
             let token = credential.token().await;
             let token = token.map_err(|error| ApiError::NoToken(format!("{error:#}")))?;
-            request = request.bearer_auth(token.reveal());
+            request = request.header("Authorization", format!("Bearer {}", token.reveal()));
         }
-        let response = http::send(request)
-            .await
-            .map_err(|error| self.broken(error))?;
-        let status = response.status();
+        let sent = request.send(&*self.client, timeout).await;
+        let mut response = sent.map_err(|error| self.broken(error))?;
+        let status = response.status;
         if status.is_success() {
             return Ok(response);
         }
-        let body = http::body(response, http::REPLY_LIMIT)
-            .await
-            .unwrap_or_default();
+        let body = response.bytes(http::REPLY_LIMIT).await.unwrap_or_default();
         let explanation = serde_json::from_slice::<Value>(&body).unwrap_or_default();
         let message = explanation["message"].as_str().unwrap_or_default();
         Err(ApiError::Refused(
@@ -155,8 +181,8 @@ impl Api {
         ))
     }
 
-    fn broken(&self, error: reqwest::Error) -> ApiError {
-        let cause = http::explain(error).to_string();
+    fn broken(&self, error: http::Error) -> ApiError {
+        let cause = error.to_string();
         // rustls' error is buried in layers of io::Error that hide it from `source`.
         if ["certificate", "fatal alert", "corrupt message"]
             .iter()

@@ -3,39 +3,31 @@
 
 use std::cell::RefCell;
 use std::rc::Rc;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use anyhow::{Context, Result};
+use async_trait::async_trait;
 use serde_json::{Value, json};
 
-use super::kubeconfig::Access;
-use crate::document::tree::{self, Node};
+use crate::document::tree::Node;
 use crate::host::Host;
 use crate::host::process::Program;
-use crate::platform::{ClusterToken, Platform};
-use crate::spec::{Fact, Hidden};
+use crate::plan::flavor::eks::token_arguments;
+use crate::spec::{ClusterToken, Hidden};
 
 /// For a plugin's token that does not say when it ends.
 const ASSUMED_LIFE: Duration = Duration::from_secs(600);
 
-/// The arguments with which a kubeconfig runs nodeboot.
-pub fn own_arguments<'a>(cluster: &'a str, region: &'a str) -> [&'a str; 7] {
-    [
-        "token",
-        "--cluster-name",
-        cluster,
-        "--region",
-        region,
-        "--platform",
-        "aws",
-    ]
+/// Makes what `nodeboot token` would print, which saves starting it.
+#[async_trait(?Send)]
+pub trait TokenSource {
+    async fn token(&self, cluster: &str, region: &str) -> Result<ClusterToken>;
 }
 
 pub enum Credential {
     Fixed(Hidden),
-    /// What `nodeboot token` would print, without starting it.
     Own {
-        platform: Rc<dyn Platform>,
+        source: Rc<dyn TokenSource>,
         cluster: String,
         region: String,
     },
@@ -51,17 +43,18 @@ pub struct Plugin {
 }
 
 impl Credential {
-    pub fn of(user: &Node, access: &Access) -> Option<Self> {
+    pub fn of(user: &Node, host: &Host, source: &Rc<dyn TokenSource>) -> Option<Self> {
         if let Some(token) = user.child("token").and_then(Node::text) {
             return Some(Self::Fixed(Hidden::new(token)));
         }
         let exec = user.child("exec")?;
-        let arguments = Vec::from_iter(items(exec, "args").iter().filter_map(Node::text));
+        let items = |key| exec.child(key).into_iter().flat_map(Node::items);
+        let arguments = Vec::from_iter(items("args").filter_map(Node::text));
         if let [_, _, cluster, _, region, ..] = *arguments
-            && arguments == own_arguments(cluster, region)
+            && arguments == token_arguments(cluster, region)
         {
             return Some(Self::Own {
-                platform: access.platform.clone(),
+                source: source.clone(),
                 cluster: cluster.to_owned(),
                 region: region.to_owned(),
             });
@@ -72,14 +65,14 @@ impl Credential {
             "kind": "ExecCredential",
             "spec": { "interactive": false },
         });
-        let variables = items(exec, "env").iter().filter_map(|variable| {
+        let variables = items("env").filter_map(|variable| {
             let part = |key| variable.child(key).and_then(Node::text);
             Some(format!("{}={}", part("name")?, part("value")?))
         });
         let words = (variables.chain([format!("KUBERNETES_EXEC_INFO={request}")]))
             .chain([command].into_iter().chain(arguments).map(str::to_owned));
         Some(Self::Plugin(Plugin {
-            host: access.host.clone(),
+            host: host.clone(),
             command: command.to_owned(),
             words: words.collect(),
             latest: RefCell::new(None),
@@ -90,13 +83,10 @@ impl Credential {
         Ok(match self {
             Self::Fixed(token) => token.clone(),
             Self::Own {
-                platform,
+                source,
                 cluster,
                 region,
-            } => {
-                let facts = [(Fact::Region, region.clone())].into_iter().collect();
-                platform.cluster_token(cluster, &facts).await?.token
-            }
+            } => source.token(cluster, region).await?.token,
             Self::Plugin(plugin) => plugin.token().await?,
         })
     }
@@ -105,7 +95,7 @@ impl Credential {
 impl Plugin {
     async fn token(&self) -> Result<Hidden> {
         let latest = self.latest.borrow().clone();
-        if let Some(latest) = latest.filter(|latest| SystemTime::now() < latest.expires) {
+        if let Some(latest) = latest.filter(|latest| self.host.now() < latest.expires) {
             return Ok(latest.token);
         }
         let program = Program::new("env").args(&self.words);
@@ -116,19 +106,12 @@ impl Plugin {
         let token = token.with_context(|| format!("{} printed no token", self.command))?;
         let expires = (status["expirationTimestamp"].as_str())
             .and_then(|time| humantime::parse_rfc3339_weak(time).ok())
-            .unwrap_or_else(|| SystemTime::now() + ASSUMED_LIFE);
+            .unwrap_or_else(|| self.host.now() + ASSUMED_LIFE);
         let latest = ClusterToken {
             token: token.clone(),
             expires,
         };
         self.latest.replace(Some(latest));
         Ok(token)
-    }
-}
-
-fn items<'a>(table: &'a Node, key: &str) -> &'a [Node] {
-    match table.child(key).map(|node| &node.value) {
-        Some(tree::Value::List(items)) => items,
-        _ => &[],
     }
 }

@@ -8,36 +8,29 @@ use std::rc::Rc;
 use anyhow::{Context, Result, anyhow};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use reqwest::{Certificate, Identity, Url};
+use url::Url;
 
-use super::credential::Credential;
+use super::credential::{Credential, TokenSource};
 use super::{Api, ApiError};
 use crate::document::tree::{Node, Origin, Value};
 use crate::document::yaml;
-use crate::host::environment::Variables;
-use crate::host::{Host, files, http};
-use crate::platform::Platform;
+use crate::host::http::{self, ClientSettings};
+use crate::host::variables::Variables;
+use crate::host::{Host, files};
 
 /// How to reach the cluster.
 #[derive(Clone)]
 pub struct Access {
     pub host: Host,
     pub kubeconfig: String,
-    /// Makes the tokens of a kubeconfig that would run nodeboot for them.
-    pub platform: Rc<dyn Platform>,
-    /// What the configuration adds to the kubelet's environment: its proxy, say.
+    pub tokens: Rc<dyn TokenSource>,
+    /// The kubelet's environment, for its proxy.
     pub variables: Variables,
-    /// A simulated cluster to use instead, so that a rehearsal never calls the real one.
-    pub stand_in: Option<Url>,
 }
 
 impl Access {
-    pub async fn open(&self) -> Result<Api, ApiError> {
-        let opened = match &self.stand_in {
-            Some(server) => anonymous(server),
-            None => self.read(),
-        };
-        opened.map_err(|error| ApiError::NoCredential(format!("{error:#}")))
+    pub fn open(&self) -> Result<Api, ApiError> {
+        (self.read()).map_err(|error| ApiError::NoCredential(format!("{error:#}")))
     }
 
     fn read(&self) -> Result<Api> {
@@ -52,24 +45,22 @@ impl Access {
         let server = cluster.child("server").and_then(Node::text);
         let server = Url::parse(server.unwrap_or_default())
             .with_context(|| format!("{path} has no server"))?;
-        let mut client = http::client_under(&self.variables, &server);
-        if let Some(authority) = self.material(cluster, "certificate-authority")? {
-            client = client.tls_certs_only(Certificate::from_pem_bundle(&authority)?);
-        }
+        let mut settings = ClientSettings::new(&server, self.variables.clone());
+        settings.authority = self.material(cluster, "certificate-authority")?;
         if let Some(certificate) = self.material(user, "client-certificate")? {
             let key = self.material(user, "client-key")?.unwrap_or_default();
-            let both = if key == certificate {
+            settings.identity = Some(if key == certificate {
                 key
             } else {
                 [certificate, key].join(&b'\n')
-            };
-            client = client.identity(Identity::from_pem(&both)?);
+            });
         }
         let is_private = server.scheme() == "https" || http::is_loopback(&server);
         Ok(Api {
-            client: client.build()?,
+            host: self.host.clone(),
+            client: self.host.transport.client(settings)?,
             server,
-            credential: Credential::of(user, self).filter(|_| is_private),
+            credential: Credential::of(user, &self.host, &self.tokens).filter(|_| is_private),
         })
     }
 
@@ -90,14 +81,6 @@ impl Access {
             .map(Some)
             .with_context(|| format!("there is no {}", path.display()))
     }
-}
-
-fn anonymous(server: &Url) -> Result<Api> {
-    Ok(Api {
-        client: http::client_for(server).build()?,
-        server: server.clone(),
-        credential: None,
-    })
 }
 
 /// The cluster and the user of the current context.

@@ -6,4 +6,4 @@ pub mod drain;
 pub mod kubeconfig;
 pub mod node;
 
-pub use api::{Api, ApiError};
+pub use api::{Api, ApiError, retry};

@@ -1,7 +1,7 @@
 //! This machine's Node object: reading it, cordoning it, and leaving Events on it.
 
 use std::collections::BTreeMap;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -139,8 +139,8 @@ pub enum Severity {
 }
 
 /// Leaves an Event on the Node. Nothing depends on one, so it is tried once, briefly.
-pub async fn announce(api: &Api, name: &str, severity: Severity, reason: &str, message: &str) {
-    let now = humantime::format_rfc3339_seconds(SystemTime::now()).to_string();
+pub async fn record_event(api: &Api, name: &str, severity: Severity, reason: &str, message: &str) {
+    let now = humantime::format_rfc3339_seconds(api.host.now()).to_string();
     let event = json!({
         "apiVersion": "v1",
         "kind": "Event",

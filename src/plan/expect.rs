@@ -2,10 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::platform::Facts;
-use crate::spec::expect::{Expected, OnMismatch};
+use crate::spec::expect::Expected;
 use crate::spec::volume::Size;
-use crate::spec::{Expect, Fact, Spec};
+use crate::spec::{Expect, Fact, Facts, Spec};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Comparison {
@@ -134,11 +133,6 @@ pub fn compare(spec: &Spec, facts: &Facts, root_disk_bytes: Option<u64>) -> Vec<
     comparisons.chain(partition).chain(root_size).collect()
 }
 
-/// Whether an expectation that is not met fails the boot, instead of warning.
-pub fn is_strict(spec: &Spec) -> bool {
-    spec.expect.on_mismatch == OnMismatch::Fail
-}
-
 /// Facts that meet the expectations, for a rehearsal's machine to have.
 pub fn expected_facts(spec: &Spec) -> Facts {
     let facts = expectations(&spec.expect).filter_map(|expectation| {
@@ -152,11 +146,6 @@ pub fn expected_facts(spec: &Spec) -> Facts {
     });
     let partition = (spec.expect.partitions).map(|_| (Fact::PlacementPartition, "1".to_owned()));
     facts.chain(partition).collect()
-}
-
-/// The size of a root disk that meets the expectations.
-pub fn expected_root_bytes(spec: &Spec) -> Option<u64> {
-    spec.expect.root_size.map(|size| size.0)
 }
 
 #[cfg(test)]

@@ -3,11 +3,46 @@
 use std::collections::BTreeMap;
 use std::str::FromStr;
 
-use crate::host::progress;
-use crate::kubelet::setup::Identity;
-use crate::platform::Facts;
-use crate::spec::fact::DerivedFact;
-use crate::spec::{Fact, Flavor, KeyProblem, Kubelet, MaxPods, NodeName, Template, ValueProblem};
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use super::inputs::Inputs;
+use crate::spec::{
+    AnnotationKey, DerivedFact, Fact, Facts, KeyProblem, Kubelet, LabelKey, LabelValue, MaxPods,
+    NodeName, Taint, Template, ValueProblem,
+};
+
+/// How the node presents itself, with every fact filled in and checked.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub struct Identity {
+    pub name: NodeName,
+    pub provider_id: Option<String>,
+    pub labels: BTreeMap<LabelKey, LabelValue>,
+    pub taints: Vec<Taint>,
+    pub annotations: BTreeMap<AnnotationKey, String>,
+    pub max_pods: Option<u32>,
+}
+
+impl Identity {
+    /// As `key=value`.
+    pub fn label_pairs(&self) -> Vec<String> {
+        self.labels
+            .iter()
+            .map(|(key, value)| format!("{key}={value}"))
+            .collect()
+    }
+
+    /// As KubeletConfiguration's `registerWithTaints` lists them.
+    pub fn taint_objects(&self) -> impl Iterator<Item = Value> {
+        (self.taints.iter())
+            .map(|taint| json!({ "key": taint.key, "value": taint.value, "effect": taint.effect }))
+    }
+
+    pub fn labels_flag(&self) -> Option<String> {
+        (!self.labels.is_empty()).then(|| format!("--node-labels={}", self.label_pairs().join(",")))
+    }
+}
 
 /// Added unasked, where the fact is known.
 const AUTOMATIC_LABELS: [(&str, Fact); 3] = [
@@ -16,11 +51,7 @@ const AUTOMATIC_LABELS: [(&str, Fact); 3] = [
     ("nodeboot/placement-partition", Fact::PlacementPartition),
 ];
 
-fn name_template(kubelet: &Kubelet) -> Template {
-    let default = match kubelet.flavor {
-        Flavor::Eks => DerivedFact::PrivateDnsName.into(),
-        _ => Fact::Hostname,
-    };
+fn name_template(kubelet: &Kubelet, default: Fact) -> Template {
     kubelet.node_name.clone().unwrap_or(default.into())
 }
 
@@ -31,8 +62,9 @@ fn provider_id_template(kubelet: &Kubelet) -> Template {
         .unwrap_or(Fact::ProviderId.into())
 }
 
-pub fn needs(kubelet: &Kubelet) -> Vec<Fact> {
-    let name = (kubelet.flag("hostname-override").is_none()).then(|| name_template(kubelet));
+pub(super) fn needs(kubelet: &Kubelet, default_name: Fact) -> Vec<Fact> {
+    let name =
+        (kubelet.flag("hostname-override").is_none()).then(|| name_template(kubelet, default_name));
     let own = Vec::from_iter(name.into_iter().chain([provider_id_template(kubelet)]));
     let named = own
         .iter()
@@ -51,18 +83,19 @@ pub fn needs(kubelet: &Kubelet) -> Vec<Fact> {
 }
 
 /// `given_name` is what a distribution calls the node, which stands unless ours is set.
-pub fn fill(
+pub(super) fn fill(
+    inputs: &Inputs,
     kubelet: &Kubelet,
-    facts: &Facts,
+    default_name: Fact,
     given_name: Option<&str>,
 ) -> Result<Identity, Vec<KeyProblem>> {
-    let mut problems = Vec::new();
+    let (facts, mut problems) = (inputs.facts, Vec::new());
     let mut labels = BTreeMap::new();
     for (key, fact) in AUTOMATIC_LABELS {
         match (key.parse(), facts.get(&fact).map(str::parse)) {
             (Ok(key), Some(Ok(value))) => drop(labels.insert(key, value)),
             (_, Some(Err(ValueProblem { message, .. }))) => {
-                progress::warn(format!("the label {key} is left out: {message}"))
+                inputs.warn(format!("the label {key} is left out: {message}"))
             }
             _ => {}
         }
@@ -78,7 +111,7 @@ pub fn fill(
         .or(given_name.filter(|_| kubelet.node_name.is_none()))
     {
         Some(name) => Ok(name.to_owned()),
-        None => filled(&name_template(kubelet), facts),
+        None => filled(&name_template(kubelet, default_name), facts),
     };
     let name = name.and_then(|name| NodeName::from_str(&name.to_lowercase()));
     let name = or_note(name, &["kubelet", "node-name"], &mut problems);
@@ -86,12 +119,7 @@ pub fn fill(
     let provider_id = or_note(provider_id, &["kubelet", "provider-id"], &mut problems);
     let max_pods = match kubelet.max_pods {
         Some(MaxPods::Count(count)) => Some(count),
-        Some(MaxPods::Auto) => facts.max_pods(),
-        None => facts.max_pods(),
-    };
-    let max_pods = match kubelet.flavor {
-        Flavor::Eks => kubelet.raw_max_pods().or(max_pods),
-        _ => max_pods,
+        Some(MaxPods::Auto) | None => facts.max_pods(),
     };
     match name {
         Some(name) if problems.is_empty() => Ok(Identity {

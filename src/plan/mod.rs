@@ -1,37 +1,73 @@
-//! Spec and Facts in, Plan out. No I/O.
+//! From a Spec, Facts and a view of the machine to a Plan: the whole boot, as data.
 //!
-//! Volumes and scripts need no facts, so their intents are the Spec's own entries: each disk
-//! is judged under its lock, and each script against the ledger, just before acting.
+//! Nothing here has an effect or writes to the log. Warnings are part of the Plan.
 
+mod azure;
 pub mod expect;
-mod identity;
+pub mod file;
+pub mod flavor;
+pub mod gate;
+pub mod guard;
+pub mod identity;
+pub mod inputs;
+pub mod inventory;
+pub mod resource;
+mod runtime;
+pub mod steps;
+pub mod system;
+pub mod systemd;
 
 use std::collections::BTreeSet;
+use std::time::Duration;
 
-use crate::kubelet::cce::{self, Installer};
-use crate::kubelet::distribution::{kubeadm, rancher};
-use crate::kubelet::setup::{Identity, Image, Setup};
-use crate::kubelet::{eks, generic, system};
-use crate::platform::Facts;
-use crate::spec::{Fact, Flavor, KeyProblem, Kubelet, Spec};
-
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Plan {
-    /// `None` on a plain VM.
-    pub node: Option<NodePlan>,
-}
+use crate::input::{self, Loaded, Source};
+use crate::spec::{Fact, KeyProblem, Spec};
+use expect::Comparison;
+use inputs::Inputs;
+use resource::{Node, Phase, Step};
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct NodePlan {
-    pub settings: Kubelet,
-    pub identity: Identity,
-    pub setup: Setup,
-    /// Where the kubelet is installed by a program that also calls nodeboot.
-    pub installer: Option<Installer>,
+pub struct Plan {
+    /// `None` on a plain VM.
+    pub node: Option<Node>,
+    /// In the order of their phases.
+    pub steps: Vec<Step>,
+    /// The phases whose steps may change what this Plan was made from.
+    pub replan_after: Vec<Phase>,
+    pub end: End,
+    /// How long the steps may take, where an installer is waiting for this run.
+    pub time_limit: Option<Duration>,
+    /// Why a script's request for a reboot is to be turned down, if it is.
+    pub reboot_refusal: Option<&'static str>,
+    pub expectations: Vec<Comparison>,
+    pub warnings: Vec<String>,
+}
+
+/// What follows the last step.
+#[derive(Clone, Debug, PartialEq)]
+pub enum End {
+    /// The launch hooks are completed.
+    InService,
+    /// The launch hooks are completed, with the kubelet down.
+    Park { hibernated: bool },
+    /// The rest is left to a later run.
+    Prepared,
+    /// There are no steps, and the boot fails for this reason.
+    Failed(String),
+}
+
+impl Plan {
+    /// Why the boot fails before its first step, if it does.
+    pub fn failure(&self) -> Option<&str> {
+        match &self.end {
+            End::Failed(why) => Some(why),
+            _ => None,
+        }
+    }
 }
 
 /// The facts that scripts get beyond those that cost no request of their own.
-const SCRIPT_FACTS: [Fact; 6] = [
+pub const SCRIPT_FACTS: [Fact; 6] = [
     Fact::Hostname,
     Fact::ZoneId,
     Fact::Ipv6,
@@ -40,47 +76,44 @@ const SCRIPT_FACTS: [Fact; 6] = [
     Fact::PlacementPartition,
 ];
 
+/// Reads the sources, and checks the result against its flavor's rules too.
+pub fn load(sources: &[Source]) -> Loaded {
+    input::load(sources, flavor::gaps)
+}
+
 /// The facts that this Spec uses, so that no others are read.
 pub fn needs(spec: &Spec) -> Vec<Fact> {
     let mut needs = BTreeSet::from_iter(expect::needs(spec));
-    needs.extend(spec.node().iter().flat_map(identity::needs));
-    let on_eks = spec.kubelet.iter().filter(|it| it.flavor == Flavor::Eks);
-    needs.extend(on_eks.flat_map(|kubelet| eks::needs(spec, kubelet)));
+    if let Some(kubelet) = spec.node() {
+        let flavor = flavor::named(kubelet.flavor);
+        needs.extend(identity::needs(&kubelet, flavor.default_name()));
+        needs.extend(flavor.needs(spec, &kubelet));
+    }
     if !spec.scripts.is_empty() {
         needs.extend(SCRIPT_FACTS);
     }
     needs.into_iter().collect()
 }
 
-pub fn make(spec: &Spec, facts: &Facts, image: &Image) -> Result<Plan, Vec<KeyProblem>> {
-    let Some(settings) = spec.node() else {
-        return Ok(Plan::default());
+pub fn make(inputs: Inputs) -> Result<Plan, Vec<KeyProblem>> {
+    let Some(settings) = inputs.spec.node() else {
+        return Ok(steps::plan(&inputs, None, flavor::Setup::default()));
     };
-    let existing = image.existing.clone().unwrap_or_default();
-    let installer = (settings.flavor == Flavor::Cce).then(|| Installer::of(&existing));
-    let given_name = match installer {
-        Some(_) => cce::node_name(&existing, facts),
-        None => existing.node_name.as_deref(),
+    let flavor = flavor::named(settings.flavor);
+    let (identity, setup) = flavor.setup(&inputs, &settings)?;
+    let node = Node {
+        kubelet: resource::Kubelet {
+            node_name: identity.name.to_string(),
+            unit: flavor.unit().name().to_owned(),
+            runtime_unit: setup.runtime_unit.map(str::to_owned),
+            kubeconfig: setup.kubeconfig.clone(),
+            variables: inputs.spec.environment.of("kubelet"),
+        },
+        identity,
+        bootstrap_kubeconfig: setup.bootstrap_kubeconfig.clone(),
+        credential_files: setup.credential_files.clone(),
+        ready_timeout: settings.ready_timeout,
+        ready_without_taints: settings.ready_without_taints,
     };
-    let identity = identity::fill(&settings, facts, given_name)?;
-    let mut setup = match settings.flavor {
-        Flavor::Generic => generic::setup(spec, &settings, &identity, image),
-        Flavor::Kubeadm => kubeadm::setup(spec, &settings, &identity, &existing)
-            .map_err(|problem| vec![problem.at(&["cluster"])])?,
-        Flavor::Cce => cce::setup(&settings, &identity, &existing, image.cce.as_ref())
-            .map_err(|problem| vec![problem])?,
-        Flavor::K3s | Flavor::Rke2 => rancher::setup(&settings, &identity, &existing),
-        Flavor::Eks => {
-            eks::setup(spec, &settings, &identity, facts, image).map_err(|problem| vec![problem])?
-        }
-    };
-    setup.files.extend(system::files(spec));
-    Ok(Plan {
-        node: Some(NodePlan {
-            settings,
-            identity,
-            setup,
-            installer,
-        }),
-    })
+    Ok(steps::plan(&inputs, Some(node), setup))
 }

@@ -44,36 +44,15 @@ pub enum HookState {
 
 #[async_trait(?Send)]
 pub trait Hooks {
-    /// Where a cloud has none, declared hooks are owed nothing.
-    fn exist(&self) -> bool {
-        true
+    /// Where the group is taking the instance, if it says. This one call does retry.
+    async fn target(&self) -> anyhow::Result<Option<Target>> {
+        Ok(None)
     }
 
     async fn heartbeat(&self, hook: &str) -> Result<Answer, Failure>;
 
     async fn complete(&self, hook: &str, result: HookResult) -> Result<Answer, Failure>;
 
-    /// How the transition towards `target` stands. Costly, so asked only after `NotOpen`.
+    /// How far the transition towards `target` has come. Costly, so asked only after `NotOpen`.
     async fn state(&self, hook: &str, target: Target) -> Result<HookState, Failure>;
-}
-
-pub struct NoHooks;
-
-#[async_trait(?Send)]
-impl Hooks for NoHooks {
-    fn exist(&self) -> bool {
-        false
-    }
-
-    async fn heartbeat(&self, _: &str) -> Result<Answer, Failure> {
-        Ok(Answer::NotOpen)
-    }
-
-    async fn complete(&self, _: &str, _: HookResult) -> Result<Answer, Failure> {
-        Ok(Answer::NotOpen)
-    }
-
-    async fn state(&self, _: &str, _: Target) -> Result<HookState, Failure> {
-        Ok(HookState::NoSuchHook)
-    }
 }

@@ -1,17 +1,20 @@
 //! A cloud's metadata service: tokens, pacing, and trying again until a reply has its shape.
 
 use std::cell::{Cell, RefCell};
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
-use reqwest::header::HeaderValue;
-use reqwest::{Client, RequestBuilder, StatusCode, Url};
+use hyper::{Method, StatusCode};
 use tokio::sync::Mutex;
 use tokio::time::{Instant, sleep_until};
+use url::Url;
 
+use crate::host::http::{self, Client, ClientSettings, Request};
 use crate::host::retry::Failure::{self, Permanent, Transient};
 use crate::host::retry::Policy;
-use crate::host::{http, progress};
+use crate::host::variables::Variables;
+use crate::host::{Host, progress};
 use crate::spec::{Metadata, Tokens};
 
 /// Where all three clouds put the service.
@@ -47,13 +50,14 @@ pub struct TokenScheme {
     pub not_offered: &'static [u16],
     /// The likely reason for a token request that connects and gets no answer.
     pub silence_hint: &'static str,
-    /// Whatever the configuration says.
-    pub is_required: fn() -> bool,
+    /// A variable that makes tokens required, whatever the configuration says.
+    pub required_by: Option<&'static str>,
 }
 
 pub struct Service {
+    pub host: Host,
     dialect: Dialect,
-    client: Client,
+    client: Arc<dyn Client>,
     /// Tried in turn until one connects.
     addresses: Vec<Url>,
     turn: Cell<usize>,
@@ -67,21 +71,30 @@ pub struct Service {
 
 #[derive(Clone, PartialEq)]
 struct Session {
-    token: Option<HeaderValue>,
+    token: Option<String>,
     renew_at: Instant,
 }
 
 type Reply = (StatusCode, Vec<u8>);
+type Sent = Result<http::Response, http::Error>;
 
 impl Service {
-    pub fn among(addresses: Vec<Url>, dialect: Dialect, settings: &Metadata) -> Result<Self> {
+    pub fn among(
+        host: &Host,
+        addresses: Vec<Url>,
+        dialect: Dialect,
+        settings: &Metadata,
+    ) -> Result<Self> {
         let first = addresses.first().context("no metadata address")?;
-        let client = http::client_for(first)
-            .no_proxy()
-            .connect_timeout(CONNECT_TIMEOUT);
+        // With no variables, metadata never goes through a proxy.
+        let client = host.transport.client(ClientSettings {
+            connect_timeout: CONNECT_TIMEOUT,
+            ..ClientSettings::new(first, Variables::default())
+        })?;
         Ok(Self {
+            host: host.clone(),
             dialect,
-            client: client.build()?,
+            client,
             addresses,
             turn: Cell::new(0),
             next_request: Cell::new(Instant::now()),
@@ -93,12 +106,17 @@ impl Service {
     }
 
     /// At `endpoint`, or else at the usual address.
-    pub fn at(endpoint: Option<&Url>, dialect: Dialect, settings: &Metadata) -> Result<Self> {
+    pub fn at(
+        host: &Host,
+        endpoint: Option<&Url>,
+        dialect: Dialect,
+        settings: &Metadata,
+    ) -> Result<Self> {
         let address = endpoint.cloned().map_or_else(|| LINK_LOCAL.parse(), Ok)?;
-        Self::among(vec![address], dialect, settings)
+        Self::among(host, vec![address], dialect, settings)
     }
 
-    pub fn adopt(&self, settings: &Metadata) -> Result<()> {
+    pub fn configure(&self, settings: &Metadata) -> Result<()> {
         self.settings.replace(settings.clone());
         if self.requires_token() && self.went_without_token.get() {
             bail!(
@@ -182,7 +200,8 @@ impl Service {
 
     fn requires_token(&self) -> bool {
         (self.dialect.tokens.as_ref()).is_some_and(|scheme| {
-            (scheme.is_required)() || self.settings.borrow().tokens == Tokens::Required
+            (scheme.required_by).is_some_and(|name| self.host.variables.is_true(name))
+                || self.settings.borrow().tokens == Tokens::Required
         })
     }
 
@@ -207,10 +226,9 @@ impl Service {
         let session = self.session().await?;
         let url = self.item_url(path).map_err(Permanent)?;
         let mut request = match json {
-            Some(json) => {
-                (self.client.post(url).body(json)).header("Content-Type", "application/json")
-            }
-            None => self.client.get(url),
+            Some(json) => (Request::new(Method::POST, url).body(json))
+                .header("Content-Type", "application/json"),
+            None => Request::new(Method::GET, url),
         };
         if let Some((name, value)) = self.dialect.header {
             request = request.header(name, value);
@@ -218,7 +236,7 @@ impl Service {
         if let (Some(scheme), Some(token)) = (&self.dialect.tokens, &session.token) {
             request = request.header(scheme.header, token);
         }
-        let (status, body) = reply_of(self.send(request.timeout(timeout)).await).await?;
+        let (status, body) = reply_of(self.send(request, timeout).await).await?;
         if status == StatusCode::UNAUTHORIZED {
             let mut current = self.session.lock().await;
             current.take_if(|current| *current == session);
@@ -226,14 +244,14 @@ impl Service {
         Ok((status, body))
     }
 
-    async fn send(&self, request: RequestBuilder) -> reqwest::Result<reqwest::Response> {
+    async fn send(&self, request: Request, timeout: Duration) -> Sent {
         let (now, due) = (Instant::now(), self.next_request.get());
         self.next_request.set(now.max(due) + self.dialect.spacing);
         if due > now {
             sleep_until(due).await;
         }
-        let sent = http::send(request).await;
-        if sent.as_ref().is_err_and(reqwest::Error::is_connect) {
+        let sent = request.send(&*self.client, timeout).await;
+        if matches!(sent, Err(http::Error::Connect(_))) {
             self.turn.set((self.turn.get() + 1) % self.addresses.len());
         }
         sent
@@ -257,12 +275,12 @@ impl Service {
         Ok(current.insert(session).clone())
     }
 
-    async fn new_token(&self, scheme: &TokenScheme) -> Result<Option<HeaderValue>, Failure> {
-        let request = (self.client.put(self.url(scheme.path).map_err(Permanent)?))
+    async fn new_token(&self, scheme: &TokenScheme) -> Result<Option<String>, Failure> {
+        let request = Request::new(Method::PUT, self.url(scheme.path).map_err(Permanent)?)
             .header(scheme.life_header, TOKEN_LIFE.as_secs())
             .header("Content-Length", 0);
-        let sent = self.send(request.timeout(TOKEN_TIMEOUT)).await;
-        let silent = (sent.as_ref()).is_err_and(|error| error.is_timeout() && !error.is_connect());
+        let sent = self.send(request, TOKEN_TIMEOUT).await;
+        let silent = matches!(sent, Err(http::Error::Timeout));
         self.silences
             .set(if silent { self.silences.get() + 1 } else { 0 });
         if silent {
@@ -275,7 +293,6 @@ impl Service {
         }
         match reply_of(sent).await? {
             (StatusCode::OK, body) => (scalar(&body))
-                .and_then(|token| HeaderValue::from_str(&token).ok())
                 .map(Some)
                 .ok_or_else(|| Transient(anyhow!("the token is empty or has the wrong shape"))),
             (status, _) if scheme.not_offered.contains(&status.as_u16()) => {
@@ -293,7 +310,7 @@ impl Service {
         }
     }
 
-    fn go_without_token(&self, why: &str) -> Option<HeaderValue> {
+    fn go_without_token(&self, why: &str) -> Option<String> {
         if !self.went_without_token.replace(true) {
             progress::warn(format!("reading metadata without a token (IMDSv1): {why}"));
         }
@@ -301,13 +318,12 @@ impl Service {
     }
 }
 
-async fn reply_of(sent: reqwest::Result<reqwest::Response>) -> Result<Reply, Failure> {
-    let response = sent.map_err(|error| Transient(http::explain(error)))?;
-    let status = response.status();
-    match http::body(response, http::REPLY_LIMIT).await {
-        Ok(body) => Ok((status, body)),
-        Err(error) if error.is::<http::TooLarge>() => Err(Permanent(error)),
-        Err(error) => Err(Transient(error)),
+async fn reply_of(sent: Sent) -> Result<Reply, Failure> {
+    let mut response = sent.map_err(|error| Transient(error.into()))?;
+    match response.bytes(http::REPLY_LIMIT).await {
+        Ok(body) => Ok((response.status, body)),
+        Err(error @ http::Error::TooLarge(_)) => Err(Permanent(error.into())),
+        Err(error) => Err(Transient(error.into())),
     }
 }
 

@@ -1,43 +1,98 @@
-//! All that differs between clouds, behind one small interface.
+//! All that differs between clouds, behind one small interface with optional parts.
 
 pub mod aws;
 pub mod azure;
 pub mod cce;
 pub mod disk;
-mod dmi;
-mod facts;
-pub mod file;
+pub mod dmi;
 pub mod hooks;
 mod metadata;
 pub mod notice;
-mod skew;
+mod signing;
 
 use std::rc::Rc;
-use std::time::SystemTime;
 
 use anyhow::{Result, bail};
 use async_trait::async_trait;
-use serde::{Deserialize, Serialize};
+use clap::ValueEnum;
 use url::Url;
-
-pub use dmi::{detect, fingerprint};
-pub use facts::Facts;
 
 use crate::host::Host;
 use crate::host::retry::Failure;
+use crate::input::BadConfiguration;
 use crate::spec::kubelet::PodNetwork;
-use crate::spec::{Fact, Hidden, Lifecycle, Metadata, Spec};
+use crate::spec::{Cloud, ClusterToken, Fact, Facts, Lifecycle, Metadata, word};
 use disk::DiskNamer;
-use file::CloudFile;
 use hooks::Hooks;
-use notice::{Notice, Notices, Target};
+use notice::{Notice, Notices};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
-#[serde(rename_all = "kebab-case")]
-pub enum Cloud {
-    Aws,
-    Azure,
-    Cce,
+#[async_trait(?Send)]
+pub trait Platform {
+    /// Takes up `[metadata]` as it stands once user data has been read, or says why it cannot.
+    fn configure(&self, settings: &Metadata) -> Result<()>;
+
+    /// `None` means that the cloud said there is none, never that it could not be asked.
+    async fn user_data(&self) -> Result<Option<Vec<u8>>>;
+
+    /// The facts that come in one read, [`Fact::Id`] among them, and those of `wanted` that
+    /// this machine has.
+    async fn facts(&self, wanted: &[Fact]) -> Result<Facts>;
+
+    /// The tags that the machine can see, to be asked for by name.
+    async fn tags(&self) -> Result<Vec<Fact>>;
+
+    fn disks(&self) -> &dyn DiskNamer;
+
+    /// One quick read of every notice that `lifecycle` does not ignore.
+    async fn notices(&self, lifecycle: &Lifecycle) -> Notices;
+
+    /// For the machine that `facts` describe, which have at least [`Fact::Type`].
+    async fn pod_capacity(&self, _network: &PodNetwork, _facts: &Facts) -> Result<PodCapacity> {
+        bail!("max-pods cannot be worked out on this cloud; write a number")
+    }
+
+    fn hooks(&self, _lifecycle: &Lifecycle, _facts: &Facts) -> Option<Rc<dyn Hooks>> {
+        None
+    }
+
+    fn acknowledgements(&self) -> Option<&dyn Acknowledgements> {
+        None
+    }
+
+    fn managed_cluster(&self) -> Option<&dyn ManagedCluster> {
+        None
+    }
+
+    fn provisioning(&self) -> Option<&dyn Provisioning> {
+        None
+    }
+}
+
+/// For a cloud that can start an announced event early once the node is ready for it.
+#[async_trait(?Send)]
+pub trait Acknowledgements {
+    /// One attempt.
+    async fn acknowledge(&self, notice: &Notice) -> Result<(), Failure>;
+}
+
+/// For a cloud that runs the control plane.
+#[async_trait(?Send)]
+pub trait ManagedCluster {
+    /// The name by which such a cluster knows this machine. `facts` have its host name.
+    async fn private_dns_name(&self, facts: &Facts) -> Result<String>;
+
+    /// The facts that say how to reach the cluster.
+    async fn describe(&self, cluster: &str, facts: &Facts) -> Result<Facts>;
+
+    /// Proves to the cluster which machine this is. The region is by default the machine's.
+    async fn token(&self, cluster: &str, region: Option<&str>) -> Result<ClusterToken>;
+}
+
+/// For a cloud whose guest agent must provision the machine before its local disks are settled.
+#[async_trait(?Send)]
+pub trait Provisioning {
+    /// What that agent was given, which is used where there is no user data.
+    async fn custom_data(&self) -> Result<Option<Vec<u8>>>;
 }
 
 /// Addresses to use in place of the cloud's own.
@@ -56,94 +111,70 @@ pub struct PodCapacity {
     pub is_guess: bool,
 }
 
-#[derive(Clone)]
-pub struct ClusterToken {
-    pub token: Hidden,
-    pub expires: SystemTime,
-}
-
-#[async_trait(?Send)]
-pub trait Platform {
-    fn cloud(&self) -> Cloud;
-
-    /// Takes up the settings as they stand once user data has been read, or says why it cannot.
-    fn adopt(&self, settings: &Metadata) -> Result<()>;
-
-    /// `None` means that the cloud said there is none, never that it could not be asked.
-    async fn user_data(&self) -> Result<Option<Vec<u8>>>;
-
-    /// Whether an agent in the guest must provision the machine before its local disks, or
-    /// [`Self::provisioned_data`], can be trusted.
-    fn needs_provisioning(&self) -> bool {
-        false
-    }
-
-    /// What that agent was given, which stands in where there is no user data.
-    async fn provisioned_data(&self, _host: &Host) -> Result<Option<Vec<u8>>> {
-        Ok(None)
-    }
-
-    /// The facts that come in one read, [`Fact::Id`] among them, and those of `wanted` that
-    /// this machine has.
-    async fn facts(&self, wanted: &[Fact]) -> Result<Facts>;
-
-    /// The tags that the machine can see, to be asked for by name.
-    async fn tags(&self) -> Result<Vec<Fact>>;
-
-    fn disks(&self) -> &dyn DiskNamer;
-
-    /// The file that the cloud's add-ons read, if `spec` asks for one.
-    fn file(&self, _spec: &Spec, _facts: &Facts) -> Option<CloudFile> {
-        None
-    }
-
-    /// Where the instance's group is taking it, retried until the service answers.
-    async fn target(&self, lifecycle: &Lifecycle) -> Result<Option<Target>>;
-
-    /// One quick look at everything that `lifecycle` does not ignore.
-    async fn notices(&self, lifecycle: &Lifecycle) -> Notices;
-
-    /// Whether the cloud would like to hear when a notice has been seen to.
-    fn takes_acknowledgements(&self) -> bool {
-        false
-    }
-
-    /// One attempt to say that what the notice announces may go ahead.
-    async fn acknowledge(&self, _notice: &Notice) -> Result<(), Failure> {
-        Ok(())
-    }
-
-    fn hooks(&self, lifecycle: &Lifecycle, facts: &Facts) -> Rc<dyn Hooks>;
-
-    /// For the machine that `facts` describe, which have at least [`Fact::Type`].
-    async fn pod_capacity(&self, _network: &PodNetwork, _facts: &Facts) -> Result<PodCapacity> {
-        bail!("max-pods cannot be worked out on this cloud; write a number")
-    }
-
-    /// The name by which the cloud's API knows this machine. `facts` have its host name.
-    async fn private_dns_name(&self, _facts: &Facts) -> Result<String> {
-        bail!("only EC2 gives a private DNS name; set kubelet.node-name")
-    }
-
-    /// The findings that say how to reach a cluster that the cloud runs.
-    async fn describe_cluster(&self, _name: &str, _facts: &Facts) -> Result<Facts> {
-        bail!("a cluster cannot be looked up on this cloud; give its endpoint, ca and service-cidr")
-    }
-
-    /// Proves to such a cluster which machine this is.
-    async fn cluster_token(&self, _name: &str, _facts: &Facts) -> Result<ClusterToken> {
-        bail!("only EC2 gives tokens for a cluster")
-    }
-}
-
 pub fn connect(
+    host: &Host,
     cloud: Cloud,
     endpoints: &Endpoints,
     settings: &Metadata,
 ) -> Result<Rc<dyn Platform>> {
-    match cloud {
-        Cloud::Aws => Ok(Rc::new(aws::Ec2::new(endpoints, settings)?)),
-        Cloud::Azure => Ok(Rc::new(azure::Azure::new(endpoints, settings)?)),
-        Cloud::Cce => Ok(Rc::new(cce::Cce::new(endpoints, settings)?)),
+    Ok(match cloud {
+        Cloud::Aws => Rc::new(aws::Ec2::new(host, endpoints, settings)?),
+        Cloud::Azure => Rc::new(azure::Azure::new(host, endpoints, settings)?),
+        Cloud::Cce => Rc::new(cce::Cce::new(host, endpoints, settings)?),
+    })
+}
+
+/// Recognises the cloud from the firmware, without the network.
+pub fn detect(host: &Host) -> Result<Cloud, BadConfiguration> {
+    let is_it = |cloud: &&Cloud| match cloud {
+        Cloud::Aws => aws::is_this_cloud(host),
+        Cloud::Azure => azure::is_this_cloud(host),
+        Cloud::Cce => cce::is_this_cloud(host),
+    };
+    // EC2 is tried last, since Huawei's older Xen hosts can look like it.
+    let clouds = Cloud::value_variants();
+    clouds.iter().rfind(is_it).copied().ok_or_else(|| {
+        BadConfiguration::new(format!(
+            "this machine's DMI vendor, {:?}, is no cloud that nodeboot knows; \
+             name one with --platform {}",
+            dmi::field(host, "sys_vendor"),
+            Vec::from_iter(clouds.iter().map(word)).join("|"),
+        ))
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::host::files;
+
+    #[test]
+    fn each_cloud_is_known_by_its_firmware_and_a_plain_hypervisor_is_none() {
+        let azure = "7783-7084-3265-9085-8269-3286-77";
+        for (field, value, xen_uuid, cloud) in [
+            ("sys_vendor", "Amazon EC2", "", Some(Cloud::Aws)),
+            ("bios_version", "4.2.amazon", "", Some(Cloud::Aws)),
+            ("sys_vendor", "Xen", "ec2e1916", Some(Cloud::Aws)),
+            ("chassis_asset_tag", azure, "", Some(Cloud::Azure)),
+            ("chassis_asset_tag", "HUAWEICLOUD", "", Some(Cloud::Cce)),
+            (
+                "chassis_asset_tag",
+                "OpenTelekomCloud",
+                "ec2",
+                Some(Cloud::Cce),
+            ),
+            ("chassis_asset_tag", "OpenStack Nova", "", None),
+            ("sys_vendor", "Microsoft Corporation", "", None),
+            ("sys_vendor", "QEMU", "", None),
+            ("sys_vendor", "Xen", "", None),
+        ] {
+            let root = tempfile::tempdir().unwrap();
+            let host = Host::new(root.path());
+            let write =
+                |path: &str, text: &str| files::write(&host.path(path), text.as_bytes(), 0o644);
+            write(&format!("/sys/class/dmi/id/{field}"), value).unwrap();
+            write("/sys/hypervisor/uuid", xen_uuid).unwrap();
+            assert_eq!(detect(&host).ok(), cloud, "{value}");
+        }
     }
 }

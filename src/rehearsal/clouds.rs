@@ -1,5 +1,6 @@
-//! The simulated clouds behind one set of cues, so that a scenario names none of them.
+//! The simulated clouds behind one set of events, so that a scenario names none of them.
 
+use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Result, bail};
@@ -10,8 +11,32 @@ use super::azure::{Azure, VM_NAME};
 use super::cce::Cce;
 use super::ec2::Ec2;
 use super::server::Server;
-use crate::platform::{Cloud, Facts};
-use crate::spec::{Lifecycle, Transition};
+use crate::host::http::Client;
+use crate::spec::{Cloud, Facts, Lifecycle, Transition};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum Scenario {
+    /// Launch straight into service
+    Boot,
+    /// Warm, stop, and start into service (EC2)
+    WarmPool,
+    /// Launch, then scale in
+    Terminate,
+    /// Launch, then get a spot interruption notice
+    Spot,
+    /// Launch, then get notice of a reboot or a move to another host (EC2, Azure)
+    Maintenance,
+}
+
+impl Scenario {
+    pub fn can_happen_on(self, cloud: Cloud) -> bool {
+        match cloud {
+            Cloud::Aws => true,
+            Cloud::Azure => self != Self::WarmPool,
+            Cloud::Cce => !matches!(self, Self::WarmPool | Self::Maintenance),
+        }
+    }
+}
 
 pub enum SimulatedCloud {
     Ec2(Server<Ec2>),
@@ -31,7 +56,7 @@ pub enum CloudEvent {
 
 impl SimulatedCloud {
     /// One machine with these facts, in a group that has the hooks of `lifecycle`.
-    pub fn start(cloud: Cloud, facts: &Facts, lifecycle: &Lifecycle) -> Result<Self> {
+    pub fn new(cloud: Cloud, facts: &Facts, lifecycle: &Lifecycle) -> Result<Self> {
         let hooks = (lifecycle.hooks.iter()).map(|hook| (hook.name.to_string(), hook.on));
         let group = lifecycle.group.as_ref().map(ToString::to_string);
         Ok(match cloud {
@@ -42,14 +67,14 @@ impl SimulatedCloud {
                     .for_each(|(fact, value)| ec2.set(fact.clone(), value));
                 ec2.group.hooks = hooks.collect();
                 ec2.group.name = group.unwrap_or(ec2.group.name);
-                Self::Ec2(Server::start(ec2)?)
+                Self::Ec2(Server::in_process(ec2)?)
             }
             Cloud::Azure => {
                 let mut azure = Azure::default();
                 facts
                     .iter()
                     .for_each(|(fact, value)| azure.set(fact, value));
-                Self::Azure(Server::start(azure)?)
+                Self::Azure(Server::in_process(azure)?)
             }
             Cloud::Cce => {
                 let mut cce = Cce::default();
@@ -59,9 +84,28 @@ impl SimulatedCloud {
                     Some(id) if uuid::Uuid::try_parse(&id).is_ok() => cce.group.id = id,
                     name => cce.group.name = name.unwrap_or(cce.group.name),
                 }
-                Self::Cce(Server::start(cce)?)
+                Self::Cce(Server::in_process(cce)?)
             }
         })
+    }
+
+    /// Makes it reachable from other processes too.
+    pub fn listen(mut self) -> Result<Self> {
+        let address = "127.0.0.1:0";
+        match &mut self {
+            Self::Ec2(server) => server.listen(address)?,
+            Self::Azure(server) => server.listen(address)?,
+            Self::Cce(server) => server.listen(address)?,
+        }
+        Ok(self)
+    }
+
+    pub fn client(&self) -> Arc<dyn Client> {
+        match self {
+            Self::Ec2(server) => server.client(),
+            Self::Azure(server) => server.client(),
+            Self::Cce(server) => server.client(),
+        }
     }
 
     pub fn url(&self) -> &Url {
@@ -72,9 +116,9 @@ impl SimulatedCloud {
         }
     }
 
-    pub fn trigger(&self, trigger: CloudEvent) -> Result<()> {
+    pub fn trigger(&self, event: CloudEvent) -> Result<()> {
         let minutes = |count: u64| Duration::from_secs(count * 60);
-        match (self, trigger) {
+        match (self, event) {
             (Self::Ec2(ec2), CloudEvent::Warm) => ec2.model().group.move_to("Warmed:Stopped"),
             (Self::Ec2(ec2), CloudEvent::Launch) => ec2.model().group.move_to("InService"),
             (Self::Ec2(ec2), CloudEvent::ScaleIn) => ec2.model().group.move_to("Terminated"),
@@ -91,7 +135,7 @@ impl SimulatedCloud {
                 Self::Azure(azure),
                 CloudEvent::ScaleIn | CloudEvent::Spot | CloudEvent::Maintenance,
             ) => {
-                let (kind, notice) = match trigger {
+                let (kind, notice) = match event {
                     CloudEvent::ScaleIn => ("Terminate", minutes(5)),
                     CloudEvent::Spot => ("Preempt", Duration::from_secs(30)),
                     _ => ("Redeploy", minutes(10)),

@@ -1,16 +1,25 @@
 //! The programs of a rehearsal's machine. None that could reach outside it is really run.
 
-use std::rc::Rc;
+use std::convert::Infallible;
+use std::os::unix::fs::symlink;
+use std::path::Path;
+use std::process::ExitStatus;
 use std::time::Duration;
 
 use anyhow::Result;
 use async_trait::async_trait;
+use serde_json::json;
+use tokio::sync::Notify;
 
 use super::cluster::Cluster;
 use super::disks::SimulatedDisks;
 use super::server::Server;
-use crate::host::process::{Output, Program, Runner};
+use crate::apply::cloud_init;
+use crate::apply::node::registration;
+use crate::host::process::script::{ProcessId, Script};
+use crate::host::process::{Output, Program, RealRunner, Runner};
 use crate::host::{Host, files, progress};
+use crate::plan::gate;
 
 /// Long enough to see in the waterfall. A real kubelet takes ten seconds or more.
 const TIME_TO_READY: Duration = Duration::from_millis(400);
@@ -19,37 +28,66 @@ pub struct Machine {
     /// For its paths only.
     pub files: Host,
     pub disks: SimulatedDisks,
-    pub cluster: Rc<Server<Cluster>>,
-    pub kubelet_started: tokio::sync::Notify,
+    pub cluster: Server<Cluster>,
+    pub runs_scripts: bool,
+    pub kubelet_started: Notify,
 }
 
 impl Machine {
-    /// A new boot: nothing of the last one is left in `/run`.
+    /// A new boot: nothing of the last one is left in `/run`, and cloud-init has nothing to do.
     pub fn power_on(&self) -> Result<()> {
         let run = self.files.path("/run");
         if run.exists() {
             std::fs::remove_dir_all(run)?;
         }
-        let boot_id = uuid::Uuid::new_v4().to_string();
-        files::write(
-            &self.files.path("/proc/sys/kernel/random/boot_id"),
-            boot_id.as_bytes(),
-            files::PUBLIC,
+        self.write("/run/cloud-init/enabled", "")?;
+        self.write(cloud_init::RESULT, "{}")?;
+        self.write(
+            "/proc/sys/kernel/random/boot_id",
+            &uuid::Uuid::new_v4().to_string(),
         )
-        .map(drop)
+    }
+
+    pub fn write(&self, path: &str, text: &str) -> Result<()> {
+        files::write(&self.files.path(path), text.as_bytes(), files::PUBLIC)
+    }
+
+    /// Adds a file that is not nodeboot's work. It is a link, so that it is not shown as such.
+    pub fn add_link(&self, path: &str, text: &str) -> Result<()> {
+        let (target, link) = (format!("/usr/share/{path}"), self.files.path(path));
+        self.write(&target, text)?;
+        std::fs::create_dir_all(link.with_file_name(""))?;
+        Ok(symlink(self.files.path(target), link)?)
     }
 
     /// Plays the kubelet's part each time that it is started.
-    pub async fn kubelet(&self) -> std::convert::Infallible {
+    pub async fn kubelet(&self) -> Infallible {
         loop {
             self.kubelet_started.notified().await;
             for is_ready in [false, true] {
                 tokio::time::sleep(TIME_TO_READY / 2).await;
+                progress::tolerate(self.join());
                 self.cluster
                     .model()
                     .report(&self.files.boot_id().unwrap_or_default(), is_ready);
             }
         }
+    }
+
+    /// Gives the kubelet its kubeconfig, unless it has one or that would leave the scratch folder.
+    fn join(&self) -> Result<()> {
+        let path = registration::last_kubelet(&self.files)
+            .unwrap_or_default()
+            .kubeconfig;
+        if self.files.path(&path).exists() || path.split('/').any(|part| part == "..") {
+            return Ok(());
+        }
+        let kubeconfig = json!({
+            "contexts": [{ "context": {} }],
+            "clusters": [{ "cluster": { "server": "https://cluster.invalid" } }],
+            "users": [{ "user": {} }],
+        });
+        self.add_link(&path, &kubeconfig.to_string())
     }
 }
 
@@ -61,13 +99,34 @@ impl Runner for Machine {
             Err(program) => program,
         };
         progress::simulated();
-        let starts = program
-            .args
-            .iter()
-            .any(|arg| arg == "start" || arg == "restart");
-        if program.name == "systemctl" && starts && crate::kubelet::gate::is_open(&self.files) {
+        let starts = (program.args.iter()).any(|arg| arg == "start" || arg == "restart");
+        if program.name == "systemctl" && starts && self.files.path(gate::KEY).exists() {
             self.kubelet_started.notify_one();
         }
         Ok(Output::default())
     }
+
+    fn start_script(&self, name: &str, program: Program, folder: &Path) -> Result<Box<dyn Script>> {
+        if self.runs_scripts {
+            return RealRunner.start_script(name, program, folder);
+        }
+        progress::simulated();
+        progress::skipped("not run");
+        Ok(Box::new(NotRun))
+    }
+}
+
+struct NotRun;
+
+#[async_trait(?Send)]
+impl Script for NotRun {
+    fn id(&self) -> Option<ProcessId> {
+        None
+    }
+
+    async fn wait(&mut self) -> Result<ExitStatus> {
+        Ok(ExitStatus::default())
+    }
+
+    async fn terminate(&mut self) {}
 }

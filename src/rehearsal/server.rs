@@ -1,4 +1,5 @@
-//! A small HTTP server on loopback, on a thread of its own, whose replies a test can replace.
+//! A small HTTP server whose replies a test can replace. It answers in this process, and if asked
+//! on loopback too, from a thread of its own.
 
 use std::convert::Infallible;
 use std::net::TcpListener;
@@ -6,9 +7,10 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use async_trait::async_trait;
 use futures_util::stream::{self, BoxStream, StreamExt};
 use http_body_util::{BodyExt, Full, StreamBody};
-use hyper::body::{Bytes, Frame, Incoming};
+use hyper::body::{Bytes, Frame};
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper::{HeaderMap, StatusCode};
@@ -16,7 +18,8 @@ use hyper_util::rt::TokioIo;
 use tokio::sync::oneshot;
 use url::Url;
 
-use crate::host::http::SIMULATED_HEADER;
+use crate::host::http::{self, Client, Head};
+use crate::host::progress;
 
 /// Enough for any test's questions, and flat however long a watcher polls.
 const LOG_LIMIT: usize = 5000;
@@ -114,7 +117,7 @@ pub struct Server<M> {
     pub url: Url,
     model: Arc<Mutex<M>>,
     traffic: Arc<Mutex<Traffic>>,
-    _stop: oneshot::Sender<()>,
+    stop: Option<oneshot::Sender<()>>,
 }
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
@@ -127,29 +130,49 @@ impl<M: Model> Server<M> {
     }
 
     pub fn start_on(address: &str, model: M) -> Result<Self> {
-        let listener = TcpListener::bind(address)?;
-        listener.set_nonblocking(true)?;
-        let (stop, stopped) = oneshot::channel();
+        let mut server = Self::in_process(model)?;
+        server.listen(address).map(|()| server)
+    }
+
+    /// Reached only through [`Self::client`]. Nothing listens at its address.
+    pub fn in_process(model: M) -> Result<Self> {
         let traffic = Traffic {
             interceptor: Box::new(|_| None),
             delay: Duration::ZERO,
             log: Vec::new(),
             count: 0,
         };
-        let server = Self {
-            url: format!("http://{}", listener.local_addr()?).parse()?,
+        Ok(Self {
+            url: "http://localhost:0".parse()?,
             model: Arc::new(Mutex::new(model)),
             traffic: Arc::new(Mutex::new(traffic)),
-            _stop: stop,
-        };
-        let (model, traffic) = (server.model.clone(), server.traffic.clone());
-        let answer: Answerer = Arc::new(move |request| respond(&*model, &traffic, request));
+            stop: None,
+        })
+    }
+
+    pub(super) fn listen(&mut self, address: &str) -> Result<()> {
+        let listener = TcpListener::bind(address)?;
+        listener.set_nonblocking(true)?;
+        let ((stop, stopped), answer) = (oneshot::channel(), self.answerer());
+        (self.url, self.stop) = (
+            format!("http://{}", listener.local_addr()?).parse()?,
+            Some(stop),
+        );
         let runtime = tokio::runtime::Builder::new_current_thread()
             .enable_all()
             .build()?;
         std::thread::Builder::new()
             .spawn(move || runtime.block_on(accept(listener, answer, stopped)))?;
-        Ok(server)
+        Ok(())
+    }
+
+    pub(super) fn client(&self) -> Arc<dyn Client> {
+        Arc::new(InProcess(self.answerer()))
+    }
+
+    fn answerer(&self) -> Answerer {
+        let (model, traffic) = (self.model.clone(), self.traffic.clone());
+        Arc::new(move |request| respond(&*model, &traffic, request))
     }
 
     pub fn model(&self) -> MutexGuard<'_, M> {
@@ -212,7 +235,39 @@ async fn accept(
 
 type Outgoing = hyper::Response<http_body_util::combinators::UnsyncBoxBody<Bytes, Infallible>>;
 
-async fn exchange(answer: Answerer, request: hyper::Request<Incoming>) -> Result<Outgoing> {
+struct InProcess(Answerer);
+
+#[async_trait]
+impl Client for InProcess {
+    async fn exchange(&self, request: http::Request) -> Result<(Head, http::Body), http::Error> {
+        progress::simulated();
+        let host = &request.url[url::Position::BeforeHost..url::Position::AfterPort];
+        let start = hyper::Request::builder()
+            .method(request.method)
+            .uri(request.url.as_str())
+            .header("host", host);
+        let outgoing =
+            (request.headers.iter()).fold(start, |all, (name, value)| all.header(name, value));
+        let answered = async {
+            exchange(
+                self.0.clone(),
+                outgoing.body(Full::<Bytes>::from(request.body))?,
+            )
+            .await
+        };
+        let answered = answered
+            .await
+            .map_err(|error| http::Error::Other(error.to_string()));
+        let (head, body) = answered?.into_parts();
+        let chunks = body.into_data_stream().map(|Ok(chunk)| Ok(chunk));
+        Ok(((head.status, head.headers), chunks.boxed()))
+    }
+}
+
+async fn exchange<B>(answer: Answerer, request: hyper::Request<B>) -> Result<Outgoing>
+where
+    B: BodyExt<Error: std::error::Error + Send + Sync + 'static>,
+{
     let (head, body) = request.into_parts();
     let reply = answer(Request {
         method: head.method.to_string(),
@@ -225,9 +280,7 @@ async fn exchange(answer: Answerer, request: hyper::Request<Incoming>) -> Result
     if !reply.delay.is_zero() {
         tokio::time::sleep(reply.delay).await;
     }
-    let mut response = hyper::Response::builder()
-        .status(StatusCode::from_u16(reply.status)?)
-        .header(SIMULATED_HEADER, "1");
+    let mut response = hyper::Response::builder().status(StatusCode::from_u16(reply.status)?);
     for (name, value) in reply.headers {
         response = response.header(name, value);
     }

@@ -1,28 +1,57 @@
-//! Setting the stage: a cloud, a cluster and a machine that suit the user's configuration.
+//! A cloud, a cluster and a machine that suit the user's configuration.
 
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
+use std::sync::Arc;
 
 use anyhow::{Result, bail};
 
-use super::clouds::SimulatedCloud;
+use super::clouds::{Scenario, SimulatedCloud};
 use super::cluster::Cluster;
 use super::disks::SimulatedDisks;
-use super::ec2::{INSTANCE_TYPE, install_eks_image};
+use super::ec2::INSTANCE_TYPE;
+use super::image;
 use super::machine::Machine;
+use super::network::SimulatedNetwork;
 use super::server::Server;
-use super::{Request, Scenario};
-use crate::boot::Options;
+use crate::agent::options::Options;
+use crate::agent::sources;
+use crate::apply::cloud_init;
+use crate::host::variables::Variables;
 use crate::host::{Host, block, files};
-use crate::input::{self, BadConfiguration, Loaded, Source};
+use crate::input::{BadConfiguration, Loaded, Source};
 use crate::plan::{self, expect};
+use crate::platform::Endpoints;
 use crate::platform::aws::disks::Ec2Disks;
 use crate::platform::disk::DiskNamer;
-use crate::platform::{Cloud, Endpoints, Facts};
-use crate::spec::{Fact, Flavor, Secret, Spec, word};
+use crate::spec::{Cloud, Fact, Facts, Secret, Spec, word};
 
-/// Shaped like a certificate, and never used: the simulated cluster speaks plain HTTP.
+/// Shaped like a certificate, and never used: the simulated network has no TLS.
 const AUTHORITY: &str = r"-----BEGIN CERTIFICATE-----\nc2ltdWxhdGVk\n-----END CERTIFICATE-----";
+
+pub struct Request {
+    pub cloud: Cloud,
+    pub instance_type: Option<String>,
+    pub scenario: Scenario,
+    pub runs_scripts: bool,
+}
+
+/// Files that are valid as far as they go.
+pub struct Configuration {
+    sources: Vec<Source>,
+    pub loaded: Loaded,
+}
+
+impl Configuration {
+    pub fn read(paths: &[PathBuf]) -> Result<Self> {
+        let sources = sources::named(paths);
+        let loaded = plan::load(&sources);
+        if !loaded.problems.is_empty() {
+            bail!(BadConfiguration::of(&loaded.problems));
+        }
+        Ok(Self { sources, loaded })
+    }
+}
 
 pub struct Simulation {
     pub options: Options,
@@ -31,68 +60,54 @@ pub struct Simulation {
 }
 
 impl Simulation {
-    pub fn set(request: &Request, root: &Path) -> Result<Self> {
+    /// The machine suits all of `configurations`, and its group the first.
+    pub fn new(request: &Request, configurations: &[&Configuration], root: &Path) -> Result<Self> {
         if !request.scenario.can_happen_on(request.cloud) {
             let cloud = word(&request.cloud);
             bail!(BadConfiguration::new(format!(
                 "that scenario cannot happen on {cloud}; --help says where each can"
             )));
         }
-        let sources: Vec<Source> = request
-            .files
-            .iter()
-            .map(|path| Source::file(path))
-            .collect();
-        let loaded = input::load(&sources);
-        if !loaded.problems.is_empty() {
-            bail!(BadConfiguration::of(&loaded.problems));
-        }
+        let specs = Vec::from_iter(configurations.iter().map(|it| &it.loaded.spec));
         let machine = Rc::new(Machine {
             files: Host::new(root),
-            disks: SimulatedDisks::attach(root, &loaded.spec)?,
-            cluster: Rc::new(Server::start(Cluster::default())?),
+            disks: SimulatedDisks::attach(root, &specs)?,
+            cluster: Server::in_process(Cluster::default())?,
+            runs_scripts: request.runs_scripts,
             kubelet_started: tokio::sync::Notify::new(),
         });
         std::fs::create_dir_all(root.join("sys"))?;
-        let unit = root.join("usr/lib/systemd/system/kubelet.service");
-        files::write(&unit, kubelet_unit(&loaded.spec).as_bytes(), files::PUBLIC)?;
         if request.cloud == Cloud::Azure {
             brand_local_disks(&machine.files, "Microsoft NVMe Direct Disk v2")?;
         }
-        let facts = facts_for(&loaded.spec, request);
-        if loaded
-            .spec
-            .node()
-            .is_some_and(|kubelet| kubelet.flavor == Flavor::Eks)
-        {
-            install_eks_image(
-                &machine.files,
-                facts.get(&Fact::Type).unwrap_or(INSTANCE_TYPE),
-            )?;
-        }
-        let cloud = SimulatedCloud::start(
-            request.cloud,
-            &facts,
-            &loaded.spec.lifecycle.clone().unwrap_or_default(),
+        let facts = Facts::from_iter(specs.iter().rev().flat_map(|spec| facts_for(spec, request)));
+        let flavors = Vec::from_iter(specs.iter().filter_map(|spec| Some(spec.node()?.flavor)));
+        image::install(
+            &machine,
+            &flavors,
+            facts.get(&Fact::Type).unwrap_or(INSTANCE_TYPE),
         )?;
+        let lifecycle = specs.first().and_then(|spec| spec.lifecycle.clone());
+        let cloud = SimulatedCloud::new(request.cloud, &facts, &lifecycle.unwrap_or_default())?;
+
+        let mut host = Host::new(root);
+        (host.programs, host.variables) = (machine.clone(), Variables::default());
+        host.transport = Arc::new(SimulatedNetwork {
+            cloud_url: cloud.url().clone(),
+            cloud: cloud.client(),
+            cluster: machine.cluster.client(),
+        });
         let options = Options {
-            host: Host::with_runner(root, machine.clone()),
+            host,
             cloud: request.cloud,
             endpoints: Endpoints {
                 metadata: Some(cloud.url().clone()),
                 api: Some(cloud.url().clone()),
             },
-            config: request
-                .files
-                .iter()
-                .cloned()
-                .chain(stand_ins(&loaded, request.scenario, root)?)
-                .collect(),
-            user_data: true,
+            config: Vec::new(),
+            reads_user_data: true,
             skip: Vec::new(),
-            cluster_stand_in: Some(machine.cluster.url.clone()),
             is_by_unit: true,
-            pretend_scripts: !request.run_scripts,
         };
         Ok(Self {
             options,
@@ -100,13 +115,64 @@ impl Simulation {
             machine,
         })
     }
-}
 
-/// CCE's installer is taken to have done its part.
-fn kubelet_unit(spec: &Spec) -> &'static str {
-    match spec.node().map(|kubelet| kubelet.flavor) {
-        Some(Flavor::Cce) => "[Service]\nExecStart=kubelet --hostname-override=10.0.0.5\n",
-        _ => "[Unit]\n",
+    /// Gives the machine the files by their own names, so that messages have those.
+    pub fn name_files(&mut self, configuration: &Configuration, scenario: Scenario) -> Result<()> {
+        let layer = self.write(
+            "/stand-ins.toml",
+            stand_ins(&configuration.loaded, scenario).as_bytes(),
+        )?;
+        let paths = configuration
+            .sources
+            .iter()
+            .map(|source| source.name.clone().into());
+        self.options.config = paths.chain(layer).collect();
+        self.hand_to_cloud_init(configuration)
+    }
+
+    /// Makes the files the machine's own, in place of any that it had.
+    pub fn configure(&self, configuration: &Configuration) -> Result<()> {
+        let folder = sources::DROP_IN_FOLDER;
+        for (index, bytes) in configuration
+            .sources
+            .iter()
+            .flat_map(|it| &it.bytes)
+            .enumerate()
+        {
+            self.write(&format!("{folder}/file-{index}"), bytes)?;
+        }
+        self.write(
+            &format!("{folder}/stand-ins"),
+            stand_ins(&configuration.loaded, Scenario::Boot).as_bytes(),
+        )?;
+        self.hand_to_cloud_init(configuration)
+    }
+
+    /// Runs `work` beside the simulated kubelet.
+    pub async fn with_kubelet<T>(&self, work: impl Future<Output = T>) -> T {
+        tokio::select! {
+            value = Box::pin(work) => value,
+            never = self.machine.kubelet() => match never {},
+        }
+    }
+
+    /// The files stand for the user data, so cloud-init is taken to have been given them.
+    fn hand_to_cloud_init(&self, configuration: &Configuration) -> Result<()> {
+        let bytes = configuration
+            .sources
+            .first()
+            .and_then(|it| it.bytes.as_deref().ok());
+        self.write(cloud_init::USER_DATA, bytes.unwrap_or_default())
+            .map(drop)
+    }
+
+    /// Gives the file's real path. An empty one is removed instead.
+    fn write(&self, path: &str, bytes: &[u8]) -> Result<Option<PathBuf>> {
+        let path = self.options.host.path(path);
+        if bytes.is_empty() {
+            return files::remove(&path).map(|()| None);
+        }
+        files::write(&path, bytes, files::PRIVATE).map(|()| Some(path))
     }
 }
 
@@ -162,7 +228,7 @@ fn facts_for(spec: &Spec, request: &Request) -> Facts {
 }
 
 /// A last layer that supplies what the files leave to the real machine.
-fn stand_ins(loaded: &Loaded, scenario: Scenario, root: &Path) -> Result<Option<PathBuf>> {
+fn stand_ins(loaded: &Loaded, scenario: Scenario) -> String {
     let lacks = |key: &str| {
         loaded
             .gaps
@@ -206,10 +272,5 @@ fn stand_ins(loaded: &Loaded, scenario: Scenario, root: &Path) -> Result<Option<
     if scenario != Scenario::Boot && loaded.spec.lifecycle.is_none() {
         layer += "[lifecycle]\n";
     }
-    if layer.is_empty() {
-        return Ok(None);
-    }
-    let path = root.join("stand-ins.toml");
-    files::write(&path, layer.as_bytes(), files::PRIVATE)?;
-    Ok(Some(path))
+    layer
 }

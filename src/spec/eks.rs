@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::text::checked_text;
-use super::{Flavor, KeyProblem, Name, Spec, ValueProblem};
+use super::{Name, ValueProblem};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
@@ -63,27 +63,4 @@ pub struct Containerd {
     pub base_runtime_spec: Map<String, Value>,
     /// Pulls images through the SOCI snapshotter, given 4 CPUs and 7 GiB of memory.
     pub soci: bool,
-}
-
-/// What these sections need that no source has given yet.
-pub fn gaps(spec: &Spec) -> Vec<KeyProblem> {
-    let is_eks = (spec.kubelet.as_ref()).is_some_and(|kubelet| kubelet.flavor == Flavor::Eks);
-    let mut gaps = Vec::new();
-    if spec.eks.outpost && spec.eks.cluster_id.is_none() {
-        let fix = "set cluster-id under [eks], or cluster.id in a NodeConfig";
-        let problem = ValueProblem::new("an outpost's cluster goes by its id", fix);
-        gaps.push(problem.at(&["eks", "cluster-id"]));
-    }
-    if !is_eks && spec.containerd != Containerd::default() {
-        let message = "only the eks flavor writes containerd's configuration";
-        let problem = ValueProblem::new(message, r#"set flavor = "eks", or remove [containerd]"#);
-        gaps.push(problem.at(&["kubelet", "flavor"]));
-    }
-    if spec.node().is_none() && spec.resolver != super::Resolver::default() {
-        let message = "the resolver is set up only on a Kubernetes node";
-        gaps.push(
-            ValueProblem::new(message, "add [kubelet], or remove [resolver]").at(&["kubelet"]),
-        );
-    }
-    gaps
 }

@@ -3,10 +3,12 @@
 //! Doc comments on its fields are the descriptions in the JSON Schema.
 
 pub mod azure;
+mod cloud;
 pub mod cluster;
 pub mod eks;
 pub mod expect;
 pub mod fact;
+mod facts;
 pub mod kubelet;
 pub mod label;
 pub mod lifecycle;
@@ -21,15 +23,17 @@ use serde::{Deserialize, Serialize};
 
 pub use crate::document::problem::{KeyProblem, ValueProblem};
 pub use azure::Azure;
+pub use cloud::Cloud;
 pub use cluster::Cluster;
 pub use eks::{Containerd, Eks};
 pub use expect::Expect;
-pub use fact::{Fact, Template};
-pub use kubelet::{Flavor, Kubelet, MaxPods};
+pub use fact::{DerivedFact, Fact, Template};
+pub use facts::Facts;
+pub use kubelet::{FlavorName, Kubelet, MaxPods};
 pub use label::{AnnotationKey, LabelKey, LabelValue, NodeName, Taint, TaintKey};
 pub use lifecycle::{Hook, Lifecycle, Response, Transition};
 pub use script::{Script, Stage};
-pub use secret::Secret;
+pub use secret::{ClusterToken, Secret};
 pub use system::{Environment, Resolver};
 pub use text::{AbsolutePath, Hidden, Name, Span};
 
@@ -41,7 +45,7 @@ pub struct Spec {
     /// The version of this format: 1.
     pub version: Option<u32>,
     /// The kubelet's flavor if no source names one, and none gives a bootstrap token.
-    pub default_flavor: Option<Flavor>,
+    pub default_flavor: Option<FlavorName>,
     pub metadata: Metadata,
     pub cluster: Option<Cluster>,
     pub kubelet: Option<Kubelet>,
@@ -122,33 +126,6 @@ impl Spec {
         problems.extend(volume::problems(self));
         problems.extend(self.azure.problems());
         problems
-    }
-
-    /// What a boot needs that no source has given yet.
-    pub fn gaps(&self) -> Vec<KeyProblem> {
-        let Some(kubelet) = self.node() else {
-            return eks::gaps(self);
-        };
-        let cluster = self.cluster.clone().unwrap_or_default();
-        let has_dns = cluster.service_cidr.is_some() || kubelet.config.contains_key("clusterDNS");
-        let needed = match kubelet.flavor {
-            Flavor::Generic => vec![
-                ("endpoint", cluster.endpoint.is_some()),
-                ("ca", cluster.ca.is_some()),
-                ("service-cidr", has_dns),
-                ("bootstrap-token", cluster.bootstrap_token.is_some()),
-            ],
-            Flavor::Eks => vec![("name", cluster.name.is_some())],
-            Flavor::Kubeadm | Flavor::K3s | Flavor::Rke2 | Flavor::Cce => Vec::new(),
-        };
-        (needed.into_iter())
-            .filter(|(_, given)| !given)
-            .map(|(key, _)| {
-                let fix = format!("set {key} under [cluster], here or in another source");
-                ValueProblem::new("the node cannot join without this", fix).at(&["cluster", key])
-            })
-            .chain(eks::gaps(self))
-            .collect()
     }
 }
 

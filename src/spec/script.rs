@@ -20,6 +20,13 @@ pub struct Script {
     pub on_failure: OnFailure,
 }
 
+impl Script {
+    /// Its row in the report.
+    pub fn title(&self) -> String {
+        format!("{} {}", super::word(&self.stage), self.name)
+    }
+}
+
 fn ten_minutes() -> Span {
     Span::seconds(600)
 }

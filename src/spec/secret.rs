@@ -1,17 +1,14 @@
 //! A secret, given in place or by reference.
 
 use std::fmt;
-use std::time::Duration;
+use std::time::SystemTime;
 
-use anyhow::{Context, Result, bail};
 use schemars::JsonSchema;
 use serde::de::value::MapAccessDeserializer;
 use serde::de::{Error, MapAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize};
 
 use super::{AbsolutePath, Hidden, ValueProblem};
-use crate::host::Host;
-use crate::host::process::{self, Program};
 
 /// The text itself, `{ file = "/path" }` or `{ command = ["program", "argument"] }`.
 #[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
@@ -22,29 +19,11 @@ pub enum Secret {
     Command { command: Vec<Hidden> },
 }
 
-impl Secret {
-    /// Reads it now. Space around a file's or a command's text is not part of the secret.
-    pub async fn read(&self, host: &Host) -> Result<Hidden> {
-        let text = match self {
-            Self::Inline(text) => return Ok(text.clone()),
-            Self::File { file } => std::fs::read_to_string(host.path(file.as_str()))
-                .with_context(|| format!("cannot read {file}"))?,
-            Self::Command { command } => {
-                let mut words = command.iter().map(Hidden::reveal);
-                let name = words.next().unwrap_or_default();
-                let program = Program::new(name).args(words);
-                let output = host
-                    .output(program.timeout(Duration::from_secs(60)))
-                    .await?;
-                // Its arguments and its complaints may both hold the secret.
-                if !output.status.success() {
-                    bail!("{name} {}", process::ending(output.status));
-                }
-                output.stdout
-            }
-        };
-        Ok(Hidden::new(text.trim_start_matches('\u{feff}').trim()))
-    }
+/// A bearer token for the API server.
+#[derive(Clone)]
+pub struct ClusterToken {
+    pub token: Hidden,
+    pub expires: SystemTime,
 }
 
 #[derive(Deserialize)]

@@ -7,7 +7,6 @@ use serde::{Deserialize, Serialize};
 
 use super::text::checked_text;
 use super::{Hidden, ValueProblem};
-use crate::host::environment::Variables;
 
 /// Variables by service, such as `kubelet`. Those under `default` are for every service, and
 /// for nodeboot's own calls and scripts.
@@ -18,9 +17,14 @@ impl Environment {
     pub const DEFAULT: &str = "default";
 
     /// What a service gets: its own variables over the default ones.
-    pub fn of(&self, service: &str) -> Variables {
-        let named = |name| self.0.iter().filter(move |(own, _)| own.as_str() == name);
-        (named(Self::DEFAULT).chain(named(service)))
+    pub fn of(&self, service: &str) -> BTreeMap<String, String> {
+        let mut variables = self.own_of(Self::DEFAULT);
+        variables.extend(self.own_of(service));
+        variables
+    }
+
+    pub fn own_of(&self, service: &str) -> BTreeMap<String, String> {
+        (self.0.iter().filter(|(name, _)| name.as_str() == service))
             .flat_map(|(_, variables)| variables)
             .map(|(name, value)| (name.to_string(), value.reveal().replace('\0', "")))
             .collect()

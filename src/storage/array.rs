@@ -6,14 +6,15 @@ use anyhow::{Context, Result, bail, ensure};
 use uuid::Uuid;
 
 use super::decision::Role;
-use super::filesystem::{erase, uuid_on};
+use super::filesystem::erase;
 use super::ledger::intent_key;
 use super::members::Members;
 use super::owned_uuid;
 use super::run::Run;
 use super::select::Selection;
 use crate::host::block::Disk;
-use crate::host::block::access::Flock;
+use crate::host::block::access::uuid_on;
+use crate::host::lock::Lock;
 use crate::host::process::Program;
 use crate::spec::volume::{InstanceStore, LvmName, Volume};
 
@@ -98,7 +99,7 @@ pub async fn provide(
         let array = started()?;
         erase(run, &array).await?;
         run.ledger.close_intent(&intent_key(&array));
-        locks.into_iter().for_each(Flock::announce);
+        locks.into_iter().for_each(Lock::release_changed);
         (uuids, "made")
     } else {
         let uuids = decided.uuids();

@@ -9,17 +9,19 @@ use futures_util::future::join_all;
 use uuid::Uuid;
 
 use super::decision::{Decision, FormatReason, Role};
+use super::job::Job;
 use super::ledger::intent_key;
+use super::mount_units;
 use super::owned_uuid;
 use super::place::Place;
 use super::probe::{Probe, ProbeResult};
 use super::run::{LONG_JOB, Run};
-use super::services::unit_name;
-use super::volume::Job;
 use crate::host::Host;
-use crate::host::block::access::{self, Flock};
+use crate::host::block::access::{self, uuid_on};
 use crate::host::block::{self, Disk, mounts::Mounts};
+use crate::host::lock::Lock;
 use crate::host::process::Program;
+use crate::plan::systemd::unit_name;
 use crate::spec::Span;
 use crate::spec::volume::{Filesystem, Volume};
 
@@ -46,13 +48,14 @@ pub async fn examine(run: &Run<'_>, job: &Job<'_>) -> Result<ProbeResult> {
 }
 
 /// Locks the whole disk, as udev expects of whoever changes it or any partition on it.
-pub async fn lock(host: &Host, disk: &Disk, wait: Span) -> Result<Flock> {
+pub async fn lock(host: &Host, disk: &Disk, wait: Span) -> Result<Lock> {
     let whole = disk
         .parent
         .as_ref()
         .and_then(|name| Disk::named(host, name));
     let node = &whole.as_ref().unwrap_or(disk).node;
-    Flock::take(node, wait.duration().max(Duration::from_secs(10))).await
+    let timeout = wait.duration().max(Duration::from_secs(10));
+    Lock::on(node)?.take("another program", timeout).await
 }
 
 /// Judges the device under its lock, and formats or checks it. The caller commits the ledger.
@@ -75,7 +78,7 @@ pub async fn provide(run: &Run<'_>, job: &Job<'_>) -> Result<Provided> {
             run.ledger.commit().await?;
             let mkfs = mkfs(job.volume, uuid).arg(&device.node).timeout(LONG_JOB);
             run.host.run(mkfs.stdin(lock.share()?)).await?;
-            lock.announce();
+            lock.release_changed();
             Provided {
                 size: device.size,
                 device,
@@ -118,14 +121,10 @@ async fn await_systemd(run: &Run<'_>, job: &Job<'_>) -> Result<()> {
     }
     for device in job.disk.with_partitions() {
         if uuid_on(device).await == Some(settled.uuid) {
-            run.services.await_job(&unit).await;
+            mount_units::await_job(run.host, &unit).await;
         }
     }
     Ok(())
-}
-
-pub async fn uuid_on(device: &Disk) -> Option<Uuid> {
-    Some(access::superblock(device).await.ok()??.uuid)
 }
 
 /// Makes a device blank. Only a [`Decision::Format`], or having just made it, allows this.
@@ -166,7 +165,7 @@ fn mkfs(volume: &Volume, uuid: Uuid) -> Program {
     program.args(label).args(extra)
 }
 
-async fn check(host: &Host, device: &Disk, lock: &Flock) -> Result<()> {
+async fn check(host: &Host, device: &Disk, lock: &Lock) -> Result<()> {
     let e2fsck = Program::new("e2fsck").arg("-p").arg(&device.node);
     let output = (host.output(e2fsck.timeout(LONG_JOB).stdin(lock.share()?))).await?;
     // 1 and 2 mean that it has put things right.
@@ -179,12 +178,12 @@ async fn check(host: &Host, device: &Disk, lock: &Flock) -> Result<()> {
 }
 
 /// Whether another device, such as a second volume from one snapshot, has the same UUID.
-pub async fn has_twin(host: &Host, provided: &Provided) -> Result<bool> {
+pub async fn has_twin(host: &Host, device: &Disk, uuid: Uuid) -> Result<bool> {
     let disks = block::list(host)?;
     let others = (disks.iter().flat_map(Disk::with_partitions))
-        .filter(|other| other.name != provided.device.name && other.holders().is_empty());
+        .filter(|other| other.name != device.name && other.holders().is_empty());
     let uuids = join_all(others.map(uuid_on)).await;
-    Ok(uuids.contains(&Some(provided.uuid)))
+    Ok(uuids.contains(&Some(uuid)))
 }
 
 /// Grows a mounted filesystem, and the lone partition that it may be on. Says whether it grew.

@@ -1,6 +1,5 @@
 //! nodeboot's own lines in /etc/fstab. Every other byte of the file stays as it is.
 
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
@@ -10,6 +9,7 @@ use uuid::Uuid;
 use crate::host::block::mounts::{escape, fields, unescape};
 use crate::host::{Host, files};
 
+pub const PATH: &str = "/etc/fstab";
 /// The option that makes a line nodeboot's. Its value is the format version.
 const OWNER_OPTION: &str = "x-nodeboot=";
 /// Only services that need the mount wait for this long; nodeboot mounts a later disk itself.
@@ -43,16 +43,13 @@ impl Line {
 }
 
 pub struct Fstab {
-    path: PathBuf,
     bytes: Vec<u8>,
 }
 
 impl Fstab {
     pub fn read(host: &Host) -> Result<Self> {
-        let path = host.path("/etc/fstab");
-        let path = path.canonicalize().unwrap_or(path);
-        let bytes = files::read(&path)?.unwrap_or_default();
-        Ok(Self { path, bytes })
+        let bytes = files::read(&host.path(PATH))?.unwrap_or_default();
+        Ok(Self { bytes })
     }
 
     fn lines(&self) -> impl Iterator<Item = &[u8]> {
@@ -103,11 +100,6 @@ impl Fstab {
         let bytes = self.lines().filter(is_kept).collect::<Vec<_>>().concat();
         (bytes != self.bytes).then_some(bytes)
     }
-
-    pub fn write(&self, bytes: &[u8]) -> Result<()> {
-        let mode = self.path.metadata().map(|found| found.permissions().mode());
-        files::write(&self.path, bytes, mode.unwrap_or(files::PUBLIC) & 0o7777).map(drop)
-    }
 }
 
 fn field(line: &[u8], index: usize) -> Option<&[u8]> {
@@ -125,8 +117,9 @@ mod tests {
     use super::*;
 
     fn fstab(bytes: &[u8]) -> Fstab {
-        let (path, bytes) = (PathBuf::new(), bytes.to_vec());
-        Fstab { path, bytes }
+        Fstab {
+            bytes: bytes.to_vec(),
+        }
     }
 
     fn line(target: &str) -> Line {

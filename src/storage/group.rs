@@ -10,22 +10,15 @@ use super::filesystem::erase;
 use super::inventory::group_title;
 use super::ledger::intent_key;
 use super::members::{GroupDecision, Members};
+use super::order::GroupOutcome;
 use super::owned_uuid;
 use super::run::Run;
 use super::select::Selection;
-use crate::host::block::access::Flock;
 use crate::host::block::{self, Disk};
+use crate::host::lock::Lock;
 use crate::host::process::Program;
 use crate::host::{Host, progress};
 use crate::spec::volume::{IfForeign, LvmName, Volume, VolumeGroup};
-
-#[derive(Clone, Copy)]
-pub enum Outcome {
-    Ready { ephemeral: bool },
-    Absent,
-    Foreign,
-    Failed,
-}
 
 /// A physical volume of a group, as LVM reports it.
 pub struct Physical {
@@ -87,14 +80,14 @@ pub fn members<'a>(
     }
 }
 
-pub async fn bring_up(run: &Run<'_>, group: &VolumeGroup) -> Result<Outcome> {
+pub async fn bring_up(run: &Run<'_>, group: &VolumeGroup) -> Result<GroupOutcome> {
     let (name, title) = (group.name.as_str(), group_title(group));
     if is_left_alone(group, &physicals(run.host, &group.name).await?)? {
         progress::skipped("someone else made it, so it is left alone");
-        return Ok(Outcome::Foreign);
+        return Ok(GroupOutcome::Foreign);
     }
     let Some(selections) = (run.inventory.obtain(&title, group.wait, group.optional)).await? else {
-        return Ok(Outcome::Absent);
+        return Ok(GroupOutcome::Absent);
     };
     let members = members(run, group, &selections);
     let locks = members.lock(group.wait).await?;
@@ -102,7 +95,7 @@ pub async fn bring_up(run: &Run<'_>, group: &VolumeGroup) -> Result<Outcome> {
     let existing = physicals(run.host, &group.name).await?;
     if is_left_alone(group, &existing)? {
         progress::skipped("someone else made it, so it is left alone");
-        return Ok(Outcome::Foreign);
+        return Ok(GroupOutcome::Foreign);
     }
     let decided = members.decide().await?;
     check_membership(&members, &decided, &existing)?;
@@ -121,7 +114,7 @@ pub async fn bring_up(run: &Run<'_>, group: &VolumeGroup) -> Result<Outcome> {
         let nodes = members.disks().map(|disk| &disk.node);
         run.tool(lvm("vgcreate").arg(name).args(nodes)).await?;
         members.finish(&uuids).await?;
-        locks.into_iter().for_each(Flock::announce);
+        locks.into_iter().for_each(Lock::release_changed);
         "made"
     } else {
         members.finish(&decided.uuids()).await?;
@@ -133,7 +126,7 @@ pub async fn bring_up(run: &Run<'_>, group: &VolumeGroup) -> Result<Outcome> {
     let ephemeral = selections
         .iter()
         .any(|selection| selection.candidate.identity.instance_store);
-    Ok(Outcome::Ready { ephemeral })
+    Ok(GroupOutcome::Ready { ephemeral })
 }
 
 /// LVM goes by the group's name, so that name must lead to the chosen disks and no others.
@@ -224,10 +217,10 @@ pub fn device_of(host: &Host, volume: &Volume) -> Result<Option<Disk>> {
 pub async fn wait_for(run: &Run<'_>, name: &LvmName) -> Result<Option<bool>> {
     let signal = run.groups.get(name).context("there is no such group")?;
     match *progress::waiting_for(&format!("group {name}"), signal.wait()).await {
-        Outcome::Ready { ephemeral } => return Ok(Some(ephemeral)),
-        Outcome::Absent => progress::skipped(format!("group {name} has no disks")),
-        Outcome::Foreign => progress::skipped(format!("group {name} is someone else's")),
-        Outcome::Failed => bail!("group {name} failed"),
+        GroupOutcome::Ready { ephemeral } => return Ok(Some(ephemeral)),
+        GroupOutcome::Absent => progress::skipped(format!("group {name} has no disks")),
+        GroupOutcome::Foreign => progress::skipped(format!("group {name} is someone else's")),
+        GroupOutcome::Failed => bail!("group {name} failed"),
     }
     Ok(None)
 }

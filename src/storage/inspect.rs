@@ -1,38 +1,72 @@
-//! What a run would do, from the same selection and the same decision.
+//! What a run would do, from the same selection and the same decision. The ledger is edited as
+//! a run would edit it, and never committed.
 
-use std::collections::BTreeMap;
+use std::cell::RefCell;
+use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
 use futures_util::future::join_all;
 use serde::Serialize;
+use uuid::Uuid;
 
 use super::decision::Decision;
 use super::inventory::group_title;
+use super::job::Job;
+use super::ledger::Settled;
 use super::place::Place;
 use super::run::Run;
 use super::select::{SelectError, Selection};
-use super::volume::Job;
-use super::{array, filesystem, group};
+use super::{array, filesystem, group, next_boot};
+use crate::host::block::Disk;
 use crate::spec::Span;
 use crate::spec::volume::{Filesystem, Volume, VolumeGroup};
 
-/// What `run` would do about one volume, and why.
+pub struct Expected {
+    pub volumes: Vec<VolumeChange>,
+    /// The places whose services would be stopped for a mount.
+    pub vacated: Vec<String>,
+    pub guarded: BTreeSet<String>,
+    /// If it would change. A filesystem that is yet to be made has a placeholder for its UUID.
+    pub fstab: Option<Vec<u8>>,
+}
+
+/// What `run` would do about one volume or group, and why.
 #[derive(Serialize)]
 pub struct VolumeChange {
     pub volume: String,
     pub disks: Vec<String>,
     /// `format`, `create`, `reuse`, `refuse`, `wait` or `skip`.
-    pub action: String,
+    pub action: &'static str,
     pub reason: String,
+    /// As things stand, it would fail the boot.
+    #[serde(skip)]
+    pub fails: bool,
+    #[serde(skip)]
+    is_ephemeral: bool,
+}
+
+impl std::fmt::Display for VolumeChange {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let Self {
+            volume,
+            disks,
+            action,
+            reason,
+            ..
+        } = self;
+        write!(f, "{volume}: {action} {} ({reason})", disks.join(" "))
+    }
 }
 
 impl VolumeChange {
-    fn new(volume: &str, action: &str, reason: impl ToString) -> Self {
+    fn new(volume: &str, action: &'static str, reason: impl ToString) -> Self {
         Self {
             volume: volume.to_owned(),
             disks: Vec::new(),
-            action: action.to_owned(),
+            action,
             reason: reason.to_string(),
+            fails: action == "refuse",
+            is_ephemeral: false,
         }
     }
 
@@ -40,126 +74,229 @@ impl VolumeChange {
         Self::new(volume, "refuse", format!("{error:#}"))
     }
 
-    fn on(self, selections: &[Selection]) -> Self {
-        let disks = selections
-            .iter()
-            .map(|p| p.candidate.disk.to_string())
-            .collect();
-        Self { disks, ..self }
+    fn on(mut self, selections: &[Selection]) -> Self {
+        for Selection { candidate, .. } in selections {
+            self.is_ephemeral |= candidate.identity.instance_store;
+        }
+        self.disks = Vec::from_iter(selections.iter().map(|it| it.candidate.disk.to_string()));
+        self
     }
 }
 
-pub async fn all(run: &Run<'_>) -> Result<Vec<VolumeChange>> {
+/// Changes nothing and waits for nothing.
+pub async fn inspect(run: &Run<'_>) -> Result<Expected> {
+    let inspector = Inspector {
+        run,
+        vacated: RefCell::default(),
+    };
     let mut groups = BTreeMap::new();
     for group in &run.spec.volume_groups {
-        let planned = of_group(run, group).await;
-        let title = group_title(group);
-        let planned = planned.unwrap_or_else(|error| VolumeChange::refusal(&title, &error));
-        groups.insert(&group.name, planned);
+        let change = inspector.group(group).await;
+        let change =
+            change.unwrap_or_else(|error| VolumeChange::refusal(&group_title(group), &error));
+        groups.insert(&group.name, change);
     }
     let volumes = join_all(run.spec.volumes.iter().map(async |volume| {
-        let planned = match volume.group.as_ref().and_then(|name| groups.get(name)) {
-            Some(group) => of_logical(run, volume, group).await.map(|one| vec![one]),
-            None => of_volume(run, volume).await,
+        let changes = match volume.group.as_ref().and_then(|name| groups.get(name)) {
+            Some(group) => inspector.logical(volume, group).await.map(|one| vec![one]),
+            None => inspector.volume(volume).await,
         };
-        planned.unwrap_or_else(|error| vec![VolumeChange::refusal(&volume.title(), &error)])
-    }));
-    let volumes = volumes.await.into_iter().flatten();
-    Ok(groups.into_values().chain(volumes).collect())
-}
-
-/// The disks, or the forecast that their absence makes.
-async fn choose(
-    run: &Run<'_>,
-    title: &str,
-    wait: Span,
-    optional: bool,
-) -> Result<Result<Vec<Selection>, VolumeChange>> {
-    let then = if optional { "go on without" } else { "fail" };
-    let waiting =
-        |what| VolumeChange::new(title, "wait", format!("{wait} for {what}, then {then}"));
-    let (choice, _) = run.inventory.choice(title).await?;
-    Ok(choice.map_err(|error| match error {
-        SelectError::Refused(why) => VolumeChange::new(title, "refuse", why),
-        SelectError::NoInstanceStore if optional => {
-            VolumeChange::new(title, "skip", "no instance store")
-        }
-        SelectError::NoInstanceStore => waiting("instance store".to_owned()),
-        SelectError::Late(what) => waiting(what),
+        changes.unwrap_or_else(|error| vec![VolumeChange::refusal(&volume.title(), &error)])
     }))
-}
-
-async fn of_group(run: &Run<'_>, group: &VolumeGroup) -> Result<VolumeChange> {
-    let title = group_title(group);
-    let existing = group::physicals(run.host, &group.name).await?;
-    if group::is_left_alone(group, &existing)? {
-        return Ok(VolumeChange::new(&title, "skip", "someone else made it"));
-    }
-    let selections = match choose(run, &title, group.wait, group.optional).await? {
-        Ok(selections) => selections,
-        Err(planned) => return Ok(planned),
-    };
-    let members = group::members(run, group, &selections);
-    let decided = members.decide().await?;
-    group::check_membership(&members, &decided, &existing)?;
-    let planned = match decided.reason {
-        Some(reason) => VolumeChange::new(&title, "create", reason),
-        None => VolumeChange::new(&title, "reuse", "nodeboot made it"),
-    };
-    Ok(planned.on(&selections))
-}
-
-async fn of_logical(run: &Run<'_>, volume: &Volume, group: &VolumeChange) -> Result<VolumeChange> {
-    let title = volume.title();
-    let device = group::device_of(run.host, volume)?;
-    let is_raw = volume.filesystem == Filesystem::None;
-    Ok(match (group.action.as_str(), device) {
-        ("reuse", Some(disk)) => of_job(run, &Job::stacked(volume, disk, false)).await?,
-        ("reuse", None) => VolumeChange::new(&title, "create", "unless it is only inactive"),
-        ("create", _) if !is_raw => VolumeChange::new(&title, "format", "a new logical volume"),
-        (action, _) => VolumeChange::new(&title, action, format!("as {} does", group.volume)),
+    .await;
+    let failed = (run.spec.volumes.iter().zip(&volumes))
+        .filter_map(|(volume, changes)| changes.iter().any(|it| it.fails).then_some(volume));
+    Ok(Expected {
+        fstab: next_boot::settle(run, &Vec::from_iter(failed))?,
+        guarded: run.guarded_places(),
+        volumes: groups
+            .into_values()
+            .chain(volumes.into_iter().flatten())
+            .collect(),
+        vacated: inspector.vacated.take(),
     })
 }
 
-async fn of_volume(run: &Run<'_>, volume: &Volume) -> Result<Vec<VolumeChange>> {
-    let title = volume.title();
-    let selections = match choose(run, &title, volume.wait, volume.optional).await? {
-        Ok(selections) => selections,
-        Err(planned) => return Ok(vec![planned]),
-    };
-    let Some(level) = array::level(volume, &selections)? else {
-        let jobs = Job::direct(volume, &selections);
-        let planned = join_all(jobs.iter().map(|job| of_job(run, job))).await;
-        return planned.into_iter().collect();
-    };
-    let members = array::members(run, volume, &selections);
-    let planned = match (members.decide().await?.reason, array::running(&members)) {
-        (Some(reason), _) => VolumeChange::new(&title, "format", format!("as {level}: {reason}")),
-        (None, Some(disk)) => of_job(run, &Job::stacked(volume, disk, true)).await?,
-        (None, None) => VolumeChange::new(&title, "reuse", "nodeboot's array, once assembled"),
-    };
-    Ok(vec![planned.on(&selections)])
+struct Inspector<'a> {
+    run: &'a Run<'a>,
+    vacated: RefCell<Vec<String>>,
 }
 
-async fn of_job(run: &Run<'_>, job: &Job<'_>) -> Result<VolumeChange> {
-    let (title, kind) = (&job.title, job.volume.filesystem.word());
-    if job.volume.filesystem == Filesystem::None {
-        return Ok(VolumeChange::new(title, "reuse", "it is left as it is"));
+impl Inspector<'_> {
+    /// The disks, or the change that their absence makes.
+    async fn choose(
+        &self,
+        title: &str,
+        wait: Span,
+        optional: bool,
+    ) -> Result<Result<Vec<Selection>, VolumeChange>> {
+        let then = if optional { "go on without" } else { "fail" };
+        let waiting = |what| VolumeChange {
+            fails: !optional,
+            ..VolumeChange::new(title, "wait", format!("{wait} for {what}, then {then}"))
+        };
+        let (choice, _) = self.run.inventory.choice(title).await?;
+        Ok(choice.map_err(|error| match error {
+            SelectError::Refused(why) => VolumeChange::new(title, "refuse", why),
+            SelectError::NoInstanceStore if optional => {
+                VolumeChange::new(title, "skip", "no instance store")
+            }
+            SelectError::NoInstanceStore => waiting("instance store".to_owned()),
+            SelectError::Late(what) => waiting(what),
+        }))
     }
-    let found = filesystem::examine(run, job).await?;
-    let device = &found.device;
-    for point in job.points().filter(|_| !found.serving) {
-        let place = Place::of(run.host, point)?;
-        place.mounts_in_the_way(run, device).await?;
-    }
-    let planned = match &found.decision {
-        Decision::Format(reason) => {
-            VolumeChange::new(title, "format", format!("as {kind}: {reason}"))
+
+    async fn group(&self, group: &VolumeGroup) -> Result<VolumeChange> {
+        let title = group_title(group);
+        let existing = group::physicals(self.run.host, &group.name).await?;
+        if group::is_left_alone(group, &existing)? {
+            return Ok(VolumeChange::new(&title, "skip", "someone else made it"));
         }
-        Decision::Refuse(why) => VolumeChange::new(title, "refuse", format!("{device} {why}")),
-        _ if found.serving => VolumeChange::new(title, "reuse", format!("its {kind} is in use")),
-        _ => VolumeChange::new(title, "reuse", format!("it holds {kind}")),
-    };
-    let disks = vec![device.to_string()];
-    Ok(VolumeChange { disks, ..planned })
+        let selections = match self.choose(&title, group.wait, group.optional).await? {
+            Ok(selections) => selections,
+            Err(change) => return Ok(change),
+        };
+        let members = group::members(self.run, group, &selections);
+        let decided = members.decide().await?;
+        group::check_membership(&members, &decided, &existing)?;
+        let change = match decided.reason {
+            Some(reason) => VolumeChange::new(&title, "create", reason),
+            None => VolumeChange::new(&title, "reuse", "nodeboot made it"),
+        };
+        Ok(change.on(&selections))
+    }
+
+    async fn logical(&self, volume: &Volume, group: &VolumeChange) -> Result<VolumeChange> {
+        let job = |disk| Job::stacked(volume, disk, group.is_ephemeral);
+        let unseen = job(Disk::default());
+        let as_group = || VolumeChange {
+            fails: group.fails,
+            ..VolumeChange::new(
+                &unseen.title,
+                group.action,
+                format!("as {} does", group.volume),
+            )
+        };
+        match (group.action, group::device_of(self.run.host, volume)?) {
+            ("reuse", Some(disk)) => self.job(&job(disk)).await,
+            ("reuse", None) => {
+                self.unseen(&unseen, "create", "unless it is only inactive")
+                    .await
+            }
+            ("create", _) if volume.filesystem != Filesystem::None => {
+                self.unseen(&unseen, "format", "a new logical volume").await
+            }
+            _ => Ok(as_group()),
+        }
+    }
+
+    async fn volume(&self, volume: &Volume) -> Result<Vec<VolumeChange>> {
+        let selections = match self
+            .choose(&volume.title(), volume.wait, volume.optional)
+            .await?
+        {
+            Ok(selections) => selections,
+            Err(change) => return Ok(vec![change]),
+        };
+        let Some(level) = array::level(volume, &selections)? else {
+            let jobs = Job::direct(volume, &selections);
+            return join_all(jobs.iter().map(|job| self.job(job)))
+                .await
+                .into_iter()
+                .collect();
+        };
+        let members = array::members(self.run, volume, &selections);
+        let job = Job::stacked(volume, array::running(&members).unwrap_or_default(), true);
+        let change = match members.decide().await?.reason {
+            Some(reason) => {
+                self.unseen(&job, "format", &format!("as {level}: {reason}"))
+                    .await
+            }
+            None if job.disk.size > 0 => self.job(&job).await,
+            None => {
+                self.unseen(&job, "reuse", "nodeboot's array, once assembled")
+                    .await
+            }
+        };
+        Ok(vec![change?.on(&selections)])
+    }
+
+    /// For a device that does not exist until the run has made or assembled it.
+    async fn unseen(
+        &self,
+        job: &Job<'_>,
+        action: &'static str,
+        reason: &str,
+    ) -> Result<VolumeChange> {
+        if job.volume.filesystem != Filesystem::None {
+            let known = self.run.ledger.entry(&job.title).settled;
+            let uuid = known
+                .filter(|_| action != "format")
+                .map(|settled| settled.uuid);
+            self.place(job, &job.disk, uuid).await?;
+        }
+        Ok(VolumeChange::new(&job.title, action, reason))
+    }
+
+    async fn job(&self, job: &Job<'_>) -> Result<VolumeChange> {
+        let (title, kind) = (&job.title, job.volume.filesystem.word());
+        if job.volume.filesystem == Filesystem::None {
+            return Ok(VolumeChange::new(title, "reuse", "it is left as it is"));
+        }
+        let found = filesystem::examine(self.run, job).await?;
+        let device = &found.device;
+        let mut change = match &found.decision {
+            Decision::Format(reason) => {
+                VolumeChange::new(title, "format", format!("as {kind}: {reason}"))
+            }
+            Decision::Refuse(why) => VolumeChange::new(title, "refuse", format!("{device} {why}")),
+            _ if found.serving => {
+                VolumeChange::new(title, "reuse", format!("its {kind} is in use"))
+            }
+            _ => VolumeChange::new(title, "reuse", format!("it holds {kind}")),
+        };
+        if !change.fails {
+            let reused = found
+                .superblock
+                .as_ref()
+                .filter(|_| change.action == "reuse");
+            self.place(job, device, reused.map(|it| it.uuid)).await?;
+        }
+        change.disks.push(device.to_string());
+        Ok(change)
+    }
+
+    /// Notes what mounting the job's filesystem takes. `uuid` is `None` for a new one.
+    async fn place(&self, job: &Job<'_>, device: &Disk, uuid: Option<Uuid>) -> Result<()> {
+        let run = self.run;
+        let mut is_mounted = true;
+        for (index, point) in job.points().enumerate() {
+            let place = Place::of(run.host, point)?;
+            let folder = if index == 0 { "" } else { point.last_part() };
+            if !place.shows(run.host, device, folder)? {
+                is_mounted &= index > 0;
+                if place.may_be_in_use(&place.mounts_in_the_way(run, device).await?) {
+                    self.vacated.borrow_mut().push(place.point.to_string());
+                }
+            }
+        }
+        let known = (run.ledger.entry(&job.title).settled).filter(|it| Some(it.uuid) == uuid);
+        let placeholder = Uuid::from_u128(run.placed.borrow().len() as u128 + 1);
+        let cloned = match (uuid, known) {
+            (_, Some(known)) if is_mounted || device.size == 0 => known.cloned,
+            (Some(uuid), _) if job.mount.is_some() => {
+                filesystem::has_twin(run.host, device, uuid).await?
+            }
+            _ => false,
+        };
+        let uuid = uuid.unwrap_or(placeholder);
+        job.record(
+            run,
+            Settled {
+                uuid,
+                cloned,
+                ..Settled::default()
+            },
+        )
+    }
 }

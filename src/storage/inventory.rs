@@ -1,4 +1,4 @@
-//! Looks at the machine's disks, and waits for them. One look serves every volume.
+//! Scans the machine's disks, and waits for them. One scan serves every volume.
 
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
@@ -10,16 +10,17 @@ use anyhow::{Result, bail};
 use futures_util::future::join_all;
 use serde::Serialize;
 use tokio::sync::Mutex;
-use tokio::time::{Instant, sleep};
+use tokio::time::Instant;
 
 use super::ledger::Ledger;
 use super::select::{self, Candidate, DiskRequest, SelectError, SelectResult, Selection};
 use crate::host::block::mounts::Mounts;
 use crate::host::block::{self, Disk, access};
-use crate::host::{Host, progress};
+use crate::host::{Host, progress, retry};
+use crate::plan::resource::Volumes;
 use crate::platform::disk::{DiskIdentity, DiskNamer};
+use crate::spec::Span;
 use crate::spec::volume::{DiskChoice, InstanceStore, Selector, Size, VolumeGroup};
-use crate::spec::{Span, Spec};
 
 const SYSTEM_MOUNTS: [&str; 5] = ["/", "/boot", "/boot/efi", "/usr", "/var"];
 const RESCAN: Duration = Duration::from_millis(100);
@@ -29,7 +30,7 @@ pub fn group_title(group: &VolumeGroup) -> String {
 }
 
 /// What each group, and each volume outside a group, asks for.
-pub fn requests(spec: &Spec, ledger: &Ledger) -> Vec<DiskRequest> {
+pub fn requests(spec: &Volumes, ledger: &Ledger) -> Vec<DiskRequest> {
     let groups = spec.volume_groups.iter().map(|group| DiskRequest {
         title: group_title(group),
         selectors: group.disks.iter().flat_map(DiskChoice::selectors).collect(),
@@ -77,7 +78,7 @@ pub struct Inventory<'a> {
     namer: &'a dyn DiskNamer,
     requests: Vec<DiskRequest>,
     latest: Mutex<Option<Rc<Scan>>>,
-    /// Who has been given each disk, since a later look may deal them differently.
+    /// Who has been given each disk, since a later scan may assign them differently.
     given: RefCell<BTreeMap<String, String>>,
 }
 
@@ -97,7 +98,7 @@ impl<'a> Inventory<'a> {
         request.map(DiskRequest::words).unwrap_or_default()
     }
 
-    /// The choice for one want as things stand, and the look that it came from.
+    /// The choice for one request as things stand, and the scan that it came from.
     pub async fn choice(&self, title: &str) -> Result<(SelectResult, Rc<Scan>)> {
         let mut latest = self.latest.lock().await;
         let scan = match latest.clone().filter(|scan| scan.taken.elapsed() < RESCAN) {
@@ -111,46 +112,44 @@ impl<'a> Inventory<'a> {
         Ok((choice.clone(), scan))
     }
 
-    /// Waits for a want's disks. `None`, already reported, if they are optional and absent.
+    /// Waits for a request's disks. `None`, already reported, if they are optional and absent.
     pub async fn obtain(
         &self,
         title: &str,
         wait: Span,
         optional: bool,
     ) -> Result<Option<Vec<Selection>>> {
-        let deadline = Instant::now() + wait.duration();
-        loop {
+        let mut account = String::new();
+        let check = async || {
             let (choice, scan) = self.choice(title).await?;
             let awaited = match choice {
-                Ok(selections) => return self.give(title, selections).map(Some),
+                Ok(selections) => return Ok(Some(Some(self.give(title, selections)?))),
                 Err(SelectError::Refused(why)) => bail!(why),
                 Err(SelectError::NoInstanceStore) if optional => {
                     progress::skipped("this machine has no instance store");
-                    return Ok(None);
+                    return Ok(Some(None));
                 }
                 Err(SelectError::NoInstanceStore) => "instance store".to_owned(),
                 Err(SelectError::Late(what)) => what,
             };
-            if Instant::now() < deadline {
-                progress::waiting(&awaited);
-                sleep(RESCAN).await;
-                continue;
+            progress::waiting(&awaited);
+            let seen = Vec::from_iter(scan.disks.iter().map(|it| DiskSummary::of(it).to_string()));
+            account = format!(
+                "{awaited} did not appear within {wait}; the disks seen: {}",
+                seen.join("; ")
+            );
+            Ok(None)
+        };
+        match retry::poll(RESCAN, wait.duration(), check).await? {
+            Some(outcome) => Ok(outcome),
+            None if optional => {
+                progress::warn(format!(
+                    "going on without optional volume {title}: {account}"
+                ));
+                progress::skipped(account.split("; the disks").next().unwrap_or_default());
+                Ok(None)
             }
-            let candidate: Vec<String> = scan
-                .disks
-                .iter()
-                .map(|d| DiskSummary::of(d).brief())
-                .collect();
-            let error = format!("{awaited} did not appear within {wait}");
-            let account = format!("{error}; the disks seen: {}", candidate.join("; "));
-            if !optional {
-                bail!(account);
-            }
-            progress::warn(format!(
-                "going on without optional volume {title}: {account}"
-            ));
-            progress::skipped(error);
-            return Ok(None);
+            None => bail!(account),
         }
     }
 
@@ -172,7 +171,8 @@ impl<'a> Inventory<'a> {
         });
         let pinned =
             || (self.requests.iter().flat_map(|request| &request.pin)).flat_map(|pin| &pin.disks);
-        let (mut disks, root_known) = look(self.host, self.namer, &paths.collect::<Vec<_>>())?;
+        let (mut disks, root_known) =
+            candidates(self.host, self.namer, &paths.collect::<Vec<_>>())?;
         // A pinned partition is listed even when its kernel name has changed.
         let partitions: Vec<Candidate> = (disks.iter())
             .flat_map(|candidate| {
@@ -222,7 +222,11 @@ impl<'a> Inventory<'a> {
 
 /// Every whole disk and each partition that one of `paths` leads to, and whether the root disk
 /// is known.
-pub fn look(host: &Host, namer: &dyn DiskNamer, paths: &[&str]) -> Result<(Vec<Candidate>, bool)> {
+pub fn candidates(
+    host: &Host,
+    namer: &dyn DiskNamer,
+    paths: &[&str],
+) -> Result<(Vec<Candidate>, bool)> {
     let (disks, mounts) = (block::list(host)?, Mounts::read(host)?);
     let beneath = |point| block::beneath(host, &disks, &mounts, point);
     let system: BTreeSet<String> = SYSTEM_MOUNTS.into_iter().flat_map(beneath).collect();
@@ -307,8 +311,10 @@ impl DiskSummary {
             error: candidate.error.clone(),
         }
     }
+}
 
-    fn brief(&self) -> String {
+impl fmt::Display for DiskSummary {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let identity = &self.identity;
         let serial = self.serial.as_ref().map(|text| format!("serial {text}"));
         let details = [
@@ -323,12 +329,6 @@ impl DiskSummary {
             self.error.clone(),
         ];
         let details: Vec<String> = details.into_iter().flatten().collect();
-        format!("{} ({})", self.device, details.join(", "))
-    }
-}
-
-impl fmt::Display for DiskSummary {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.brief())
+        write!(f, "{} ({})", self.device, details.join(", "))
     }
 }

@@ -10,10 +10,9 @@ use uuid::Uuid;
 
 use super::fstab::Line;
 use crate::host::block::Disk;
-use crate::host::progress;
 use crate::host::state::{INSTANCE_FOLDER, Record, State};
 
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct VolumeState {
     /// By title. An entry outlasts its volume, so that one which returns is still pinned.
@@ -135,13 +134,8 @@ impl<'a> Ledger<'a> {
         let needed = self.changes.get();
         let mut saved = self.saved.lock().await;
         if *saved < needed {
-            let (changes, write) = (
-                self.changes.get(),
-                self.state.saving(&*self.volumes.borrow())?,
-            );
-            // Not detached: at exit the write is awaited, so it cannot overlap the next run's.
-            let writing = tokio::task::spawn_blocking(write);
-            progress::waiting_for("the root disk", writing).await??;
+            let (changes, volumes) = (self.changes.get(), self.volumes.borrow().clone());
+            self.state.save(&volumes).await?;
             *saved = changes;
         }
         Ok(())

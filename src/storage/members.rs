@@ -6,13 +6,13 @@ use uuid::Uuid;
 
 use super::decision::{FormatReason, Role, decide_together};
 use super::filesystem;
+use super::job::{history, pin};
 use super::ledger::intent_key;
 use super::probe::{Probe, ProbeResult};
 use super::run::{Run, all_errors};
 use super::select::Selection;
-use super::volume::{history, pin};
 use crate::host::block::Disk;
-use crate::host::block::access::Flock;
+use crate::host::lock::Lock;
 use crate::spec::Span;
 
 pub struct Members<'a> {
@@ -50,7 +50,7 @@ impl Members<'_> {
     }
 
     /// In ascending order of device number, as every program that takes several must.
-    pub async fn lock(&self, wait: Span) -> Result<Vec<Flock>> {
+    pub async fn lock(&self, wait: Span) -> Result<Vec<Lock>> {
         let mut disks: Vec<&Disk> = self.disks().collect();
         disks.sort_by_key(|disk| {
             let parts = disk.number.split(':').map(|part| part.parse::<u32>().ok());

@@ -1,73 +1,52 @@
 //! Volumes: found, judged, formatted, mounted and kept.
 //!
-//! `select` picks disks and `decision` judges them, both without I/O. `run` takes every volume
-//! through `volume` at once, and then writes down what must hold at the next boot.
+//! `select` picks disks and `decision` decides what may be done to them, both without I/O.
+//! `prepare` takes every volume through `volume` at once, and `inspect` says what it would do.
 
 mod array;
 mod carry;
 mod copy;
 mod decision;
 mod filesystem;
-mod fstab;
+pub mod fstab;
 mod group;
 mod inspect;
 mod inventory;
+mod job;
 mod ledger;
-pub mod managed_files;
 mod members;
+mod mount_units;
 mod mounting;
+mod next_boot;
 mod order;
 mod owned_uuid;
 mod place;
+mod prepare;
 mod probe;
 mod release;
 mod run;
 mod select;
-mod services;
 mod volume;
 
 use anyhow::Result;
 
-pub use inspect::VolumeChange;
-pub use inventory::DiskSummary;
+pub use inspect::{VolumeChange, inspect};
+pub use prepare::prepare;
+pub use release::release_instance_store;
+pub use run::{Run, System, all_errors};
 
 use crate::host::Host;
 use crate::host::block::{self, mounts::Mounts};
-use crate::host::state::State;
+use crate::host::state::Record;
 use crate::platform::disk::DiskNamer;
-use crate::spec::Spec;
-use run::Run;
+use inventory::DiskSummary;
 
-pub struct Storage<'a> {
-    pub host: &'a Host,
-    pub state: &'a State,
-    pub namer: &'a dyn DiskNamer,
-    pub spec: &'a Spec,
-    /// The units that must not run ahead of their mounts, the container runtime first.
-    pub consumers: &'a [String],
-}
-
-impl Storage<'_> {
-    /// Brings every volume to its mount, each as a step. Also called with no volumes, to
-    /// forget those that have left the configuration; unless one has, that starts no program.
-    pub async fn prepare(&self) -> Result<()> {
-        Run::new(self)?.prepare().await
-    }
-
-    /// Changes nothing and waits for nothing.
-    pub async fn inspect(&self) -> Result<Vec<VolumeChange>> {
-        inspect::all(&Run::new(self)?).await
-    }
-
-    /// Lets go of instance store before a hibernation blanks it under its mounts. The next
-    /// [`Self::prepare`] starts the services that this stops.
-    pub async fn release_instance_store(&self) -> Result<()> {
-        release::instance_store(&Run::new(self)?).await
-    }
-}
+/// The record that must outlast `clear`. Other instances ignore it, and without it this one
+/// would repeat a wipe and forget which disks are its own.
+pub const LEDGER: &str = ledger::VolumeState::NAME;
 
 pub fn survey(host: &Host, namer: &dyn DiskNamer) -> Result<Vec<DiskSummary>> {
-    let (disks, _) = inventory::look(host, namer, &[])?;
+    let (disks, _) = inventory::candidates(host, namer, &[])?;
     Ok(disks.iter().map(DiskSummary::of).collect())
 }
 

@@ -9,17 +9,18 @@ use anyhow::{Context, Result, ensure};
 
 use super::carry;
 use super::filesystem::{self, Provided};
-use super::fstab::{Fstab, Line};
+use super::job::Job;
 use super::ledger::Settled;
+use super::mount_units;
 use super::place::{Place, make_folder};
 use super::run::Run;
-use super::services::{owners_of, unit_name};
-use super::volume::Job;
 use crate::host::block::access::on_thread;
 use crate::host::block::mounts::Mounts;
 use crate::host::process::Program;
 use crate::host::progress;
-use crate::spec::volume::{Filesystem, MountPoint};
+use crate::host::systemd::systemctl;
+use crate::plan::systemd::unit_name;
+use crate::spec::volume::MountPoint;
 
 /// A mount may have a long log to replay, and an unmount much to write.
 const TIMEOUT: Duration = Duration::from_secs(600);
@@ -31,8 +32,6 @@ struct Mounting<'a> {
     /// This filesystem has been here before, so the directory has been carried over.
     is_known: bool,
     settled: Settled,
-    places: Vec<String>,
-    lines: Vec<Line>,
     notes: Vec<String>,
 }
 
@@ -50,8 +49,6 @@ pub async fn place(run: &Run<'_>, job: &Job<'_>, provided: &Provided) -> Result<
         provided,
         is_known: known.is_some(),
         settled: known.unwrap_or_default(),
-        places: Vec::new(),
-        lines: Vec::new(),
         notes: vec![match provided.formatted {
             Some(reason) => format!("formatted {device} as {kind} ({reason})"),
             None => format!("reused {kind} on {device}"),
@@ -62,15 +59,7 @@ pub async fn place(run: &Run<'_>, job: &Job<'_>, provided: &Provided) -> Result<
         Some(mount) => mounting.mount_all(mount).await?,
         None => mounting.swap_on().await?,
     }
-    // A line for instance store would only make each start wait for a UUID that has gone.
-    if !job.volume.persist || job.ephemeral || mounting.settled.cloned {
-        mounting.lines.clear();
-    }
-    run.ledger.edit(&job.title, |entry| {
-        entry.settled = Some(mounting.settled);
-        (entry.places, entry.lines) = (mounting.places, mounting.lines);
-    });
-    run.placed.borrow_mut().insert(job.title.clone());
+    job.record(run, mounting.settled)?;
     Ok(mounting.notes.join(", "))
 }
 
@@ -82,26 +71,8 @@ pub async fn unmount(run: &Run<'_>, target: &Path) -> Result<()> {
 }
 
 impl Mounting<'_> {
-    fn options(&self) -> Vec<String> {
-        let given = self.job.volume.mount_options.iter();
-        let mut options: Vec<String> = given.map(ToString::to_string).collect();
-        if self.settled.cloned && self.job.volume.filesystem == Filesystem::Xfs {
-            options.push("nouuid".to_owned());
-        }
-        options
-    }
-
-    fn add_line(&mut self, target: &str) {
-        self.lines.push(Line {
-            source: format!("UUID={}", self.provided.uuid),
-            target: target.to_owned(),
-            kind: self.job.volume.filesystem.word().to_owned(),
-            options: self.options(),
-        });
-    }
-
     fn with_options(&self, program: Program) -> Program {
-        let options = self.options();
+        let options = self.job.mount_options(&self.settled);
         let given = (!options.is_empty()).then(|| ["-o".to_owned(), options.join(",")]);
         let program = program.args(given.into_iter().flatten());
         program.arg(&self.provided.device.node).timeout(TIMEOUT)
@@ -119,7 +90,6 @@ impl Mounting<'_> {
                 outcome?;
             }
         }
-        self.add_line("none");
         Ok(())
     }
 
@@ -131,23 +101,13 @@ impl Mounting<'_> {
         self.mount_top(&top).await?;
         self.grow(&top).await;
         self.set_ownership(&top).await?;
-        self.places.push(top.point.to_string());
-        self.add_line(top.point.as_str());
         run.order.conclude(mount, true);
 
-        let mut binds: Vec<&MountPoint> = volume.bind.iter().collect();
-        binds.sort_by_key(|bind| bind.path().components().count());
-        for bind in binds {
+        let job = self.job;
+        for bind in job.points().skip(1) {
             run.order.after_parents(bind).await?;
             let (place, folder) = (Place::of(run.host, bind)?, bind.last_part());
             self.bind(&top, folder, &place).await?;
-            self.places.push(place.point.to_string());
-            self.lines.push(Line {
-                source: format!("{}/{folder}", top.point),
-                target: place.point.to_string(),
-                kind: "none".to_owned(),
-                options: vec!["bind".to_owned()],
-            });
             run.order.conclude(bind, true);
         }
         Ok(())
@@ -159,7 +119,8 @@ impl Mounting<'_> {
         unmount(run, &staging).await?;
         let is_mounted = top.shows(run.host, device, "")?;
         if self.provided.formatted.is_none() && !(is_mounted && self.is_known) {
-            self.settled.cloned = filesystem::has_twin(run.host, self.provided).await?;
+            self.settled.cloned =
+                filesystem::has_twin(run.host, device, self.provided.uuid).await?;
         }
         if self.settled.cloned {
             let note = "another disk has its UUID, so it has no line in fstab";
@@ -197,7 +158,7 @@ impl Mounting<'_> {
         let (run, device) = (self.run, &self.provided.device);
         if self.is_known && !place.shows(run.host, device, folder)? {
             let unit = unit_name(place.point.as_str(), "mount");
-            run.services.await_job(&unit).await;
+            mount_units::await_job(run.host, &unit).await;
         }
         if place.shows(run.host, device, folder)? {
             return Ok(());
@@ -233,8 +194,7 @@ impl Mounting<'_> {
     async fn make_way(&self, place: &Place) -> Result<()> {
         let (run, point) = (self.run, &place.point);
         let earlier = place.mounts_in_the_way(run, &self.provided.device).await?;
-        let may_be_in_use = carry::has_entries(&place.real) || owners_of(point.path()).count() > 0;
-        if may_be_in_use || !earlier.is_empty() {
+        if place.may_be_in_use(&earlier) {
             run.vacate(point.as_str()).await?;
         }
         for target in earlier {
@@ -244,20 +204,13 @@ impl Mounting<'_> {
         if !self.is_known {
             let unit = unit_name(point.as_str(), "mount");
             let is_own = run.former_places.contains(&place.real);
-            let is_loaded = is_own && run.services.was_generated(&unit);
+            let is_loaded = is_own && mount_units::was_generated(run.host, &unit);
             if is_loaded {
-                run.services.cancel_job(&unit).await?;
+                systemctl(run.host, &["stop", "--", &unit]).await?;
             }
             run.ledger
                 .edit(&self.job.title, |entry| entry.lines.clear());
-            let fstab = Fstab::read(run.host)?;
-            if let Some(bytes) = fstab.without(&[point.path()]) {
-                run.services.owe_reload()?;
-                fstab.write(&bytes)?;
-            }
-            if is_loaded {
-                run.services.reload().await?;
-            }
+            run.remove_fstab_lines(point.path(), is_loaded).await?;
         }
         make_folder(&place.real)
     }

@@ -8,6 +8,15 @@ use tokio::sync::SetOnce;
 use crate::host::progress;
 use crate::spec::volume::{MountPoint, Volume};
 
+/// How a volume group turned out, which its logical volumes wait to hear.
+#[derive(Clone, Copy)]
+pub enum GroupOutcome {
+    Ready { ephemeral: bool },
+    Absent,
+    Foreign,
+    Failed,
+}
+
 /// For each mount point, whether it turned out fit to build on.
 pub struct Order<'a>(BTreeMap<&'a MountPoint, SetOnce<bool>>);
 
@@ -28,7 +37,7 @@ impl<'a> Order<'a> {
         Ok(())
     }
 
-    /// Only the first word on a mount point counts.
+    /// Only the first call for a mount point counts.
     pub fn conclude(&self, point: &MountPoint, is_fit: bool) {
         if let Some(outcome) = self.0.get(point) {
             let _ = outcome.set(is_fit);

@@ -6,11 +6,13 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail};
 
-use super::filesystem::uuid_on;
+use super::carry;
 use super::run::Run;
 use crate::host::Host;
+use crate::host::block::access::uuid_on;
 use crate::host::block::mounts::Mounts;
 use crate::host::block::{self, Disk};
+use crate::plan::guard::owners_of;
 use crate::spec::volume::MountPoint;
 
 /// Covering one of these hides no disk.
@@ -48,6 +50,13 @@ impl Place {
         let (mounts, root) = (Mounts::read(host)?, Path::new("/").join(folder));
         let top = mounts.at(&self.real);
         Ok(top.is_some_and(|mount| mount.number == device.number && mount.root == root))
+    }
+
+    /// Whether a service may be using it, given the mounts that are in the way.
+    pub fn may_be_in_use(&self, in_the_way: &[PathBuf]) -> bool {
+        !in_the_way.is_empty()
+            || carry::has_entries(&self.real)
+            || owners_of(self.point.path()).count() > 0
     }
 
     /// nodeboot's own earlier mounts on and beneath this place, innermost first. Anyone else's

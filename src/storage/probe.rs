@@ -8,15 +8,15 @@ use anyhow::Result;
 
 use super::decision::{Decision, Evidence, FormatReason, History, Role, Use, decide};
 use super::owned_uuid;
-use crate::host::Host;
 use crate::host::block::access::{self, Fill, Sample};
 use crate::host::block::mounts::Mounts;
 use crate::host::block::{Disk, superblock::Superblock};
 use crate::host::process::Program;
+use crate::host::{Host, retry};
 use crate::spec::volume::Filesystem;
 
 /// udev's helpers, and a mount that is being taken down, hold a disk for a moment.
-const BUSY_RETRIES_MS: [u64; 4] = [20, 100, 400, 1500];
+const BUSY_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub struct Probe<'a> {
     pub host: &'a Host,
@@ -142,15 +142,13 @@ impl Probe<'_> {
         if let Some(why) = mounts.use_of(disk).or(read_only) {
             return Use::Unavailable(why);
         }
-        for pause in BUSY_RETRIES_MS {
-            match access::is_claimed(disk).await {
-                Ok(false) => return Use::Free,
-                Ok(true) => tokio::time::sleep(Duration::from_millis(pause)).await,
-                Err(error) => return Use::Unavailable(format!("cannot be read: {error:#}")),
-            }
+        let is_free = async || Ok((!access::is_claimed(disk).await?).then_some(()));
+        let busy = "is busy: another program has it, or it is mounted in another namespace";
+        match retry::poll(Duration::from_millis(20), BUSY_TIMEOUT, is_free).await {
+            Ok(Some(())) => Use::Free,
+            Ok(None) => Use::Unavailable(busy.to_owned()),
+            Err(error) => Use::Unavailable(format!("cannot be read: {error:#}")),
         }
-        let why = "is busy: another program has it, or it is mounted in another namespace";
-        Use::Unavailable(why.to_owned())
     }
 
     /// With no option to erase, wipefs only lists.

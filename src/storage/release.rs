@@ -11,7 +11,8 @@ use crate::host::block::mounts::Mounts;
 use crate::host::block::{self, Disk};
 use crate::host::process::Program;
 
-pub async fn instance_store(run: &Run<'_>) -> Result<()> {
+/// Lets go of instance store before a hibernation blanks it under its mounts.
+pub async fn release_instance_store(run: &Run<'_>) -> Result<()> {
     let pinned = |title: &str| {
         let disks = run.ledger.entry(title).pin.unwrap_or_default().disks;
         let local = disks.into_iter().filter(|disk| disk.instance_store);
@@ -39,7 +40,7 @@ pub async fn instance_store(run: &Run<'_>) -> Result<()> {
         .collect();
     let root = run.host.path("/").canonicalize()?;
     for top in tops.iter().filter_map(|top| top.strip_prefix(&root).ok()) {
-        run.services.stop_for(&Path::new("/").join(top)).await?;
+        run.system.stop_users_of(&Path::new("/").join(top)).await?;
     }
     for mount in Mounts::read(run.host)?.all.iter().rev() {
         if tops.iter().any(|top| mount.target.starts_with(top)) {

@@ -3,7 +3,8 @@
 use anyhow::Result;
 
 use super::{remarks, size};
-use crate::input::{self, Loaded, Source, emit, envelope};
+use crate::input::{Loaded, Source, emit, envelope};
+use crate::plan;
 use crate::spec::Spec;
 
 pub fn execute(loaded: &Loaded, as_mime: bool) -> Result<String> {
@@ -11,7 +12,7 @@ pub fn execute(loaded: &Loaded, as_mime: bool) -> Result<String> {
         tracing::info!("{remark}");
     }
     let native = emit::to_toml(loaded)?;
-    let read_back = input::load(&[Source::user_data(native.clone().into_bytes())]).spec;
+    let read_back = plan::load(&[Source::user_data(native.clone().into_bytes())]).spec;
     let version = loaded.spec.version;
     if (Spec {
         version,

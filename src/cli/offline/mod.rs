@@ -8,7 +8,9 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 
-use crate::input::{self, BadConfiguration, Loaded, Source};
+use crate::agent::sources;
+use crate::input::{self, BadConfiguration, Loaded};
+use crate::plan;
 use crate::spec::Spec;
 
 #[derive(clap::Subcommand)]
@@ -45,8 +47,7 @@ impl Command {
 
 /// Configuration that is valid as far as it goes.
 fn load(files: &[PathBuf]) -> Result<Loaded> {
-    let sources: Vec<Source> = files.iter().map(|path| Source::file(path)).collect();
-    let loaded = input::load(&sources);
+    let loaded = plan::load(&sources::named(files));
     for warning in &loaded.warnings {
         tracing::warn!("{warning}");
     }
@@ -74,7 +75,7 @@ fn remarks(loaded: &Loaded) -> Vec<String> {
 }
 
 /// Draft 7 is the one that TOML editors know.
-fn schema() -> Result<String> {
+pub fn schema() -> Result<String> {
     let settings = schemars::generate::SchemaSettings::draft07();
     let mut schema = settings.into_generator().into_root_schema_for::<Spec>();
     schema.insert("title".to_owned(), "nodeboot configuration".into());

@@ -2,11 +2,11 @@
 
 use std::io::Read;
 
+use clap::ValueEnum;
 use flate2::Compression;
 use flate2::bufread::GzEncoder;
 
-/// In KiB, before any base64.
-const LIMITS: [(&str, usize); 3] = [("EC2", 16), ("CCE", 32), ("Azure", 64)];
+use crate::spec::Cloud;
 
 pub fn warn(user_data: &str) {
     let Some(limits) = passed(user_data.len()) else {
@@ -24,7 +24,13 @@ pub fn warn(user_data: &str) {
 }
 
 fn passed(bytes: usize) -> Option<String> {
-    let passed: Vec<String> = (LIMITS.iter())
+    let mut limits = Vec::from_iter(
+        Cloud::value_variants()
+            .iter()
+            .map(|it| it.user_data_limit()),
+    );
+    limits.sort_by_key(|(_, kib)| *kib);
+    let passed: Vec<String> = (limits.iter())
         .filter(|(_, kib)| bytes > kib << 10)
         .map(|(cloud, kib)| format!("{cloud} ({kib} KiB)"))
         .collect();

@@ -1,14 +1,14 @@
-//! Reading, locking and erasing a disk, none of which may hang the boot.
+//! Reading and erasing a disk, none of which may hang the boot.
 
-use std::fs::{File, OpenOptions, TryLockError};
+use std::fs::{File, OpenOptions};
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow};
 use nix::fcntl::{OFlag, PosixFadviseAdvice, posix_fadvise};
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::timeout;
 
 use super::Disk;
 use super::superblock::{self, Superblock};
@@ -107,6 +107,10 @@ pub async fn superblock(disk: &Disk) -> Result<Option<Superblock>> {
     .await
 }
 
+pub async fn uuid_on(disk: &Disk) -> Option<uuid::Uuid> {
+    Some(superblock(disk).await.ok()??.uuid)
+}
+
 fn fill_of(bytes: &[u8]) -> Fill {
     // 4,096 random bytes miss more than 16 of the 256 values less than once in 10^90 times.
     let is_noise = |block: &[u8]| {
@@ -152,47 +156,6 @@ pub async fn zero_ends(disk: &Disk) -> Result<()> {
         file.sync_all()
     });
     zeroed.await.with_context(|| format!("cannot erase {disk}"))
-}
-
-/// An exclusive `flock`. On a whole disk, udev and other careful programs keep off meanwhile.
-pub struct Flock {
-    file: File,
-    path: PathBuf,
-}
-
-impl Flock {
-    pub async fn take(path: &Path, timeout: Duration) -> Result<Self> {
-        let shown = path.display();
-        let file = File::open(path).with_context(|| format!("cannot open {shown}"))?;
-        let deadline = Instant::now() + timeout;
-        let polling = async {
-            loop {
-                match file.try_lock() {
-                    Ok(()) => return Ok(()),
-                    Err(TryLockError::Error(error)) => bail!("cannot lock {shown}: {error}"),
-                    Err(TryLockError::WouldBlock) if Instant::now() >= deadline => {
-                        bail!("{shown} is locked by another program")
-                    }
-                    Err(TryLockError::WouldBlock) => sleep(Duration::from_millis(5)).await,
-                }
-            }
-        };
-        progress::waiting_for(&format!("another program to unlock {shown}"), polling).await?;
-        let path = path.to_owned();
-        Ok(Self { file, path })
-    }
-
-    /// A handle for a child to inherit, so that the lock lasts for as long as the child does.
-    pub fn share(&self) -> Result<File> {
-        Ok(self.file.try_clone()?)
-    }
-
-    /// Unlocks a disk that has changed. udev looks again when a writer closes it.
-    pub fn announce(self) {
-        drop(self.file);
-        // Only udev's links are lost if this fails, and nodeboot needs none of them.
-        let _ = OpenOptions::new().write(true).open(self.path);
-    }
 }
 
 #[cfg(test)]

@@ -12,7 +12,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use nix::sys::stat::{major, minor};
 
-use super::Host;
+use super::{Host, files};
 use mounts::Mounts;
 
 /// sysfs counts in these, whatever the disk's own sector size.
@@ -182,7 +182,6 @@ pub fn beneath(host: &Host, disks: &[Disk], mounts: &Mounts, point: &str) -> BTr
 }
 
 fn names_in(folder: &Path) -> Vec<String> {
-    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
-    let names = entries.filter_map(|entry| entry.file_name().into_string().ok());
-    names.collect::<BTreeSet<_>>().into_iter().collect()
+    let name = |path: PathBuf| Some(path.file_name()?.to_str()?.to_owned());
+    files::list(folder).into_iter().filter_map(name).collect()
 }

@@ -1,4 +1,4 @@
-//! A fleet's launch on virtual time: the real keeper and retry code against one allowance.
+//! A fleet's launch on virtual time: the real heartbeat and retry code against one allowance.
 
 use std::cell::Cell;
 
@@ -84,16 +84,20 @@ async fn launch(nodes: u32, per_second: f64, burst: f64) -> (f64, f64) {
         };
         let (hook, completed) = (hook.clone(), completed.clone());
         fleet.spawn_local(async move {
-            let pending = PendingHooks::new(Rc::new(instance), vec![hook.clone()]);
+            let cloud: Rc<dyn Hooks> = Rc::new(instance);
+            let pending = PendingHooks::new(&cloud, [hook].into_iter());
             let ready = sleep(Duration::from_secs(30) + Duration::from_secs(60) * index / nodes);
             let boot = async {
                 tokio::join!(pending.probe(), ready).0.unwrap();
-                pending
-                    .complete(&hook, HookResult::Continue, Target::InService)
+                pending.0[0]
+                    .complete(HookResult::Continue, Target::InService)
                     .await
                     .unwrap();
             };
-            pending.keep_alive_during(boot).await;
+            tokio::select! {
+                () = boot => {}
+                never = pending.keep_alive(started) => match never {},
+            }
             completed.set(completed.get() + 1);
         });
     }

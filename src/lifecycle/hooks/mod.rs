@@ -1,7 +1,6 @@
 //! Keeping one transition's hooks alive, and completing them.
 
-use std::cell::RefCell;
-use std::collections::BTreeSet;
+use std::cell::Cell;
 use std::convert::Infallible;
 use std::rc::Rc;
 use std::time::Duration;
@@ -16,10 +15,13 @@ use crate::platform::hooks::{Answer, HookResult, HookState, Hooks};
 use crate::platform::notice::Target;
 use crate::spec::Hook;
 
-pub struct PendingHooks {
+#[derive(Default)]
+pub struct PendingHooks(Vec<PendingHook>);
+
+pub struct PendingHook {
     cloud: Rc<dyn Hooks>,
-    hooks: Vec<Hook>,
-    closed: RefCell<BTreeSet<String>>,
+    pub hook: Hook,
+    is_closed: Cell<bool>,
 }
 
 /// How a hook came to be closed.
@@ -40,24 +42,28 @@ fn api_retry(deadline: Duration) -> Policy {
 }
 
 impl PendingHooks {
-    pub fn new(cloud: Rc<dyn Hooks>, hooks: Vec<Hook>) -> Self {
-        let closed = RefCell::default();
-        Self {
-            cloud,
-            hooks,
-            closed,
-        }
+    pub fn new(cloud: &Rc<dyn Hooks>, hooks: impl Iterator<Item = Hook>) -> Self {
+        let pending = |hook| PendingHook {
+            cloud: cloud.clone(),
+            hook,
+            is_closed: Cell::new(false),
+        };
+        Self(hooks.map(pending).collect())
     }
 
-    pub fn hooks(&self) -> &[Hook] {
-        &self.hooks
+    pub fn iter(&self) -> impl Iterator<Item = &PendingHook> {
+        self.0.iter()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
     }
 
     /// One heartbeat each, to show up a missing permission. Says whether any hook may be open.
     /// Throttling is no news and is not retried: the allowance is needed for completions.
     pub async fn probe(&self) -> Result<bool> {
-        let probes = self.hooks.iter().map(async |hook| {
-            match self.cloud.heartbeat(hook.name.as_str()).await {
+        let probes = self.iter().map(async |PendingHook { cloud, hook, .. }| {
+            match cloud.heartbeat(hook.name.as_str()).await {
                 Ok(answer) => Ok(answer == Answer::Accepted),
                 Err(Failure::Permanent(error)) => Err(error.context(format!("hook {}", hook.name))),
                 Err(Failure::Transient(error)) => {
@@ -69,26 +75,22 @@ impl PendingHooks {
         Ok(try_join_all(probes).await?.contains(&true))
     }
 
-    /// Sends heartbeats, each at half its hook's timeout, for as long as `work` takes.
-    pub async fn keep_alive_during<T>(&self, work: impl Future<Output = T>) -> T {
-        let beating = async {
-            join_all(self.hooks.iter().map(|hook| self.beat(hook))).await;
-            std::future::pending::<Infallible>().await
-        };
-        tokio::select! {
-            value = work => value,
-            never = beating => match never {},
-        }
+    /// Sends each hook a heartbeat at every half of its timeout, counted from `since`.
+    pub async fn keep_alive(&self, since: Instant) -> Infallible {
+        join_all(self.iter().map(|pending| pending.keep_alive(since))).await;
+        std::future::pending().await
     }
+}
 
-    async fn beat(&self, hook: &Hook) {
-        let name = hook.name.as_str();
-        let period = hook.heartbeat_timeout.duration() / 2;
-        let mut due = Instant::now() + period;
+impl PendingHook {
+    async fn keep_alive(&self, since: Instant) {
+        let name = self.hook.name.as_str();
+        let period = self.hook.heartbeat_timeout.duration() / 2;
+        let mut due = since + period;
         loop {
             sleep_until(due).await;
             due = Instant::now() + period;
-            if self.closed.borrow().contains(name) {
+            if self.is_closed.get() {
                 return;
             }
             // "Not open" may only be early, so it is no reason to stop.
@@ -102,15 +104,10 @@ impl PendingHooks {
         }
     }
 
-    /// Completes one hook of the transition towards `target`.
-    pub async fn complete(
-        &self,
-        hook: &Hook,
-        result: HookResult,
-        target: Target,
-    ) -> Result<HookOutcome> {
-        let name = hook.name.as_str();
-        let timeout = hook.heartbeat_timeout.duration();
+    /// Completes it, on the transition towards `target`.
+    pub async fn complete(&self, result: HookResult, target: Target) -> Result<HookOutcome> {
+        let name = self.hook.name.as_str();
+        let timeout = self.hook.heartbeat_timeout.duration();
         let retry = api_retry((timeout * 2).min(Duration::from_secs(900)));
         let mut backoff = Backoff::new(
             Duration::from_millis(500),
@@ -134,7 +131,7 @@ impl PendingHooks {
             }
             backoff.pause().await;
         };
-        self.closed.borrow_mut().insert(name.to_owned());
+        self.is_closed.set(true);
         Ok(outcome)
     }
 }

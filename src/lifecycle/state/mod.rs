@@ -9,8 +9,8 @@ use std::time::{Duration, SystemTime};
 use serde::{Deserialize, Serialize};
 
 use crate::host::state::{INSTANCE_FOLDER, Record};
+use crate::plan::inputs::BootMode;
 use crate::platform::notice::{Kind, Notice, Notices, Target};
-use crate::scripts::ledger::Generation;
 use crate::spec::{Lifecycle, Response};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -62,19 +62,12 @@ impl Record for LifecycleState {
     const NAME: &'static str = "lifecycle";
 }
 
-/// What a boot is for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum BootMode {
-    /// Join, then complete the launch hooks.
-    Launch,
-    /// Prepare, keep the kubelet down, and complete the launch hooks that are left.
-    Warm { hibernated: bool },
-    /// Come back into service. No hook is open.
-    Rejoin,
-    /// Do nothing: `watch` is taking the instance back to its pool.
-    Return,
-    /// Do nothing: the instance is to be terminated.
-    Leave,
+/// How many times the instance has been called out of a pool, and has come back from leaving.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Generation {
+    pub launch: u32,
+    pub departure: u32,
 }
 
 /// What `watch` is to do.
@@ -111,7 +104,7 @@ impl LifecycleState {
     /// Starts a boot.
     pub fn begin(&mut self, target: Option<Target>) -> BootMode {
         use Phase::*;
-        let course = match (self.phase, target) {
+        let mode = match (self.phase, target) {
             _ if self.failure == Some(LaunchFailure::Abandoned) => return BootMode::Leave,
             (Terminating | Terminated, _) | (_, Some(Target::Terminated)) => {
                 return BootMode::Leave;
@@ -135,7 +128,7 @@ impl LifecycleState {
             (Launching | Waking, _) => BootMode::Launch,
         };
         self.failure = None;
-        course
+        mode
     }
 
     /// Ends a boot whose hooks are all completed.

@@ -16,11 +16,11 @@ use tokio::sync::OnceCell;
 
 use super::caller::{Caller, ErrorResponse};
 use super::imds::{Imds, scalar};
-use super::is_switched_on;
+use super::notices;
 use crate::host::retry::Failure::{self, Permanent, Transient};
-use crate::platform::Facts;
 use crate::platform::hooks::{Answer, HookResult, HookState, Hooks};
 use crate::platform::notice::Target;
+use crate::spec::Facts;
 use crate::spec::{Fact, Lifecycle};
 
 pub struct AutoScaling {
@@ -29,6 +29,7 @@ pub struct AutoScaling {
     region: String,
     instance: String,
     group: OnceCell<String>,
+    has_warm_pool: bool,
 }
 
 impl AutoScaling {
@@ -39,6 +40,7 @@ impl AutoScaling {
             region: facts.get(&Fact::Region).unwrap_or_default().to_owned(),
             instance: facts.instance_id().to_owned(),
             group: OnceCell::new_with(lifecycle.group.as_ref().map(ToString::to_string)),
+            has_warm_pool: lifecycle.warm_pool,
         }
     }
 
@@ -59,8 +61,8 @@ impl AutoScaling {
         config = match self.caller.endpoint_override("AUTO_SCALING") {
             Some(endpoint) => config.endpoint_url(endpoint),
             None => config
-                .use_fips(is_switched_on("AWS_USE_FIPS_ENDPOINT"))
-                .use_dual_stack(is_switched_on("AWS_USE_DUALSTACK_ENDPOINT")),
+                .use_fips(self.caller.variables.is_true("AWS_USE_FIPS_ENDPOINT"))
+                .use_dual_stack(self.caller.variables.is_true("AWS_USE_DUALSTACK_ENDPOINT")),
         };
         Ok(Client::from_conf(config.build()))
     }
@@ -84,12 +86,11 @@ impl AutoScaling {
                 anyhow!(error).root_cause()
             )));
         };
-        let date = response.headers().get("date");
         let response = ErrorResponse {
             status: response.status().as_u16(),
             code: error.code().unwrap_or_default().to_owned(),
             message: error.message().unwrap_or_default().to_owned(),
-            date: date.and_then(|date| httpdate::parse_http_date(date).ok()),
+            date: response.headers().get("date"),
         };
         if response.code == "ValidationError"
             && response.message.contains("No active Lifecycle Action")
@@ -150,6 +151,10 @@ impl AutoScaling {
 
 #[async_trait(?Send)]
 impl Hooks for AutoScaling {
+    async fn target(&self) -> anyhow::Result<Option<Target>> {
+        notices::target(&self.imds, self.has_warm_pool).await
+    }
+
     async fn heartbeat(&self, hook: &str) -> Result<Answer, Failure> {
         let Some(group) = self.group().await? else {
             return Ok(Answer::NotOpen);

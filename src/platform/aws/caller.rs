@@ -1,6 +1,5 @@
 //! What all calls to AWS share: credentials, the clock, endpoints, and what each error means.
 
-use std::cell::Cell;
 use std::rc::Rc;
 use std::time::SystemTime;
 
@@ -10,13 +9,13 @@ use aws_sigv4::http_request::{self, SignableRequest, SigningInstructions, Signin
 use aws_sigv4::sign::v4::SigningParams;
 use url::Url;
 
-use super::credentials::RoleCredentials;
+use super::credentials;
 use super::imds::Imds;
 use super::transport::Transport;
-use super::{is_switched_on, variable};
-use crate::host::progress;
+use crate::host::http::ApiClient;
 use crate::host::retry::Failure::{self, Permanent, Transient};
-use crate::platform::skew;
+use crate::host::variables::Variables;
+use crate::platform::signing::Signing;
 
 /// How a region's name begins, its domain, and its domain for dual-stack endpoints.
 const PARTITIONS: [(&str, &str, &str); 6] = [
@@ -30,57 +29,62 @@ const PARTITIONS: [(&str, &str, &str); 6] = [
 
 pub struct Caller {
     pub transport: Transport,
-    credentials: RoleCredentials,
+    pub variables: Variables,
+    imds: Rc<Imds>,
+    signing: Signing<Credentials>,
     /// Takes every service's calls, whatever the environment says.
-    stand_in: Option<Url>,
-    /// The service's clock and ours at one moment, once they have been seen to differ.
-    clocks: Cell<Option<(SystemTime, SystemTime)>>,
+    endpoint: Option<Url>,
 }
 
 /// What a service said to a call that it did not accept.
-#[derive(Default)]
-pub struct ErrorResponse {
+pub struct ErrorResponse<'a> {
     pub status: u16,
     pub code: String,
     pub message: String,
-    pub date: Option<SystemTime>,
+    pub date: Option<&'a str>,
 }
 
 #[derive(Debug, PartialEq)]
 enum ErrorKind {
     Transient,
     StaleCredentials,
-    ClockSkew(SystemTime),
     Denied,
     Permanent,
 }
 
 impl Caller {
-    pub fn new(imds: Rc<Imds>, stand_in: Option<Url>) -> Self {
+    pub fn new(imds: Rc<Imds>, endpoint: Option<Url>) -> Self {
         Self {
-            transport: Transport::default(),
-            credentials: RoleCredentials::new(imds, stand_in.is_none()),
-            stand_in,
-            clocks: Cell::new(None),
+            transport: Transport(ApiClient::new(&imds.host, Some("AWS_CA_BUNDLE"))),
+            variables: imds.host.variables.clone(),
+            signing: Signing::new(&imds.host),
+            imds,
+            endpoint,
         }
     }
 
     pub fn now(&self) -> SystemTime {
-        match self.clocks.get() {
-            Some((theirs, ours)) => theirs + ours.elapsed().unwrap_or_default(),
-            None => SystemTime::now(),
-        }
+        self.signing.now()
     }
 
+    /// As in the SDKs, credentials in the environment come first.
     pub async fn credentials(&self) -> Result<Credentials> {
-        self.credentials.get(self.now()).await
+        match credentials::from_environment(&self.variables) {
+            Some(credentials) => Ok(credentials),
+            None => {
+                (self
+                    .signing
+                    .credentials(async || credentials::of_role(&self.imds).await))
+                .await
+            }
+        }
     }
 
     /// `service` is spelt as in the name of its variable.
     pub fn endpoint_override(&self, service: &str) -> Option<String> {
-        (self.stand_in.as_ref().map(Url::to_string))
-            .or_else(|| variable(&format!("AWS_ENDPOINT_URL_{service}")))
-            .or_else(|| variable("AWS_ENDPOINT_URL"))
+        (self.endpoint.as_ref().map(Url::to_string))
+            .or_else(|| self.variables.get(&format!("AWS_ENDPOINT_URL_{service}")))
+            .or_else(|| self.variables.get("AWS_ENDPOINT_URL"))
     }
 
     pub fn endpoint(&self, service: &str, region: &str) -> Result<Url> {
@@ -88,8 +92,8 @@ impl Caller {
         ensure!(region.chars().all(is_plain), "{region:?} is not a region");
         let url = self.endpoint_override(&service.to_uppercase());
         let url = url.unwrap_or_else(|| {
-            let fips = is_switched_on("AWS_USE_FIPS_ENDPOINT");
-            let dual_stack = is_switched_on("AWS_USE_DUALSTACK_ENDPOINT");
+            let fips = self.variables.is_true("AWS_USE_FIPS_ENDPOINT");
+            let dual_stack = self.variables.is_true("AWS_USE_DUALSTACK_ENDPOINT");
             format!("https://{}", host(service, region, fips, dual_stack))
         });
         Url::parse(&url).with_context(|| format!("the endpoint for {service} is not a URL"))
@@ -99,30 +103,21 @@ impl Caller {
         &self,
         service: &str,
         action: &str,
-        response: &ErrorResponse,
+        response: &ErrorResponse<'_>,
     ) -> Failure {
         let ErrorResponse { status, code, .. } = response;
         // A signature error's later lines repeat the request, session token included.
         let message = response.message.lines().next().unwrap_or_default();
         let error = anyhow!("{action}: HTTP {status} {code} {message}");
-        match classify(response, self.now()) {
+        let was_skewed = || self.signing.correct_clock(response.date, "AWS");
+        match classify(*status, code, was_skewed) {
             ErrorKind::Transient => Transient(error),
             ErrorKind::Permanent => Permanent(error),
             ErrorKind::Denied => Permanent(
                 error.context(format!("the instance role may not call {service}:{action}")),
             ),
             ErrorKind::StaleCredentials => {
-                self.credentials.discard().await;
-                Transient(error)
-            }
-            ErrorKind::ClockSkew(theirs) => {
-                let ours = SystemTime::now();
-                self.clocks.set(Some((theirs, ours)));
-                let side = if theirs > ours { "behind" } else { "ahead of" };
-                let seconds = skew::apart(theirs, ours).as_secs();
-                progress::warn(format!(
-                    "clock skew: this machine is {seconds} s {side} AWS; signing with AWS's time"
-                ));
+                self.signing.discard_credentials().await;
                 Transient(error)
             }
         }
@@ -173,11 +168,8 @@ fn host(service: &str, region: &str, fips: bool, dual_stack: bool) -> String {
 }
 
 /// The retry table. Throttling comes as HTTP 400, so the code in the body decides.
-fn classify(response: &ErrorResponse, now: SystemTime) -> ErrorKind {
-    let skewed = response
-        .date
-        .filter(|theirs| skew::apart(*theirs, now) > skew::TOLERANCE);
-    match response.code.as_str() {
+fn classify(status: u16, code: &str, was_skewed: impl Fn() -> bool) -> ErrorKind {
+    match code {
         "Throttling"
         | "ThrottlingException"
         | "RequestLimitExceeded"
@@ -191,38 +183,34 @@ fn classify(response: &ErrorResponse, now: SystemTime) -> ErrorKind {
         | "ExpiredTokenException"
         | "InvalidClientTokenId"
         | "UnrecognizedClientException" => ErrorKind::StaleCredentials,
-        // EC2 has these two codes for both causes.
-        "AuthFailure" | "RequestExpired" => {
-            skewed.map_or(ErrorKind::StaleCredentials, ErrorKind::ClockSkew)
+        "AuthFailure"
+        | "RequestExpired"
+        | "SignatureDoesNotMatch"
+        | "RequestTimeTooSkewed"
+        | "InvalidSignatureException"
+            if was_skewed() =>
+        {
+            ErrorKind::Transient
         }
-        "SignatureDoesNotMatch" | "RequestTimeTooSkewed" | "InvalidSignatureException" => {
-            skewed.map_or(ErrorKind::Permanent, ErrorKind::ClockSkew)
-        }
+        // EC2 has these two codes for a wrong clock and for old credentials alike.
+        "AuthFailure" | "RequestExpired" => ErrorKind::StaleCredentials,
         "AccessDenied" | "AccessDeniedException" | "UnauthorizedOperation" => ErrorKind::Denied,
         // No code means that the reply was not the service's: a proxy's page, say.
         "" => ErrorKind::Transient,
-        _ if response.status >= 500 || response.status == 429 => ErrorKind::Transient,
+        _ if status >= 500 || status == 429 => ErrorKind::Transient,
         _ => ErrorKind::Permanent,
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use std::time::Duration;
-
     use super::*;
 
     #[test]
-    fn a_bad_signature_is_skew_only_if_the_clocks_differ() {
-        let now = SystemTime::now();
-        let at = |date| ErrorResponse {
-            code: "SignatureDoesNotMatch".to_owned(),
-            date: Some(date),
-            ..ErrorResponse::default()
-        };
-        let later = now + Duration::from_secs(1200);
-        assert_eq!(classify(&at(later), now), ErrorKind::ClockSkew(later));
-        assert_eq!(classify(&at(now), now), ErrorKind::Permanent);
+    fn a_bad_signature_is_tried_again_only_if_the_clocks_differed() {
+        let kind = |was_skewed| classify(403, "SignatureDoesNotMatch", || was_skewed);
+        assert_eq!(kind(true), ErrorKind::Transient);
+        assert_eq!(kind(false), ErrorKind::Permanent);
     }
 
     #[test]

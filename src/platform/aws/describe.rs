@@ -14,7 +14,7 @@ use super::capacity::InstanceType;
 use crate::host::http;
 use crate::host::retry::Failure::{self, Permanent, Transient};
 use crate::host::retry::Policy;
-use crate::platform::Facts;
+use crate::spec::Facts;
 use crate::spec::fact::DerivedFact;
 
 /// There is a fallback for an instance type, so a boot does not wait long for one.
@@ -115,7 +115,7 @@ impl Describer<'_> {
 }
 
 /// EC2 explains itself in XML. EKS does so in a header and JSON.
-fn error_response(response: &HttpResponse, body: &str) -> ErrorResponse {
+fn error_response<'a>(response: &'a HttpResponse, body: &str) -> ErrorResponse<'a> {
     let header = |name| response.headers().get(name);
     let kind = header("x-amzn-errortype").and_then(|kind| kind.split(':').next());
     let json: Value = serde_json::from_str(body).unwrap_or_default();
@@ -125,7 +125,7 @@ fn error_response(response: &HttpResponse, body: &str) -> ErrorResponse {
         status: response.status().as_u16(),
         code: or_xml(kind, "Errors/Error/Code").unwrap_or_default(),
         message: or_xml(json["message"].as_str(), "Errors/Error/Message").unwrap_or_default(),
-        date: header("date").and_then(|date| httpdate::parse_http_date(date).ok()),
+        date: header("date"),
     }
 }
 

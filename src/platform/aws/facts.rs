@@ -7,8 +7,9 @@ use futures_util::future::try_join_all;
 use serde::Deserialize;
 
 use super::imds::{Imds, listing, scalar};
-use crate::platform::Facts;
+use crate::platform::metadata::word;
 use crate::spec::Fact;
+use crate::spec::Facts;
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -52,12 +53,6 @@ fn parse_identity(body: &[u8]) -> Option<Facts> {
     let given =
         (possible.into_iter()).filter_map(|(fact, value)| Some((fact, word(value?.as_bytes())?)));
     Some(certain.into_iter().chain(given).collect())
-}
-
-/// An id or a name of AWS's own making.
-fn word(body: &[u8]) -> Option<String> {
-    let is_plain = |c: char| c.is_ascii_alphanumeric() || "-_.".contains(c);
-    scalar(body).filter(|text| text.chars().all(is_plain))
 }
 
 /// Reads, all at once, those of `wanted` that the identity document does not hold.

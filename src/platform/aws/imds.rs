@@ -3,11 +3,12 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
-use reqwest::{StatusCode, Url};
+use hyper::StatusCode;
+use url::Url;
 
 pub use crate::platform::metadata::{Service as Imds, listing, scalar};
 
-use super::{is_switched_on, variable};
+use crate::host::Host;
 use crate::host::retry::Failure::{self, Permanent};
 use crate::platform::metadata::{Dialect, LINK_LOCAL as IPV4, TokenScheme, usual_failure};
 use crate::spec::Metadata;
@@ -16,14 +17,13 @@ const IPV6: &str = "http://[fd00:ec2::254]";
 
 impl Imds {
     /// EC2's.
-    pub fn new(endpoint: Option<&Url>, settings: &Metadata) -> Result<Self> {
+    pub fn new(host: &Host, endpoint: Option<&Url>, settings: &Metadata) -> Result<Self> {
         let addresses = match endpoint {
             Some(endpoint) => vec![endpoint.clone()],
-            // Workstations set this, and must still be able to rehearse.
-            None if is_switched_on("AWS_EC2_METADATA_DISABLED") => {
+            None if host.variables.is_true("AWS_EC2_METADATA_DISABLED") => {
                 bail!("AWS_EC2_METADATA_DISABLED forbids reading instance metadata")
             }
-            None => addresses_from_environment()?,
+            None => addresses_from_environment(host)?,
         };
         let dialect = Dialect {
             root: &["latest"],
@@ -35,19 +35,19 @@ impl Imds {
                 header: "X-aws-ec2-metadata-token",
                 not_offered: &[404, 405],
                 silence_hint: "in a container, HttpPutResponseHopLimit must be at least 2",
-                is_required: || is_switched_on("AWS_EC2_METADATA_V1_DISABLED"),
+                required_by: Some("AWS_EC2_METADATA_V1_DISABLED"),
             }),
             read_timeout: Duration::from_secs(3),
             spacing: Duration::ZERO,
             failure_of,
         };
-        Self::among(addresses, dialect, settings)
+        Self::among(host, addresses, dialect, settings)
     }
 }
 
-fn addresses_from_environment() -> Result<Vec<Url>> {
-    let endpoint = variable("AWS_EC2_METADATA_SERVICE_ENDPOINT");
-    let mode = variable("AWS_EC2_METADATA_SERVICE_ENDPOINT_MODE");
+fn addresses_from_environment(host: &Host) -> Result<Vec<Url>> {
+    let endpoint = host.variables.get("AWS_EC2_METADATA_SERVICE_ENDPOINT");
+    let mode = host.variables.get("AWS_EC2_METADATA_SERVICE_ENDPOINT_MODE");
     let parsed = addresses(endpoint.as_deref(), mode.as_deref())
         .into_iter()
         .map(Url::parse);

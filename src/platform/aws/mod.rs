@@ -12,9 +12,7 @@ mod notices;
 mod token;
 mod transport;
 
-use std::cell::Cell;
 use std::rc::Rc;
-use std::time::Duration;
 
 use anyhow::{Context, Result};
 use async_trait::async_trait;
@@ -22,62 +20,63 @@ use tokio::sync::OnceCell;
 
 use super::disk::DiskNamer;
 use super::hooks::Hooks;
-use super::notice::{Notices, Target};
-use super::{Cloud, ClusterToken, Endpoints, Facts, Platform, PodCapacity};
-use crate::host::environment::variable;
+use super::notice::Notices;
+use super::{Endpoints, ManagedCluster, Platform, PodCapacity, dmi};
+use crate::host::Host;
 use crate::spec::kubelet::PodNetwork;
-use crate::spec::{Fact, Lifecycle, Metadata};
+use crate::spec::{ClusterToken, Fact, Facts, Lifecycle, Metadata};
 use caller::Caller;
 use capacity::InstanceType;
 use describe::Describer;
 use imds::Imds;
 
+/// The product UUID is no evidence: one in 2048 random ones looks like EC2's.
+pub fn is_this_cloud(host: &Host) -> bool {
+    let is_nitro = ["sys_vendor", "bios_vendor"]
+        .iter()
+        .any(|name| dmi::field(host, name) == "Amazon EC2");
+    is_nitro
+        || dmi::field(host, "bios_version").contains("amazon")
+        || (host.attribute("/sys/hypervisor/uuid")).is_some_and(|uuid| uuid.starts_with("ec2"))
+}
+
 pub struct Ec2 {
     imds: Rc<Imds>,
     caller: Rc<Caller>,
-    /// How long a look-up may take: as long as an answer from metadata.
-    timeout: Cell<Duration>,
     identity: OnceCell<Facts>,
 }
 
 impl Ec2 {
-    pub fn new(endpoints: &Endpoints, settings: &Metadata) -> Result<Self> {
-        let imds = Rc::new(Imds::new(endpoints.metadata.as_ref(), settings)?);
+    pub fn new(host: &Host, endpoints: &Endpoints, settings: &Metadata) -> Result<Self> {
+        let imds = Rc::new(Imds::new(host, endpoints.metadata.as_ref(), settings)?);
         Ok(Self {
             caller: Rc::new(Caller::new(imds.clone(), endpoints.api.clone())),
             imds,
-            timeout: Cell::new(settings.timeout.duration()),
             identity: OnceCell::new(),
         })
     }
 
-    /// From `facts`, or else from metadata.
-    async fn region(&self, facts: &Facts) -> Result<String> {
-        let region = |facts: &Facts| facts.get(&Fact::Region).map(str::to_owned);
-        match region(facts) {
-            Some(region) => Ok(region),
-            None => region(&self.facts(&[]).await?).context("the region is not known"),
-        }
+    async fn region(&self, given: Option<&str>) -> Result<String> {
+        let region = match given {
+            Some(region) => Some(region.to_owned()),
+            None => (self.facts(&[]).await?.get(&Fact::Region)).map(str::to_owned),
+        };
+        region.context("the region is not known")
     }
 
     async fn describer(&self, facts: &Facts) -> Result<Describer<'_>> {
         Ok(Describer {
             caller: &self.caller,
-            region: self.region(facts).await?,
-            timeout: self.timeout.get(),
+            region: self.region(facts.get(&Fact::Region)).await?,
+            timeout: self.imds.timeout(),
         })
     }
 }
 
 #[async_trait(?Send)]
 impl Platform for Ec2 {
-    fn cloud(&self) -> Cloud {
-        Cloud::Aws
-    }
-
-    fn adopt(&self, settings: &Metadata) -> Result<()> {
-        self.timeout.set(settings.timeout.duration());
-        self.imds.adopt(settings)
+    fn configure(&self, settings: &Metadata) -> Result<()> {
+        self.imds.configure(settings)
     }
 
     async fn user_data(&self) -> Result<Option<Vec<u8>>> {
@@ -104,19 +103,14 @@ impl Platform for Ec2 {
         &disks::Ec2Disks
     }
 
-    async fn target(&self, lifecycle: &Lifecycle) -> Result<Option<Target>> {
-        notices::target(&self.imds, lifecycle).await
-    }
-
     async fn notices(&self, lifecycle: &Lifecycle) -> Notices {
-        notices::look(&self.imds, lifecycle).await
+        notices::read_all(&self.imds, lifecycle).await
     }
 
-    fn hooks(&self, lifecycle: &Lifecycle, facts: &Facts) -> Rc<dyn Hooks> {
+    fn hooks(&self, lifecycle: &Lifecycle, facts: &Facts) -> Option<Rc<dyn Hooks>> {
         let (imds, caller) = (self.imds.clone(), self.caller.clone());
-        Rc::new(autoscaling::AutoScaling::new(
-            imds, caller, lifecycle, facts,
-        ))
+        let group = autoscaling::AutoScaling::new(imds, caller, lifecycle, facts);
+        Some(Rc::new(group))
     }
 
     async fn pod_capacity(&self, network: &PodNetwork, facts: &Facts) -> Result<PodCapacity> {
@@ -128,6 +122,13 @@ impl Platform for Ec2 {
         Ok(capacity::work_out(name, described, network))
     }
 
+    fn managed_cluster(&self) -> Option<&dyn ManagedCluster> {
+        Some(self)
+    }
+}
+
+#[async_trait(?Send)]
+impl ManagedCluster for Ec2 {
     async fn private_dns_name(&self, facts: &Facts) -> Result<String> {
         match facts::certain_dns_name(facts) {
             Some(name) => Ok(name.to_owned()),
@@ -135,18 +136,14 @@ impl Platform for Ec2 {
         }
     }
 
-    async fn describe_cluster(&self, name: &str, facts: &Facts) -> Result<Facts> {
+    async fn describe(&self, name: &str, facts: &Facts) -> Result<Facts> {
         self.describer(facts).await?.cluster(name).await
     }
 
-    async fn cluster_token(&self, name: &str, facts: &Facts) -> Result<ClusterToken> {
+    async fn token(&self, name: &str, region: Option<&str>) -> Result<ClusterToken> {
         let (region, credentials) =
-            tokio::try_join!(self.region(facts), self.caller.credentials())?;
+            tokio::try_join!(self.region(region), self.caller.credentials())?;
         let endpoint = self.caller.endpoint("sts", &region)?;
         token::mint(name, &endpoint, &region, credentials, self.caller.now())
     }
-}
-
-fn is_switched_on(name: &str) -> bool {
-    variable(name).is_some_and(|value| value.eq_ignore_ascii_case("true"))
 }

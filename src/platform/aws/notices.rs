@@ -17,15 +17,15 @@ const REBALANCE: [&str; 4] = ["meta-data", "events", "recommendations", "rebalan
 const MAINTENANCE: [&str; 4] = ["meta-data", "events", "maintenance", "scheduled"];
 
 /// A 404 cannot tell "no group" from "not written yet", so the configuration decides.
-pub async fn target(imds: &Imds, lifecycle: &Lifecycle) -> Result<Option<Target>> {
-    if lifecycle.warm_pool {
+pub async fn target(imds: &Imds, has_warm_pool: bool) -> Result<Option<Target>> {
+    if has_warm_pool {
         let target = imds.required(&TARGET, parse_target).await;
         return target.context("warm-pool is set, so the group's target state must be known");
     }
     Ok(imds.optional(&TARGET, parse_target).await?.flatten())
 }
 
-pub async fn look(imds: &Imds, lifecycle: &Lifecycle) -> Notices {
+pub async fn read_all(imds: &Imds, lifecycle: &Lifecycle) -> Notices {
     type Shape = fn(&[u8]) -> Option<Vec<Notice>>;
     let read = async |response: Response, path: &[&str], shape: Shape| match response {
         Response::Ignore => Ok(None),

@@ -10,8 +10,7 @@ use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use url::Url;
 
 use super::caller::Scope;
-use crate::platform::ClusterToken;
-use crate::spec::Hidden;
+use crate::spec::{ClusterToken, Hidden};
 
 /// EKS honours a token for 15 minutes, whatever expiry its URL has.
 const LIFE: Duration = Duration::from_secs(14 * 60);

@@ -50,7 +50,7 @@ struct Event {
 
 impl Event {
     /// A VM also sees its neighbours' events. A Freeze lasts seconds, and loses nothing.
-    fn notice_for(&self, name: &str) -> Option<Notice> {
+    fn notice_for(&self, name: &str, now: SystemTime) -> Option<Notice> {
         let kind = match self.event_type.as_str() {
             "Terminate" => Kind::Termination,
             "Preempt" => Kind::Spot,
@@ -67,7 +67,7 @@ impl Event {
         .then(|| Notice {
             kind,
             id: format!("scheduled {} ({id})", self.event_type),
-            at: at.or(has_started.then(SystemTime::now)),
+            at: at.or(has_started.then_some(now)),
         })
     }
 }
@@ -85,7 +85,7 @@ impl Events {
         let events = self.list().await?;
         Ok(events
             .iter()
-            .filter_map(|event| event.notice_for(name))
+            .filter_map(|event| event.notice_for(name, self.imds.host.now()))
             .collect())
     }
 
@@ -93,7 +93,7 @@ impl Events {
     pub async fn acknowledge(&self, name: &str, notice: &Notice) -> Result<(), Failure> {
         let is_it = |event: &Event| {
             event
-                .notice_for(name)
+                .notice_for(name, self.imds.host.now())
                 .is_some_and(|own| own.id == notice.id)
         };
         let event = self.list().await?.into_iter().find(is_it);

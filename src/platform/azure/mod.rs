@@ -1,6 +1,5 @@
 //! Microsoft Azure.
 
-mod cloud_config;
 mod custom_data;
 pub mod disks;
 mod events;
@@ -12,18 +11,16 @@ use std::time::Duration;
 
 use anyhow::{Result, anyhow};
 use async_trait::async_trait;
-use reqwest::StatusCode;
+use hyper::StatusCode;
 use tokio::sync::OnceCell;
 
 use super::disk::DiskNamer;
-use super::file::CloudFile;
-use super::hooks::{Hooks, NoHooks};
 use super::metadata::{Dialect, Service, present, usual_failure};
-use super::notice::{Notice, Notices, Target};
-use super::{Cloud, Endpoints, Facts, Platform};
+use super::notice::{Notice, Notices};
+use super::{Acknowledgements, Endpoints, Platform, Provisioning, dmi};
 use crate::host::Host;
 use crate::host::retry::Failure::{self, Permanent, Transient};
-use crate::spec::{Fact, Lifecycle, Metadata, Spec};
+use crate::spec::{Fact, Facts, Lifecycle, Metadata};
 use events::Events;
 use instance::Instance;
 
@@ -58,6 +55,11 @@ fn failure_of(status: StatusCode, _body: &[u8]) -> Failure {
     }
 }
 
+/// Hyper-V is not only Azure, so the tag decides.
+pub fn is_this_cloud(host: &Host) -> bool {
+    dmi::field(host, "chassis_asset_tag") == "7783-7084-3265-9085-8269-3286-77"
+}
+
 pub struct Azure {
     imds: Rc<Service>,
     /// Facts, tags and user data all come in this one reply.
@@ -66,8 +68,13 @@ pub struct Azure {
 }
 
 impl Azure {
-    pub fn new(endpoints: &Endpoints, settings: &Metadata) -> Result<Self> {
-        let imds = Rc::new(Service::at(endpoints.metadata.as_ref(), DIALECT, settings)?);
+    pub fn new(host: &Host, endpoints: &Endpoints, settings: &Metadata) -> Result<Self> {
+        let imds = Rc::new(Service::at(
+            host,
+            endpoints.metadata.as_ref(),
+            DIALECT,
+            settings,
+        )?);
         Ok(Self {
             events: Events::new(imds.clone()),
             instance: OnceCell::new(),
@@ -89,24 +96,12 @@ impl Azure {
 
 #[async_trait(?Send)]
 impl Platform for Azure {
-    fn cloud(&self) -> Cloud {
-        Cloud::Azure
-    }
-
-    fn adopt(&self, settings: &Metadata) -> Result<()> {
-        self.imds.adopt(settings)
+    fn configure(&self, settings: &Metadata) -> Result<()> {
+        self.imds.configure(settings)
     }
 
     async fn user_data(&self) -> Result<Option<Vec<u8>>> {
         Ok(self.instance().await?.user_data.clone())
-    }
-
-    fn needs_provisioning(&self) -> bool {
-        true
-    }
-
-    async fn provisioned_data(&self, host: &Host) -> Result<Option<Vec<u8>>> {
-        custom_data::read(host, self.imds.timeout()).await
     }
 
     async fn facts(&self, wanted: &[Fact]) -> Result<Facts> {
@@ -134,28 +129,30 @@ impl Platform for Azure {
         &disks::AzureDisks
     }
 
-    fn file(&self, spec: &Spec, facts: &Facts) -> Option<CloudFile> {
-        Some(cloud_config::file(spec.azure.cloud_config.as_ref()?, facts))
-    }
-
-    async fn target(&self, _: &Lifecycle) -> Result<Option<Target>> {
-        Ok(None)
-    }
-
     async fn notices(&self, _: &Lifecycle) -> Notices {
         let look = async { self.events.notices(self.name().await?).await };
         Notices::of(look.await)
     }
 
-    fn takes_acknowledgements(&self) -> bool {
-        true
+    fn acknowledgements(&self) -> Option<&dyn Acknowledgements> {
+        Some(self)
     }
 
+    fn provisioning(&self) -> Option<&dyn Provisioning> {
+        Some(self)
+    }
+}
+
+#[async_trait(?Send)]
+impl Acknowledgements for Azure {
     async fn acknowledge(&self, notice: &Notice) -> Result<(), Failure> {
         self.events.acknowledge(self.name().await?, notice).await
     }
+}
 
-    fn hooks(&self, _: &Lifecycle, _: &Facts) -> Rc<dyn Hooks> {
-        Rc::new(NoHooks)
+#[async_trait(?Send)]
+impl Provisioning for Azure {
+    async fn custom_data(&self) -> Result<Option<Vec<u8>>> {
+        custom_data::read(&self.imds.host, self.imds.timeout()).await
     }
 }

@@ -1,35 +1,30 @@
 //! Signed calls to the Auto Scaling API with the agency's credentials, and what its errors mean.
 
-use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::rc::Rc;
-use std::time::{Duration, Instant, SystemTime};
+use std::time::SystemTime;
 
 use anyhow::{Context, Result, anyhow};
-use reqwest::{Client, Method, Url};
+use hyper::Method;
 use serde_json::Value;
-use tokio::sync::{Mutex, OnceCell};
+use tokio::sync::OnceCell;
+use url::Url;
 
 use super::{facts, signer};
+use crate::host::http::{self, ApiClient, Request};
 use crate::host::retry::Failure::{self, Permanent, Transient};
-use crate::host::{http, progress};
 use crate::platform::metadata::{Service, present, scalar, shaped};
-use crate::platform::{Facts, skew};
-use crate::spec::{Fact, Lifecycle};
+use crate::platform::signing::Signing;
+use crate::spec::{Fact, Facts, Lifecycle};
 
 const SECURITY_KEY: [&str; 3] = ["openstack", "latest", "securitykey"];
-/// New credentials are published ten minutes before the old ones end.
-const RENEWAL_LEAD: Duration = Duration::from_secs(300);
-const CALL_TIMEOUT: Duration = Duration::from_secs(8);
 
 pub struct Api {
     pub identity: OnceCell<Facts>,
     metadata: Rc<Service>,
     endpoint: Option<Url>,
-    client: OnceCell<Client>,
-    credentials: Mutex<Option<Credentials>>,
-    /// The service's clock and ours at one moment, once they have been seen to differ.
-    clocks: Cell<Option<(SystemTime, Instant)>>,
+    client: ApiClient,
+    signing: Signing<Credentials>,
 }
 
 #[derive(Clone)]
@@ -37,7 +32,6 @@ struct Credentials {
     access: String,
     secret: String,
     token: String,
-    expiry: SystemTime,
 }
 
 pub struct Call<'a> {
@@ -63,11 +57,10 @@ impl Api {
     pub fn new(metadata: Rc<Service>, endpoint: Option<Url>) -> Self {
         Self {
             identity: OnceCell::new(),
+            client: ApiClient::new(&metadata.host, None),
+            signing: Signing::new(&metadata.host),
             metadata,
             endpoint,
-            client: OnceCell::new(),
-            credentials: Mutex::new(None),
-            clocks: Cell::new(None),
         }
     }
 
@@ -79,7 +72,7 @@ impl Api {
 
     /// By the service's clock.
     pub fn now(&self) -> SystemTime {
-        (self.clocks.get()).map_or_else(SystemTime::now, |(theirs, at)| theirs + at.elapsed())
+        self.signing.now()
     }
 
     /// One attempt. `None` is the service saying that it has no such hook waiting, or instance.
@@ -89,17 +82,21 @@ impl Api {
         call: Call<'_>,
     ) -> Result<Option<Value>, Failure> {
         let (action, url) = (call.action, self.url(lifecycle, &call).await?);
-        let (credentials, are_new) = self.credentials().await?;
+        let mut are_new = false;
+        let fetch = async || {
+            are_new = true;
+            present(self.metadata.once(&SECURITY_KEY, parse_credentials).await?)
+        };
+        let credentials = self.signing.credentials(fetch).await?;
         let project = self.fact(Fact::Account).await?;
-        let sent = self
-            .send(&url, project, call.body.as_ref(), &credentials)
-            .await;
-        let origin = url.origin().ascii_serialization();
-        let (status, date, body) = sent
-            .context(origin)
-            .context(action.to_owned())
-            .map_err(Transient)?;
-        let was_skewed = date.is_some_and(|theirs| self.follow_clock(theirs));
+        let request = self.sign(url, project, call.body.as_ref(), &credentials);
+        let sent = self.client.call(request).await;
+        let ((status, headers), body) = sent.context(action.to_owned()).map_err(Transient)?;
+        let date = headers.get("date").and_then(|date| date.to_str().ok());
+        let (status, was_skewed) = (
+            status.as_u16(),
+            self.signing.correct_clock(date, "the cloud"),
+        );
         let reply = serde_json::from_slice::<Value>(&body).ok();
         match (status, &call.body) {
             (204, Some(_)) => return Ok(Some(Value::Null)),
@@ -126,7 +123,7 @@ impl Api {
             }
             ErrorKind::Unauthenticated if was_skewed => Transient(error),
             ErrorKind::Unauthenticated => {
-                self.credentials.lock().await.take();
+                self.signing.discard_credentials().await;
                 // With new credentials and a right clock, the same signature would fail again.
                 match are_new && code == "APIGW.0301" {
                     true => Permanent(error),
@@ -153,30 +150,13 @@ impl Api {
         Ok(url)
     }
 
-    /// With whether they were fetched just now.
-    async fn credentials(&self) -> Result<(Credentials, bool), Failure> {
-        let mut held = self.credentials.lock().await;
-        if let Some(fresh) = held
-            .as_ref()
-            .filter(|held| self.now() + RENEWAL_LEAD < held.expiry)
-        {
-            return Ok((fresh.clone(), false));
-        }
-        let new = present(self.metadata.once(&SECURITY_KEY, parse_credentials).await?)?;
-        Ok((held.insert(new).clone(), true))
-    }
-
-    async fn send(
+    fn sign(
         &self,
-        url: &Url,
+        url: Url,
         project: &str,
         json: Option<&Value>,
         credentials: &Credentials,
-    ) -> Result<(u16, Option<SystemTime>, Vec<u8>)> {
-        let client = self
-            .client
-            .get_or_try_init(|| build_client(url.clone()))
-            .await?;
+    ) -> Request {
         let method = if json.is_some() {
             Method::PUT
         } else {
@@ -192,57 +172,31 @@ impl Api {
         ]);
         let signed = signer::Request {
             method: method.as_str(),
-            url,
+            url: &url,
             headers: &headers,
             body: body.as_bytes(),
         };
         let authorization = signed.authorization(&credentials.access, &credentials.secret);
-        let mut request = (client.request(method, url.clone()).body(body))
+        let mut request = (Request::new(method, url).body(body))
             .header("authorization", authorization)
             .header("content-type", "application/json");
         for (name, value) in headers {
             request = request.header(name, value);
         }
-        let response = http::send(request).await.map_err(http::explain)?;
-        let date = response
-            .headers()
-            .get("date")
-            .and_then(|date| date.to_str().ok());
-        let date = date.and_then(|date| httpdate::parse_http_date(date).ok());
-        let status = response.status().as_u16();
-        Ok((status, date, http::body(response, http::REPLY_LIMIT).await?))
-    }
-
-    /// Takes up the service's time if ours is far from it, and says whether it was.
-    fn follow_clock(&self, theirs: SystemTime) -> bool {
-        let apart = skew::apart(theirs, self.now());
-        if apart > skew::TOLERANCE {
-            self.clocks.set(Some((theirs, Instant::now())));
-            let seconds = apart.as_secs();
-            progress::warn(format!(
-                "clock skew: this machine is {seconds} s off the cloud; signing with the cloud's time"
-            ));
-        }
-        apart > skew::TOLERANCE
+        request
     }
 }
 
-/// Reading the system's trust roots off a cold disk must not hold up the rest of the boot.
-async fn build_client(url: Url) -> Result<Client> {
-    let build = move || http::client_for(&url).timeout(CALL_TIMEOUT).build();
-    let built = tokio::task::spawn_blocking(build).await?;
-    built.context("cannot set up TLS; are CA certificates installed?")
-}
-
-fn parse_credentials(body: &[u8]) -> Option<Credentials> {
+fn parse_credentials(body: &[u8]) -> Option<(Credentials, SystemTime)> {
     let document: Value = serde_json::from_slice(body).ok()?;
     let part = |key: &str| scalar(document["credential"][key].as_str()?.as_bytes());
-    Some(Credentials {
+    let credentials = Credentials {
         access: part("access")?,
         secret: part("secret")?,
         token: part("securitytoken")?,
-        expiry: humantime::parse_rfc3339_weak(&part("expires_at")?).ok()?,
-    })
+    };
+    let expiry = humantime::parse_rfc3339_weak(&part("expires_at")?).ok()?;
+    Some((credentials, expiry))
 }
 
 /// Metadata does not say whose cloud this is, but no two of them have a region of one name.

@@ -6,9 +6,9 @@ use anyhow::Result;
 use serde_json::Value;
 use tokio::sync::OnceCell;
 
-use crate::platform::Facts;
 use crate::platform::metadata::{Service, listing, word};
 use crate::spec::Fact;
+use crate::spec::Facts;
 
 pub const DOCUMENT: [&str; 3] = ["openstack", "latest", "meta_data.json"];
 

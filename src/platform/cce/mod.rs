@@ -11,19 +11,19 @@ use std::time::{Duration, SystemTime};
 
 use anyhow::{Result, anyhow};
 use async_trait::async_trait;
-use reqwest::StatusCode;
+use hyper::StatusCode;
 use serde_json::Value;
 
 use super::disk::{DiskIdentity, DiskNamer};
 use super::hooks::Hooks;
 use super::metadata::{Dialect, Service, TokenScheme, scalar, usual_failure};
 use super::notice::{Kind, Notice, Notices, Target};
-use super::{Cloud, Endpoints, Facts, Platform, PodCapacity};
+use super::{Endpoints, Platform, PodCapacity, dmi};
 use crate::host::Host;
 use crate::host::block::Disk;
 use crate::host::retry::Failure::{self, Permanent};
 use crate::spec::kubelet::PodNetwork;
-use crate::spec::{Fact, Lifecycle, Metadata, Response};
+use crate::spec::{Fact, Facts, Lifecycle, Metadata, Response};
 use scaling::{GroupHooks, Scaling};
 
 const USER_DATA: [&str; 3] = ["openstack", "latest", "user_data"];
@@ -39,7 +39,7 @@ const DIALECT: Dialect = Dialect {
         header: "X-Metadata-Token",
         not_offered: &[404, 405, 503],
         silence_hint: "this region may have no tokens",
-        is_required: || false,
+        required_by: None,
     }),
     read_timeout: Duration::from_secs(10),
     spacing: Duration::ZERO,
@@ -58,14 +58,23 @@ fn failure_of(status: StatusCode, body: &[u8]) -> Failure {
     }
 }
 
+pub fn is_this_cloud(host: &Host) -> bool {
+    ["HUAWEICLOUD", "OpenTelekomCloud"].contains(&&*dmi::field(host, "chassis_asset_tag"))
+}
+
 pub struct Cce {
     metadata: Rc<Service>,
     scaling: Rc<Scaling>,
 }
 
 impl Cce {
-    pub fn new(endpoints: &Endpoints, settings: &Metadata) -> Result<Self> {
-        let metadata = Rc::new(Service::at(endpoints.metadata.as_ref(), DIALECT, settings)?);
+    pub fn new(host: &Host, endpoints: &Endpoints, settings: &Metadata) -> Result<Self> {
+        let metadata = Rc::new(Service::at(
+            host,
+            endpoints.metadata.as_ref(),
+            DIALECT,
+            settings,
+        )?);
         let api = api::Api::new(metadata.clone(), endpoints.api.clone());
         let scaling = Rc::new(Scaling::new(api));
         Ok(Self { metadata, scaling })
@@ -74,12 +83,8 @@ impl Cce {
 
 #[async_trait(?Send)]
 impl Platform for Cce {
-    fn cloud(&self) -> Cloud {
-        Cloud::Cce
-    }
-
-    fn adopt(&self, settings: &Metadata) -> Result<()> {
-        self.metadata.adopt(settings)
+    fn configure(&self, settings: &Metadata) -> Result<()> {
+        self.metadata.configure(settings)
     }
 
     async fn user_data(&self) -> Result<Option<Vec<u8>>> {
@@ -99,14 +104,11 @@ impl Platform for Cce {
         &EvsDisks
     }
 
-    async fn target(&self, _: &Lifecycle) -> Result<Option<Target>> {
-        Ok(None)
-    }
-
     async fn notices(&self, lifecycle: &Lifecycle) -> Notices {
+        let parse = |body: &[u8]| parse_spot(body, self.metadata.host.now());
         let mut notices = Notices::of(match lifecycle.spot {
             Response::Ignore => Ok(Vec::new()),
-            _ => (self.metadata.once(&SPOT, parse_spot).await).map(Vec::from_iter),
+            _ => (self.metadata.once(&SPOT, parse).await).map(Vec::from_iter),
         });
         match self.scaling.is_terminating(lifecycle).await {
             Ok(is_terminating) => notices.target = is_terminating.then_some(Target::Terminated),
@@ -115,11 +117,11 @@ impl Platform for Cce {
         notices
     }
 
-    fn hooks(&self, lifecycle: &Lifecycle, _: &Facts) -> Rc<dyn Hooks> {
-        Rc::new(GroupHooks {
+    fn hooks(&self, lifecycle: &Lifecycle, _: &Facts) -> Option<Rc<dyn Hooks>> {
+        Some(Rc::new(GroupHooks {
             scaling: self.scaling.clone(),
             lifecycle: lifecycle.clone(),
-        })
+        }))
     }
 
     async fn pod_capacity(&self, network: &PodNetwork, facts: &Facts) -> Result<PodCapacity> {
@@ -128,14 +130,14 @@ impl Platform for Cce {
 }
 
 /// A time that has passed is when the notice was given, and says nothing of the deadline.
-fn parse_spot(body: &[u8]) -> Option<Notice> {
+fn parse_spot(body: &[u8], now: SystemTime) -> Option<Notice> {
     let document: Value = serde_json::from_slice(body).ok()?;
     let text = |key: &str| scalar(document[key].as_str()?.as_bytes());
     let at = text("timestamp").and_then(|time| humantime::parse_rfc3339_weak(&time).ok());
     Some(Notice {
         kind: Kind::Spot,
         id: format!("spot interruption ({})", text("action")?),
-        at: at.filter(|at| *at > SystemTime::now()),
+        at: at.filter(|at| *at > now),
     })
 }
 

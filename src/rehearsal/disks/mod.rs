@@ -17,8 +17,9 @@ use anyhow::{Context, Result};
 
 use crate::host::process::{Output, Program, RealRunner, Runner};
 use crate::host::progress;
+use crate::plan::resource::Volumes;
 use crate::spec::Spec;
-use crate::spec::volume::{DiskChoice, InstanceStore, Selector};
+use crate::spec::volume::{InstanceStore, Selector};
 use kernel::Kernel;
 use stacking::Stacks;
 
@@ -62,22 +63,27 @@ pub struct SimulatedDisks {
 }
 
 impl SimulatedDisks {
-    /// Makes, under `root`, a root disk and a blank disk for everything that `spec` selects.
-    pub fn attach(root: &Path, spec: &Spec) -> Result<Self> {
+    /// Makes, under `root`, a root disk and a blank disk for everything that `specs` select.
+    pub fn attach(root: &Path, specs: &[&Spec]) -> Result<Self> {
         let mut disks = Self {
             kernel: Kernel::boot(root)?,
             stacks: Stacks::default(),
             instance_store: Vec::new(),
             faked: RefCell::default(),
         };
-        let root_bytes = crate::plan::expect::expected_root_bytes(spec).unwrap_or(20 << 30);
+        let root_bytes = specs
+            .iter()
+            .find_map(|spec| spec.expect.root_size)
+            .map_or(20 << 30, |size| size.0);
         let root_disk = disks.add_nvme(root_bytes, EBS, None)?;
         disks.kernel.mount_root(&root_disk)?;
-        let of_groups = spec.volume_groups.iter().flat_map(|g| g.disks.clone());
-        let choices = spec.volumes.iter().map(|volume| volume.choice());
-        let choices: Vec<DiskChoice> = choices.chain(of_groups).collect();
-        for selector in choices.iter().flat_map(DiskChoice::selectors) {
-            disks.add_for(&selector)?;
+        let mut attached = Vec::new();
+        for spec in specs {
+            let selectors = Volumes::of(spec, None).selectors();
+            for selector in selectors.iter().filter(|it| !attached.contains(*it)) {
+                disks.add_for(selector)?;
+            }
+            attached.extend(selectors);
         }
         Ok(disks)
     }
@@ -206,6 +212,3 @@ fn is_installed(program: &str) -> bool {
     let path = std::env::var_os("PATH").unwrap_or_default();
     std::env::split_paths(&path).any(|folder| folder.join(program).is_file())
 }
-
-#[cfg(test)]
-mod tests;

@@ -2,7 +2,6 @@
 
 mod describe;
 mod group;
-mod image;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, SystemTime};
@@ -11,11 +10,9 @@ use serde_json::json;
 
 pub use describe::{Described, ec2_error, eks_error};
 pub use group::{Call, Group, api_error};
-pub use image::install_eks_image;
 
 use super::server::{Model, Reply, Request};
-use crate::platform::Facts;
-use crate::spec::Fact;
+use crate::spec::{Fact, Facts};
 
 pub const INSTANCE_ID: &str = "i-0123456789abcdef0";
 pub const NODE_NAME: &str = "ip-10-0-0-5.eu-west-1.compute.internal";

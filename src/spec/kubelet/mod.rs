@@ -23,7 +23,7 @@ const ANNOTATION_BYTES: usize = 256 << 10;
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
 pub struct Kubelet {
-    pub flavor: Flavor,
+    pub flavor: FlavorName,
     pub max_pods: Option<MaxPods>,
     pub pod_network: PodNetwork,
     /// The default is `{instance.hostname}`, or under `eks` `{instance.private-dns-name}`.
@@ -50,7 +50,7 @@ pub struct Kubelet {
 impl Default for Kubelet {
     fn default() -> Self {
         Self {
-            flavor: Flavor::default(),
+            flavor: FlavorName::default(),
             max_pods: None,
             pod_network: PodNetwork::default(),
             node_name: None,
@@ -105,9 +105,12 @@ impl Kubelet {
 }
 
 /// Who set the kubelet up, and so which files nodeboot writes.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema, clap::ValueEnum,
+)]
 #[serde(rename_all = "kebab-case")]
-pub enum Flavor {
+#[schemars(rename = "Flavor")]
+pub enum FlavorName {
     #[default]
     Generic,
     Eks,

@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use nodeboot::rehearsal::cluster::Pod;
-use nodeboot::rehearsal::server::Reply;
+use nodeboot::testing::cluster::Pod;
+use nodeboot::testing::server::Reply;
 use serde_json::{Value, json};
 
 use crate::support::fixtures::{Tree, recorded};

@@ -1,6 +1,6 @@
 //! Every file that a first boot writes, and every call to systemd, for each flavor and cloud.
 
-use nodeboot::platform::Cloud;
+use nodeboot::testing::spec::Cloud;
 
 use crate::support::eks::{CREDENTIAL_PROVIDER, EKS_UNIT};
 use crate::support::fixtures::recorded;

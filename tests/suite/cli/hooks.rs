@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use nodeboot::rehearsal::cluster::Pod;
-use nodeboot::rehearsal::ec2::api_error;
-use nodeboot::rehearsal::server::Reply;
+use nodeboot::testing::cluster::Pod;
+use nodeboot::testing::ec2::api_error;
+use nodeboot::testing::server::Reply;
 use serde_json::json;
 
 use crate::support::{CLUSTER, LIFECYCLE, Machine, eventually, script, tracer};

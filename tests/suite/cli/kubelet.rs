@@ -1,6 +1,6 @@
 //! The kubelet's files, and when it is started and restarted.
 
-use nodeboot::rehearsal::server::Reply;
+use nodeboot::testing::server::Reply;
 use serde_json::json;
 
 use crate::support::{CLUSTER, Machine, eventually, script};

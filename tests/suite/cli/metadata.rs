@@ -1,8 +1,8 @@
 //! EC2's metadata service at its worst.
 
-use nodeboot::rehearsal::ec2::{Ec2, INSTANCE_ID, NODE_NAME};
-use nodeboot::rehearsal::server::{Reply, Request, Server};
-use nodeboot::spec::Fact;
+use nodeboot::testing::ec2::{Ec2, INSTANCE_ID, NODE_NAME};
+use nodeboot::testing::server::{Reply, Request, Server};
+use nodeboot::testing::spec::Fact;
 
 use crate::support::{CLUSTER, LIFECYCLE, Machine, Ran};
 

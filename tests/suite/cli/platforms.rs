@@ -1,10 +1,10 @@
 //! One configuration, and what it must lead to on every cloud.
 
-use nodeboot::platform::Cloud;
-use nodeboot::rehearsal::clouds::{CloudEvent, SimulatedCloud};
-use nodeboot::rehearsal::cluster::Pod;
-use nodeboot::rehearsal::server::Reply;
-use nodeboot::spec::{Fact, word};
+use nodeboot::testing::clouds::{CloudEvent, SimulatedCloud};
+use nodeboot::testing::cluster::Pod;
+use nodeboot::testing::server::Reply;
+use nodeboot::testing::spec::Cloud;
+use nodeboot::testing::spec::{Fact, word};
 
 use crate::support::{CANARY, CLUSTER, LIFECYCLE, Ran, Vm, eventually, nodeboot, script, tracer};
 
@@ -101,6 +101,7 @@ fn bad_configuration_changes_nothing_and_tells_the_cloud(cloud: Cloud) {
 
 fn a_repeat_rewrites_nothing_and_restarts_nothing(cloud: Cloud) {
     let provider = "[azure.cloud-config]\nuse-managed-identity-extension = true\n";
+    let provider = if cloud == Cloud::Azure { provider } else { "" };
     let vm = vm(cloud, &(tracer("once", "pre-bootstrap") + provider));
     vm.nodeboot("run").exits(0);
     let (files, calls) = (vm.lasting_files(), vm.systemctl().len());

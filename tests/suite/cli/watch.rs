@@ -8,8 +8,8 @@ use std::time::{Duration, SystemTime};
 
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
-use nodeboot::rehearsal::cluster::Pod;
-use nodeboot::rehearsal::server::{Reply, Request};
+use nodeboot::testing::cluster::Pod;
+use nodeboot::testing::server::{Reply, Request};
 use serde_json::{Value, json};
 
 use crate::support::{CLUSTER, LIFECYCLE, Machine, Running, eventually, script, tracer};

@@ -1,6 +1,6 @@
 //! What a node's own credential can do to a real API server.
 
-use nodeboot::rehearsal::ec2::NODE_NAME;
+use nodeboot::testing::ec2::NODE_NAME;
 use serde_json::{Value, json};
 
 use super::joined;

@@ -3,7 +3,7 @@
 mod diagnosis;
 mod drain;
 
-use nodeboot::rehearsal::ec2::NODE_NAME;
+use nodeboot::testing::ec2::NODE_NAME;
 use serde_json::json;
 
 use crate::support::Machine;

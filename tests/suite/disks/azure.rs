@@ -1,7 +1,7 @@
 //! Azure's temporary disk, as the real mkntfs makes it.
 
-use nodeboot::rehearsal::azure::Azure;
-use nodeboot::rehearsal::server::Server;
+use nodeboot::testing::azure::Azure;
+use nodeboot::testing::server::Server;
 
 use super::rig::{Loop, RUN, Rig};
 use crate::support::Ran;

@@ -1,5 +1,5 @@
-use nodeboot::spec::MaxPods;
-use nodeboot::spec::volume::{Selector, Size};
+use nodeboot::testing::spec::MaxPods;
+use nodeboot::testing::spec::{Selector, Size};
 
 use super::*;
 

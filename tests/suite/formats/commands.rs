@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use nodeboot::spec::Fact;
+use nodeboot::testing::spec::Fact;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
@@ -158,7 +158,9 @@ fn the_plan_of_a_conversion_is_that_of_its_original() {
 #[test]
 fn every_format_can_be_rehearsed_on_a_machine_that_meets_it() {
     for text in every_fixture() {
-        on_files("rehearse", &[CLUSTER, text, GENERIC])
+        let is_for_azure = [TERRAFORM, CLUSTER_YML].contains(&text);
+        let command = if is_for_azure { "rehearse --platform azure" } else { "rehearse" };
+        on_files(command, &[CLUSTER, text, GENERIC])
             .exits(0)
             .never_says("warning");
     }

@@ -205,7 +205,7 @@ fn damage_names_its_part_line_and_fix_and_yields_nothing() {
         assert!(!load(&[damaged]).found);
     }
     for end in 1..whole.trim_end().len() {
-        assert!(load(&[CLUSTER, &whole[..end]]).verdict().is_err(), "{end}");
+        assert!(load(&[CLUSTER, &whole[..end]]).validate().is_err(), "{end}");
     }
 }
 
@@ -227,7 +227,7 @@ fn cloud_inits_parts_are_left_to_it() {
         ] {
             let loaded = load(&[CLUSTER.as_bytes(), &bytes]);
             assert!(
-                loaded.verdict().is_ok() && loaded.has_cloud_init_parts,
+                loaded.validate().is_ok() && loaded.has_cloud_init_parts,
                 "{text}"
             );
         }

@@ -1,4 +1,4 @@
-use nodeboot::spec::{Flavor, MaxPods};
+use nodeboot::testing::spec::{FlavorName, MaxPods};
 
 use super::*;
 
@@ -91,13 +91,13 @@ fn a_fixed_max_pods_beats_the_annotations_and_the_flag() {
 fn the_flavor_is_eks_unless_any_source_says_otherwise() {
     let flavor = |sources: &[&str]| {
         let loaded = load(sources);
-        loaded.verdict().unwrap();
+        loaded.validate().unwrap();
         loaded.spec.kubelet.unwrap().flavor
     };
-    assert_eq!(flavor(&[GROUP]), Flavor::Eks);
-    assert_eq!(flavor(&[CLUSTER, GROUP]), Flavor::Generic);
-    assert_eq!(flavor(&[GROUP, CLUSTER]), Flavor::Generic);
-    assert_eq!(flavor(&["kubelet.flavor = 'k3s'", GROUP]), Flavor::K3s);
+    assert_eq!(flavor(&[GROUP]), FlavorName::Eks);
+    assert_eq!(flavor(&[CLUSTER, GROUP]), FlavorName::Generic);
+    assert_eq!(flavor(&[GROUP, CLUSTER]), FlavorName::Generic);
+    assert_eq!(flavor(&["kubelet.flavor = 'k3s'", GROUP]), FlavorName::K3s);
 }
 
 #[test]

@@ -47,7 +47,7 @@ fn laughs(levels: usize) -> String {
 #[test]
 fn four_mib_is_the_most_however_it_is_packed() {
     let comment = |bytes: usize| format!("version = 1\n#{}", "x".repeat(bytes - 13));
-    assert!(load(&[gzip(comment(4 * MIB))]).verdict().is_ok());
+    assert!(load(&[gzip(comment(4 * MIB))]).validate().is_ok());
     assert_refused(comment(4 * MIB + 1), "larger than 4 MiB");
     let one = gzip(vec![b' '; MIB]);
     assert_refused(gzip(one.repeat(1024)), "larger than 4 MiB");

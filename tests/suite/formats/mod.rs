@@ -13,8 +13,8 @@ mod round_trip;
 use std::io::Read;
 
 use base64::Engine;
-use nodeboot::input::{self, Loaded, Source};
-use nodeboot::spec::Spec;
+use nodeboot::testing::input::{self, Loaded, Source};
+use nodeboot::testing::spec::Spec;
 
 pub const CLUSTER: &str = include_str!("fixtures/cluster.toml");
 pub const GROUP: &str = include_str!("fixtures/instance-group.yaml");
@@ -97,7 +97,7 @@ pub fn unused(loaded: &Loaded) -> Vec<&str> {
 }
 
 pub fn json(yaml: &str) -> serde_json::Value {
-    let documents = nodeboot::document::yaml::documents(yaml, &Default::default()).unwrap();
+    let documents = input::yaml_documents(yaml, &Default::default()).unwrap();
     serde::Deserialize::deserialize(&documents[0]).unwrap()
 }
 

@@ -1,5 +1,5 @@
-use nodeboot::spec::azure::{CloudConfig, LoadBalancerSku, VmType};
-use nodeboot::spec::{Hidden, Secret};
+use nodeboot::testing::spec::{CloudConfig, LoadBalancerSku, VmType};
+use nodeboot::testing::spec::{Hidden, Secret};
 
 use super::*;
 

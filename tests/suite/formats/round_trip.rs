@@ -1,13 +1,13 @@
 //! A conversion means what its original does.
 
 use fastrand::Rng;
-use nodeboot::input::{emit, envelope};
+use nodeboot::testing::input;
 use serde_json::json;
 
 use super::*;
 
 pub fn conversion(loaded: &Loaded) -> String {
-    emit::to_toml(loaded).unwrap()
+    input::to_toml(loaded).unwrap()
 }
 
 fn unversioned(sources: &[&str]) -> Spec {
@@ -138,7 +138,7 @@ fn native_toml_round_trips() {
             "seed {seed}"
         );
         assert_eq!(conversion(&load(&[&converted])), converted, "seed {seed}");
-        let mime = envelope::compose(&converted, &[]);
+        let mime = input::compose(&converted, &[]);
         assert_eq!(unversioned(&[&mime]), spec(&[&native]), "seed {seed}");
     }
 }

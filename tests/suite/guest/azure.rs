@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use nodeboot::rehearsal::azure::{ASSET_TAG, Azure, PROVIDER_ID, VM_NAME};
-use nodeboot::rehearsal::server::{Reply, Server};
-use nodeboot::spec::Fact;
+use nodeboot::testing::azure::{ASSET_TAG, Azure, PROVIDER_ID, VM_NAME};
+use nodeboot::testing::server::{Reply, Server};
+use nodeboot::testing::spec::Fact;
 use serde_json::{Value, json};
 
 use super::site::{Site, finished_run, machine_of};

@@ -2,7 +2,7 @@
 
 use std::sync::mpsc;
 
-use nodeboot::rehearsal::server::Reply;
+use nodeboot::testing::server::Reply;
 use serde_json::json;
 
 use super::site::{Site, ec2, finished_run, instance_of};
@@ -126,7 +126,7 @@ fn an_instance_launches_and_comes_back_from_reboots_without_its_configuration() 
     );
     let journal = guest.sh("journalctl -u nodeboot -o cat NODEBOOT_SCRIPT=post-ready");
     assert_eq!(journal, "post-ready| post-ready mounted active");
-    let is_tokenless = |request: &nodeboot::rehearsal::server::Request| {
+    let is_tokenless = |request: &nodeboot::testing::server::Request| {
         request.method == "GET" && request.header("x-aws-ec2-metadata-token").is_none()
     };
     assert!(!site.cloud.requests().iter().any(is_tokenless));

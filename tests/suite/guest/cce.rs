@@ -1,8 +1,8 @@
 //! A server in a scaling group, made a node by a Crossplane Node.
 
-use nodeboot::rehearsal::cce::{Cce, SERVER_ID};
-use nodeboot::rehearsal::server::Server;
-use nodeboot::spec::{Fact, Transition};
+use nodeboot::testing::cce::{Cce, SERVER_ID};
+use nodeboot::testing::server::Server;
+use nodeboot::testing::spec::{Fact, Transition};
 
 use super::site::{Site, finished_run, machine_of};
 use crate::testbed::guest::{ADDRESS, Disk, HOSTNAME, PATIENCE};

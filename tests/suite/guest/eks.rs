@@ -2,9 +2,9 @@
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use nodeboot::rehearsal::ec2::Ec2;
-use nodeboot::rehearsal::server::{Model, Reply, Request, Server};
-use nodeboot::spec::Fact;
+use nodeboot::testing::ec2::Ec2;
+use nodeboot::testing::server::{Model, Reply, Request, Server};
+use nodeboot::testing::spec::Fact;
 use serde_json::{Value, json};
 
 use super::site::{Site, ec2, finished_run, instance_of};

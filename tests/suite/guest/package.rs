@@ -4,8 +4,8 @@
 use std::fs;
 use std::path::Path;
 
-use nodeboot::rehearsal::ec2::INSTANCE_ID;
-use nodeboot::spec::Fact;
+use nodeboot::testing::ec2::INSTANCE_ID;
+use nodeboot::testing::spec::Fact;
 use serde_json::{Value, json};
 
 use super::site::{Site, finished_run};

@@ -1,8 +1,8 @@
 //! The world outside a guest: a simulated EC2, and a real control plane.
 
-use nodeboot::rehearsal::ec2::{Ec2, INSTANCE_ID};
-use nodeboot::rehearsal::server::Server;
-use nodeboot::spec::{Fact, Transition};
+use nodeboot::testing::ec2::{Ec2, INSTANCE_ID};
+use nodeboot::testing::server::Server;
+use nodeboot::testing::spec::{Fact, Transition};
 use serde_json::Value;
 
 use crate::testbed::HOST_FROM_GUEST;

@@ -1,7 +1,7 @@
 //! What only a kernel of the test's own can show: arrays, LVM, swap, systemd and power cuts.
 
-use nodeboot::rehearsal::ec2::Ec2;
-use nodeboot::rehearsal::server::Server;
+use nodeboot::testing::ec2::Ec2;
+use nodeboot::testing::server::Server;
 use serde_json::Value;
 
 use super::site::{ec2, finished_run, instance_of};

@@ -1,8 +1,8 @@
 //! Microsoft's and AKS's sample replies.
 
-use nodeboot::platform::Cloud;
-use nodeboot::rehearsal::cluster::Pod;
-use nodeboot::rehearsal::server::Reply;
+use nodeboot::testing::cluster::Pod;
+use nodeboot::testing::server::Reply;
+use nodeboot::testing::spec::Cloud;
 use serde_json::{Value, json};
 
 use super::sample;

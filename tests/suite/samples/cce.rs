@@ -1,8 +1,8 @@
 //! Huawei's and Open Telekom Cloud's sample replies.
 
-use nodeboot::platform::Cloud;
-use nodeboot::rehearsal::server::Reply;
-use nodeboot::spec::Fact;
+use nodeboot::testing::server::Reply;
+use nodeboot::testing::spec::Cloud;
+use nodeboot::testing::spec::Fact;
 use serde_json::{Value, json};
 
 use super::sample;

@@ -164,7 +164,7 @@ fn slot<'a>(document: &'a mut Value, path: &str) -> &'a mut Value {
 }
 
 /// The Spec, and whatever is wrong with the document.
-fn meaning(document: &Value) -> (nodeboot::spec::Spec, Vec<String>) {
+fn meaning(document: &Value) -> (nodeboot::testing::spec::Spec, Vec<String>) {
     let loaded = load(&[document.to_string()]);
     let problems = problems(&loaded);
     (loaded.spec, problems)
@@ -327,7 +327,7 @@ fn rke_azure_cloud_provider() {
         .filter_map(|line| line.trim().strip_prefix('"')?.strip_suffix("\": {"));
     let whole = load(&[formats::TERRAFORM]).spec;
     let whole = serde_json::to_value(whole.azure.cloud_config).unwrap();
-    let unset = serde_json::to_value(nodeboot::spec::azure::CloudConfig::default()).unwrap();
+    let unset = serde_json::to_value(nodeboot::testing::spec::CloudConfig::default()).unwrap();
     for name in names.clone() {
         assert_eq!(documented_effect("rke-azure.md", name), "Applied");
         let key = name.replace('_', "-");

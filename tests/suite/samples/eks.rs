@@ -3,12 +3,11 @@
 use std::fs;
 
 use anyhow::Context;
-use nodeboot::document::tree::Origin;
-use nodeboot::document::yaml;
-use nodeboot::platform::aws::capacity::{InstanceType, work_out};
-use nodeboot::rehearsal::server::Reply;
-use nodeboot::spec::Fact;
-use nodeboot::spec::kubelet::PodNetwork;
+use nodeboot::testing::capacity::{InstanceType, work_out};
+use nodeboot::testing::input::{Origin, yaml_documents};
+use nodeboot::testing::server::Reply;
+use nodeboot::testing::spec::Fact;
+use nodeboot::testing::spec::PodNetwork;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -34,7 +33,7 @@ fn as_json(text: &str) -> Value {
 }
 
 fn as_yaml(text: &str) -> Value {
-    let documents = yaml::documents(text, &Origin::default()).ok().unwrap();
+    let documents = yaml_documents(text, &Origin::default()).ok().unwrap();
     Value::deserialize(&documents[0]).unwrap()
 }
 

@@ -9,10 +9,10 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use nodeboot::rehearsal::cluster::Cluster;
-use nodeboot::rehearsal::ec2::{Ec2, INSTANCE_ID};
-use nodeboot::rehearsal::server::Server;
-use nodeboot::spec::{Fact, Transition};
+use nodeboot::testing::cluster::Cluster;
+use nodeboot::testing::ec2::{Ec2, INSTANCE_ID};
+use nodeboot::testing::server::Server;
+use nodeboot::testing::spec::{Fact, Transition};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 

@@ -4,13 +4,13 @@ use std::io::{Read, Write};
 use std::net::{TcpListener, TcpStream};
 use std::process::Command;
 
-use nodeboot::platform::{Cloud, Facts};
-use nodeboot::rehearsal::azure::{ASSET_TAG, Azure};
-use nodeboot::rehearsal::cce::Cce;
-use nodeboot::rehearsal::clouds::{CloudEvent, SimulatedCloud};
-use nodeboot::rehearsal::cluster::Pod;
-use nodeboot::rehearsal::server::{Reply, Request, Server};
-use nodeboot::spec::Spec;
+use nodeboot::testing::azure::{ASSET_TAG, Azure};
+use nodeboot::testing::cce::Cce;
+use nodeboot::testing::clouds::{CloudEvent, SimulatedCloud};
+use nodeboot::testing::cluster::Pod;
+use nodeboot::testing::server::{Reply, Request, Server};
+use nodeboot::testing::spec::Spec;
+use nodeboot::testing::spec::{Cloud, Facts};
 
 use super::{CANARY, LIFECYCLE, Machine, Ran, Running, eventually};
 
@@ -37,7 +37,9 @@ impl Vm {
             .unwrap();
         let vm = Self {
             machine: Machine::new(config),
-            cloud: SimulatedCloud::start(cloud, &Facts::default(), &lifecycle).unwrap(),
+            cloud: SimulatedCloud::new(cloud, &Facts::default(), &lifecycle)
+                .and_then(SimulatedCloud::listen)
+                .unwrap(),
             health_port: TcpListener::bind("127.0.0.1:0")
                 .unwrap()
                 .local_addr()

@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use nodeboot::rehearsal::azure::VM_NAME;
-use nodeboot::rehearsal::cluster::Pod;
-use nodeboot::rehearsal::server::Reply;
+use nodeboot::testing::azure::VM_NAME;
+use nodeboot::testing::cluster::Pod;
+use nodeboot::testing::server::Reply;
 
 use super::vm;
 use crate::support::{CLUSTER, LIFECYCLE, Running, Vm, eventually, script, tracer};

@@ -8,10 +8,10 @@ use std::time::{Duration, Instant};
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use nodeboot::platform::Cloud;
-use nodeboot::rehearsal::azure::PROVIDER_ID;
-use nodeboot::rehearsal::server::Reply;
-use nodeboot::spec::Fact;
+use nodeboot::testing::azure::PROVIDER_ID;
+use nodeboot::testing::server::Reply;
+use nodeboot::testing::spec::Cloud;
+use nodeboot::testing::spec::Fact;
 use serde_json::{Value, json};
 
 use crate::support::{CANARY, CLUSTER, Vm, tracer};

@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use nodeboot::rehearsal::cce::{GROUP_ID, api_error};
-use nodeboot::rehearsal::clouds::CloudEvent;
-use nodeboot::rehearsal::server::Reply;
+use nodeboot::testing::cce::{GROUP_ID, api_error};
+use nodeboot::testing::clouds::CloudEvent;
+use nodeboot::testing::server::Reply;
 use serde_json::json;
 
 use super::vm;

@@ -3,9 +3,9 @@
 mod hooks;
 mod installer;
 
-use nodeboot::platform::Cloud;
-use nodeboot::rehearsal::server::Reply;
-use nodeboot::spec::Fact;
+use nodeboot::testing::server::Reply;
+use nodeboot::testing::spec::Cloud;
+use nodeboot::testing::spec::Fact;
 use serde_json::json;
 
 use crate::support::{CLUSTER, Vm};

@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
-use nodeboot::rehearsal::ec2::{Ec2, INSTANCE_ID, NODE_NAME, ec2_error, eks_error};
-use nodeboot::rehearsal::server::{Reply, Server};
-use nodeboot::spec::{Fact, Transition};
+use nodeboot::testing::ec2::{Ec2, INSTANCE_ID, NODE_NAME, ec2_error, eks_error};
+use nodeboot::testing::server::{Reply, Server};
+use nodeboot::testing::spec::{Fact, Transition};
 use serde_json::{Value, json};
 
 use super::{machine, prepare};

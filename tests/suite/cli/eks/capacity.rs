@@ -1,7 +1,7 @@
 //! max-pods, and the memory that is reserved for it.
 
-use nodeboot::rehearsal::ec2::ec2_error;
-use nodeboot::spec::Fact;
+use nodeboot::testing::ec2::ec2_error;
+use nodeboot::testing::spec::Fact;
 use serde_json::{Value, json};
 
 use super::{machine, prepare};

@@ -277,10 +277,13 @@ fn a_converted_node_config_gives_the_same_plan_and_both_can_be_rehearsed() {
     let plan = |user_data: &str| {
         let machine = Machine::eks(user_data);
         machine.set_hardware(4, 16_000);
-        machine.nodeboot("plan --json").json()
+        let mut plan = machine.nodeboot("plan --json").json();
+        // They name the lines of their source.
+        plan["warnings"].take();
+        plan
     };
     assert_eq!(plan(&original), plan(&native));
-    assert_eq!(plan(&native)["files"].as_array().unwrap().len(), 14);
+    assert_eq!(plan(&native)["files"].as_array().unwrap().len(), 16);
     for text in [&original, &native] {
         let rehearsed = offline("rehearse --instance-type m6id.2xlarge", text).exits(0);
         rehearsed

@@ -1,0 +1,219 @@
+//! One boot: a Plan's steps in order, made again if a script outdates it, and then its hooks.
+
+use anyhow::{Result, anyhow};
+
+use super::drain;
+use super::failure::BootFailure;
+use super::instance::Instance;
+use super::last_good::LastGood;
+use super::options::Options;
+use super::recorder::Recorder;
+use super::report::{self, RunResult};
+use super::resolve::{Planned, Resolver};
+use super::supervisor::{Launch, Supervisor};
+use super::units::PartsHold;
+use crate::apply::{cloud_init, script};
+use crate::host::progress::{self, step, tolerate};
+use crate::host::systemd::systemctl;
+use crate::kube::node::Severity;
+use crate::lifecycle::state::LifecycleState;
+use crate::plan::End;
+use crate::plan::inputs::{BootMode, Skip};
+use crate::plan::resource::{Phase, Resource, Step, Volumes};
+use crate::platform::notice::Target;
+use crate::spec::Transition;
+
+/// Scripts that have run do not run again, so a Plan can be outdated only so often.
+const MOST_PLANS: usize = 6;
+
+/// The caller holds the lock. An error has been logged and reported when it is returned.
+pub async fn run(options: &Options, hold: &PartsHold) -> Result<RunResult> {
+    let recorder = Recorder::new(&options.host, report::BOOT);
+    let supervisor = Supervisor::new(&recorder);
+    let work = Box::pin(boot(options, hold, &supervisor));
+    recorder.keep(Box::pin(supervisor.run(work))).await
+}
+
+async fn boot(
+    options: &Options,
+    hold: &PartsHold,
+    supervisor: &Supervisor<'_>,
+) -> Result<RunResult, BootFailure> {
+    let mut resolver = Resolver::new(options).map_err(BootFailure::Refused)?;
+    let listener = |instance: &Instance| supervisor.adopt(instance);
+    for _ in 0..MOST_PLANS {
+        let planned = match resolver.resolve(&listener).await {
+            // Nothing is wrong but what is missing, and cloud-init may yet supply that.
+            Err(_) if resolver.validate().is_err() && resolver.may_gain_source() => {
+                hold.release();
+                let waited = step("cloud-init", cloud_init::finished(&options.host)).await;
+                waited.map_err(BootFailure::Node)?;
+                resolver.reload();
+                resolver.resolve(&listener).await?
+            }
+            planned => planned?,
+        };
+        match planned.situation.mode {
+            BootMode::Leave => {
+                let why = "this instance is being terminated, so its kubelet is not started";
+                return Err(BootFailure::Refused(anyhow!(why)));
+            }
+            BootMode::Return => return Ok(RunResult::Parked),
+            _ => {}
+        }
+        let launch = supervisor.begin(&planned).await?;
+        let boot = Boot {
+            planned: &planned,
+            launch: &launch,
+            resolver: &resolver,
+            hold,
+        };
+        if let Some(result) = boot.follow().await? {
+            return Ok(result);
+        }
+        resolver.reload();
+    }
+    Err(BootFailure::Node(anyhow!(
+        "the configuration keeps changing under this run"
+    )))
+}
+
+struct Boot<'a> {
+    planned: &'a Planned,
+    launch: &'a Launch,
+    resolver: &'a Resolver,
+    hold: &'a PartsHold,
+}
+
+impl Boot<'_> {
+    /// `None` means that the Plan must be made again.
+    async fn follow(&self) -> Result<Option<RunResult>, BootFailure> {
+        let Planned { instance, plan, .. } = self.planned;
+        plan.warnings.iter().for_each(progress::warn);
+        let mut steps = plan.steps.iter().peekable();
+        for pause in plan.replan_after.iter().map(Some).chain([None]) {
+            while let Some(step) =
+                steps.next_if(|step| pause.is_none_or(|last| step.phase <= *last))
+            {
+                let rebooted = self.take(step).await;
+                if rebooted.map_err(|error| BootFailure::of_step(step.blame, error))? {
+                    return Ok(Some(RunResult::Rebooting));
+                }
+            }
+            if pause.is_some() && self.resolver.is_outdated(self.planned) {
+                return Ok(None);
+            }
+        }
+        match &plan.end {
+            End::Failed(why) => Err(BootFailure::Node(anyhow!("{why}"))),
+            End::Prepared => Ok(Some(RunResult::Prepared)),
+            End::Park { hibernated } => self.park(*hibernated).await,
+            End::InService => {
+                // The hook goes first, so that no write to a slow disk comes between it and Ready.
+                let arrived = self.arrive(Target::InService).await;
+                tolerate(LastGood::save(instance).await);
+                arrived.map_err(BootFailure::Outside)?;
+                self.record_arrival().await;
+                Ok(Some(RunResult::InService))
+            }
+        }
+    }
+
+    /// Says whether the boot ends here, for a reboot.
+    async fn take(&self, step: &Step) -> Result<bool> {
+        if step.phase >= Phase::CloudInit || !self.planned.situation.awaits_cloud_init {
+            self.hold.release();
+        }
+        if step.phase == Phase::Start {
+            self.launch.await_first_heartbeat().await;
+        }
+        self.launch.executor.step(step).await?;
+        let may_ask = step.phase < Phase::Start && matches!(*step.resources, [Resource::Script(_)]);
+        Ok(
+            may_ask
+                && script::is_reboot_due(&self.planned.instance.state)?
+                && self.reboot().await?,
+        )
+    }
+
+    /// Says whether the request stands.
+    async fn reboot(&self) -> Result<bool> {
+        let Planned {
+            instance,
+            situation,
+            plan,
+            ..
+        } = self.planned;
+        if situation.skips(Skip::Start) {
+            progress::warn("a script asked for a reboot, which is left to you");
+        } else if let Some(refusal) = plan.reboot_refusal {
+            progress::warn(refusal);
+            return script::cancel_reboot(&instance.state).await.map(|()| false);
+        } else {
+            // No heartbeat can be sent while the machine is down, so the timer starts from here.
+            tolerate(self.launch.pending.probe().await);
+            step(
+                "reboot",
+                systemctl(&instance.options.host, &["reboot", "--no-block"]),
+            )
+            .await?;
+        }
+        Ok(true)
+    }
+
+    async fn park(&self, hibernated: bool) -> Result<Option<RunResult>, BootFailure> {
+        let instance = &self.planned.instance;
+        // The same hook guards the way into service, where CONTINUE must mean Ready.
+        if !instance.is_cut_off()
+            && instance.read_target().await.map_err(BootFailure::Outside)?
+                == Some(Target::InService)
+        {
+            return Ok(None);
+        }
+        if hibernated {
+            let volumes = Volumes::of(&instance.spec, instance.kubelet.as_ref());
+            let released = self.launch.executor.release_instance_store(&volumes).await;
+            released.map_err(BootFailure::Node)?;
+        }
+        (self.arrive(Target::Pool { hibernated }).await).map_err(BootFailure::Outside)?;
+        Ok(Some(RunResult::Parked))
+    }
+
+    async fn arrive(&self, target: Target) -> Result<()> {
+        let instance = &self.planned.instance;
+        instance
+            .continue_hooks(&self.launch.pending, target)
+            .await?;
+        let (mut life, lifecycle) = (
+            instance.state.load::<LifecycleState>()?,
+            instance.lifecycle(),
+        );
+        // A hook that was skipped is still owed by a later run.
+        let is_done = (lifecycle.hooks_on(Transition::Launch))
+            .all(|hook| life.completed.contains(hook.name.as_str()));
+        if is_done || instance.hooks().is_none() {
+            life.arrive();
+        }
+        instance.save_life(&life).await
+    }
+
+    async fn record_arrival(&self) {
+        let instance = &self.planned.instance;
+        if let Some(why) = &instance.fallback_reason {
+            let message = format!("Booted from the last good configuration, because {why}");
+            drain::record_event(
+                instance,
+                Severity::Warning,
+                "LastGoodConfiguration",
+                &message,
+            )
+            .await;
+        } else if self.planned.situation.mode == BootMode::Launch {
+            let message = format!(
+                "{} is prepared and in service",
+                instance.facts.instance_id()
+            );
+            drain::record_event(instance, Severity::Normal, "Launched", &message).await;
+        }
+    }
+}

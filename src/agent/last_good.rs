@@ -1,0 +1,45 @@
+//! The configuration and facts with which this machine last came into service.
+
+use anyhow::Result;
+use serde::{Deserialize, Serialize};
+
+use super::instance::Instance;
+use crate::host::Host;
+use crate::host::state::{INSTANCE_FOLDER, Record, State};
+use crate::platform::dmi;
+use crate::spec::{Facts, Spec};
+
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub struct LastGood {
+    /// Tells this machine from a clone of it when the cloud cannot be asked.
+    machine: String,
+    pub spec: Spec,
+    pub facts: Facts,
+    pub has_cloud_init_parts: bool,
+}
+
+impl Record for LastGood {
+    const FOLDER: &'static str = INSTANCE_FOLDER;
+    const NAME: &'static str = "last-good";
+}
+
+impl LastGood {
+    pub fn of_this_machine(host: &Host) -> Result<Option<Self>> {
+        let Some(state) = State::of_last_writer::<Self>(host)? else {
+            return Ok(None);
+        };
+        let saved = state.find::<Self>()?;
+        Ok(saved.filter(|saved| saved.machine == dmi::fingerprint(host)))
+    }
+
+    pub async fn save(instance: &Instance) -> Result<()> {
+        let saved = Self {
+            machine: dmi::fingerprint(&instance.options.host),
+            spec: instance.spec.clone(),
+            facts: instance.facts.clone(),
+            has_cloud_init_parts: instance.awaits_cloud_init,
+        };
+        instance.state.save(&saved).await
+    }
+}

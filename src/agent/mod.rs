@@ -1,0 +1,19 @@
+//! The agent: it resolves a configuration to a Plan, boots under the supervisor, and then
+//! watches for notices.
+
+pub mod boot;
+mod derived_facts;
+mod drain;
+mod failure;
+pub mod instance;
+mod last_good;
+mod metrics;
+pub mod options;
+pub mod preview;
+pub mod recorder;
+pub mod report;
+pub mod resolve;
+pub mod sources;
+pub mod supervisor;
+pub mod units;
+pub mod watch;

@@ -1,0 +1,21 @@
+//! How a run or a watch was started.
+
+use std::path::PathBuf;
+
+use crate::host::Host;
+use crate::plan::inputs::Skip;
+use crate::platform::Endpoints;
+use crate::spec::Cloud;
+
+#[derive(Clone)]
+pub struct Options {
+    pub host: Host,
+    pub cloud: Cloud,
+    pub endpoints: Endpoints,
+    /// In place of the machine's own files, if any are named.
+    pub config: Vec<PathBuf>,
+    pub reads_user_data: bool,
+    pub skip: Vec<Skip>,
+    /// nodeboot's own unit started it, so nobody is waiting for it to return.
+    pub is_by_unit: bool,
+}

@@ -1,0 +1,39 @@
+//! What a run would do: the same Plan, inspected instead of applied.
+
+use anyhow::Result;
+
+use super::failure::BootFailure;
+use super::options::Options;
+use super::resolve::{Planned, Resolver};
+use crate::apply::inspection::Inspection;
+use crate::host::progress::Timeline;
+
+pub struct Preview {
+    pub planned: Planned,
+    pub found: Inspection,
+    pub warnings: Vec<String>,
+}
+
+impl Preview {
+    pub async fn of(options: &Options) -> Result<Self> {
+        let timeline = Timeline::default();
+        let inspecting = timeline.record(async {
+            let planned = Resolver::new(options)?.resolve(&|_| ()).await;
+            let planned = planned.map_err(BootFailure::into_error)?;
+            let found = (planned
+                .instance
+                .executor(&planned.life)
+                .inspect(&planned.plan.steps))
+            .await?;
+            (planned.plan.warnings.iter().chain(&found.warnings))
+                .for_each(crate::host::progress::warn);
+            anyhow::Ok((planned, found))
+        });
+        let (planned, found) = Box::pin(inspecting).await?;
+        Ok(Self {
+            planned,
+            found,
+            warnings: timeline.warnings(),
+        })
+    }
+}

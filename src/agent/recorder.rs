@@ -1,0 +1,111 @@
+//! Keeping a run's report up to date on disk while it runs.
+
+use std::cell::RefCell;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Error, Result};
+
+use super::instance::Instance;
+use super::metrics;
+use super::report::{FORMAT, Report, RunResult, path};
+use crate::host::progress::{Timeline, tolerate};
+use crate::host::{Host, files};
+use crate::plan::expect::Comparison;
+
+const REFRESH: Duration = Duration::from_millis(200);
+
+/// An error that has already been logged, so that it is not said twice.
+#[derive(Debug)]
+pub struct Reported;
+
+impl std::fmt::Display for Reported {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("failed")
+    }
+}
+
+pub struct Recorder {
+    host: Host,
+    name: &'static str,
+    timeline: Timeline,
+    report: RefCell<Report>,
+    metrics_file: RefCell<Option<PathBuf>>,
+}
+
+impl Recorder {
+    pub fn new(host: &Host, name: &'static str) -> Self {
+        let report = Report {
+            format: FORMAT,
+            started: humantime::format_rfc3339_seconds(host.now()).to_string(),
+            pid: std::process::id(),
+            ..Report::default()
+        };
+        Self {
+            host: host.clone(),
+            name,
+            timeline: Timeline::default(),
+            report: RefCell::new(report),
+            metrics_file: RefCell::default(),
+        }
+    }
+
+    pub fn expect(&self, expectations: &[Comparison]) {
+        self.report.borrow_mut().expectations = expectations.to_vec();
+    }
+
+    pub fn describe(&self, instance: &Instance) {
+        let mut report = self.report.borrow_mut();
+        report.instance = Some(instance.facts.instance_id().to_owned());
+        report.node = instance
+            .kubelet
+            .as_ref()
+            .map(|kubelet| kubelet.node_name.clone());
+        let file = instance.spec.metrics.file.as_ref();
+        self.metrics_file
+            .replace(file.map(|file| self.host.path(file.as_str())));
+    }
+
+    /// Puts the cause in the journal, on the console and in the report, at once.
+    pub fn fail(&self, error: &Error) {
+        if self.report.borrow().error.is_none() {
+            tracing::error!("{error:#}");
+            let mut report = self.report.borrow_mut();
+            (report.result, report.error) = (RunResult::Failed, Some(format!("{error:#}")));
+        }
+        self.write();
+    }
+
+    /// Runs `work` as this report's subject.
+    pub async fn keep(&self, work: impl Future<Output = Result<RunResult>>) -> Result<RunResult> {
+        let mut work = std::pin::pin!(self.timeline.record(work));
+        let outcome = loop {
+            tokio::select! {
+                outcome = &mut work => break outcome,
+                () = tokio::time::sleep(REFRESH) => self.write(),
+            }
+        };
+        match &outcome {
+            Ok(result) => {
+                self.report.borrow_mut().result = *result;
+                self.write();
+            }
+            Err(error) => self.fail(error),
+        }
+        if let Some(file) = self.metrics_file.take() {
+            tolerate(metrics::write(&self.host, file).await);
+        }
+        outcome.map_err(|error| error.context(Reported))
+    }
+
+    /// A report that cannot be written must not stop what it reports on.
+    fn write(&self) {
+        let mut report = self.report.borrow_mut();
+        report.duration_ms = self.timeline.elapsed_ms();
+        report.steps = self.timeline.steps();
+        report.warnings = self.timeline.warnings();
+        if let Ok(json) = serde_json::to_vec(&*report) {
+            let _ = files::write(&path(&self.host, self.name), &json, files::PUBLIC);
+        }
+    }
+}

@@ -1,0 +1,379 @@
+//! From sources and metadata to an Instance, and then to its Plan. The last good configuration
+//! stands in when either fails. Nothing here changes the machine.
+
+use std::rc::Rc;
+
+use anyhow::{Error, Result};
+
+use super::derived_facts::Search;
+use super::failure::BootFailure;
+use super::instance::Instance;
+use super::last_good::LastGood;
+use super::options::Options;
+use super::sources;
+use crate::apply::cloud_init;
+use crate::apply::inventory::Inventory;
+use crate::apply::node::registration;
+use crate::host::progress::{self, tolerate};
+use crate::host::state::State;
+use crate::host::systemd;
+use crate::input::{BadConfiguration, Loaded, Source};
+use crate::lifecycle::state::LifecycleState;
+use crate::plan::inputs::{Inputs, Situation};
+use crate::plan::steps::RUN_UNIT;
+use crate::plan::{self, Plan, flavor, gate};
+use crate::platform::{self, Platform};
+use crate::spec::{Environment, Facts, KeyProblem, Metadata, Span, Spec};
+
+/// How long metadata may keep a node waiting that could come back without it.
+const TIMEOUT_WITH_LAST_GOOD: Span = Span::seconds(20);
+/// The same for a node whose own files are already known to be wrong.
+const TIMEOUT_WITH_BAD_FILES: Span = Span::seconds(3);
+
+/// Told of the instance each time that more is known of it.
+pub type Listener<'a> = &'a dyn Fn(&Instance);
+
+pub struct Planned {
+    pub instance: Instance,
+    /// The state with which the boot begins.
+    pub life: LifecycleState,
+    pub situation: Situation,
+    pub plan: Plan,
+}
+
+pub struct Resolver {
+    options: Options,
+    platform: Rc<dyn Platform>,
+    last_good: Option<LastGood>,
+    /// Shortens `[metadata]`'s own until the facts are known.
+    timeout: Option<Span>,
+    files: Vec<Source>,
+    /// Each is known once the metadata service has given it.
+    identity: Option<Facts>,
+    user_data: Option<Option<Source>>,
+    loaded: Loaded,
+}
+
+impl Resolver {
+    /// Reads only the machine's own files.
+    pub fn new(options: &Options) -> Result<Self> {
+        let files = sources::files(&options.host, &options.config);
+        let last_good = tolerate(LastGood::of_this_machine(&options.host)).flatten();
+        let loaded = plan::load(&files);
+        if loaded.has_cloud_init_parts && !sources::include_user_data(&options.host, &files) {
+            progress::warn(
+                "a configuration file has parts for cloud-init, which reads only user data",
+            );
+        }
+        let timeout = match &last_good {
+            Some(_) => Some(TIMEOUT_WITH_LAST_GOOD),
+            None => (!loaded.problems.is_empty()).then_some(TIMEOUT_WITH_BAD_FILES),
+        };
+        let settings = shortened(&loaded.spec.metadata, timeout);
+        Ok(Self {
+            platform: platform::connect(
+                &options.host,
+                options.cloud,
+                &options.endpoints,
+                &settings,
+            )?,
+            options: options.clone(),
+            last_good,
+            timeout,
+            files,
+            identity: None,
+            user_data: None,
+            loaded,
+        })
+    }
+
+    /// Where the node is already up, a bad edit is an error for its author to see. Otherwise the
+    /// last good configuration stands in for it, as it always does when a look-up fails.
+    pub async fn resolve(&mut self, listener: Listener<'_>) -> Result<Planned, BootFailure> {
+        let today = async {
+            let instance = self.configure(listener).await?;
+            self.validate()?;
+            self.plan(self.look_up(instance, listener).await?)
+        };
+        match today.await {
+            Err(failure @ BootFailure::Refused(_))
+                if self.options.host.path(gate::KEY).exists() =>
+            {
+                Err(failure)
+            }
+            Err(failure) => {
+                let instance = self.fall_back(failure).await?;
+                listener(&instance);
+                self.plan(instance)
+            }
+            planned => planned,
+        }
+    }
+
+    /// The first stage: who this instance is, and as much of its configuration as is sound.
+    pub async fn configure(&mut self, listener: Listener<'_>) -> Result<Instance, BootFailure> {
+        let reading = async {
+            let identity = self.read_metadata(listener).await?;
+            let sources = sources::with_user_data(&self.files, self.user_data.clone().flatten());
+            let names = sources
+                .iter()
+                .filter_map(|source| source.name.rsplit('/').next());
+            match self.loaded.validate() {
+                Ok(()) => progress::note(Vec::from_iter(names).join(", ")),
+                Err(_) => progress::failed("not fit to boot from"),
+            }
+            Ok(identity)
+        };
+        let identity = match progress::step("configuration", reading).await {
+            Ok(identity) => identity,
+            Err(error) if self.loaded.problems.is_empty() => {
+                return Err(BootFailure::of_look_up(error));
+            }
+            Err(_) => {
+                return Err(BootFailure::Refused(
+                    BadConfiguration::of(&self.loaded.problems).into(),
+                ));
+            }
+        };
+        self.loaded.warnings.iter().for_each(progress::warn);
+        let instance = self.instance(identity);
+        listener(&instance);
+        Ok(instance)
+    }
+
+    /// Whether a node may boot from what [`Self::configure`] read.
+    pub fn validate(&self) -> Result<(), BootFailure> {
+        (self.loaded.validate()).map_err(|bad| BootFailure::Refused(bad.into()))?;
+        let settings = shortened(&self.loaded.spec.metadata, self.timeout);
+        self.platform
+            .configure(&settings)
+            .map_err(BootFailure::Node)
+    }
+
+    /// The second stage: the facts that the configuration uses, and the group's target state.
+    pub async fn look_up(
+        &self,
+        instance: Instance,
+        listener: Listener<'_>,
+    ) -> Result<Instance, BootFailure> {
+        let search = Search {
+            instance: &instance,
+            last_good: self.last_good.as_ref(),
+        };
+        let target = async {
+            let target = instance.read_target().await?;
+            listener(&Instance {
+                target,
+                ..instance.clone()
+            });
+            Ok(target)
+        };
+        let found = progress::step("facts", async {
+            let (facts, target) = tokio::try_join!(search.facts(), target)?;
+            progress::note(facts.summary());
+            self.platform.configure(&instance.spec.metadata)?;
+            Ok((facts, target))
+        });
+        let (facts, target) = found.await.map_err(BootFailure::of_look_up)?;
+        Ok(Instance {
+            facts,
+            target,
+            ..instance
+        })
+    }
+
+    pub fn plan(&self, mut instance: Instance) -> Result<Planned, BootFailure> {
+        let (options, host) = (&self.options, &self.options.host);
+        let (mode, life) = instance.next_boot().map_err(BootFailure::Node)?;
+        let has_unawaited_parts = self.loaded.has_cloud_init_parts && !instance.awaits_cloud_init;
+        let situation = Situation {
+            cloud: options.cloud,
+            is_cloud_detected: platform::detect(host).ok() == Some(options.cloud),
+            needs_provisioning: self.platform.provisioning().is_some(),
+            mode,
+            owes_launch: life.owes_launch(),
+            skip: options.skip.clone(),
+            has_usual_sources: options.config.is_empty() && options.reads_user_data,
+            is_fallback: instance.fallback_reason.is_some(),
+            awaits_cloud_init: instance.awaits_cloud_init,
+            may_gain_source: cloud_init::is_our_caller(host)
+                || (has_unawaited_parts && self.is_cloud_init_busy()),
+            is_by_unit: options.is_by_unit,
+            is_unit_enabled: systemd::is_enabled(host, RUN_UNIT),
+            is_gate_open: host.path(gate::KEY).exists(),
+        };
+        let plan = make(&instance, &situation).map_err(|problems| {
+            let bad = if situation.is_fallback {
+                let lines = problems.iter().map(|problem| problem.invalid.to_string());
+                BadConfiguration::new(Vec::from_iter(lines).join("\n"))
+            } else {
+                BadConfiguration::of(&self.loaded.located(problems))
+            };
+            BootFailure::Refused(bad.into())
+        })?;
+        instance.kubelet = plan.node.as_ref().map(|node| node.kubelet.clone());
+        Ok(Planned {
+            instance,
+            life,
+            situation,
+            plan,
+        })
+    }
+
+    /// The instance with its last good configuration, or else `failure`.
+    pub async fn fall_back(&self, failure: BootFailure) -> Result<Instance, BootFailure> {
+        let Some(mut instance) = self.last_good.clone().and_then(|saved| self.restore(saved))
+        else {
+            return Err(failure);
+        };
+        let why = format!("{:#}", failure.error());
+        progress::warn(format!("using the last good configuration, because {why}"));
+        instance.fallback_reason = Some(why);
+        if self.identity.is_some() {
+            instance.glance_at_target().await;
+        }
+        Ok(instance)
+    }
+
+    /// The instance as `saved` has it, unless that is another instance's.
+    pub fn restore(&self, saved: LastGood) -> Option<Instance> {
+        let is_ours = (self.identity.iter())
+            .all(|identity| identity.instance_id() == saved.facts.instance_id());
+        is_ours.then(|| {
+            // Nothing that was read without a token is used, so that is no longer an error.
+            let _ = self.platform.configure(&saved.spec.metadata);
+            self.assemble(saved.spec, saved.facts, saved.has_cloud_init_parts)
+        })
+    }
+
+    /// Whether cloud-init has parts still to run, which may add a source.
+    pub fn may_gain_source(&self) -> bool {
+        self.awaits_cloud_init()
+            && self.loaded.problems.is_empty()
+            && cloud_init::is_running(&self.options.host)
+    }
+
+    /// Whether the sources or the image have changed since `planned` was made.
+    pub fn is_outdated(&self, planned: &Planned) -> bool {
+        sources::again(&self.options, &self.files) != self.files
+            || make(&planned.instance, &planned.situation).as_ref() != Ok(&planned.plan)
+    }
+
+    /// Reads the machine's own files again. The user data cannot have changed.
+    pub fn reload(&mut self) {
+        self.files = sources::again(&self.options, &self.files);
+        self.loaded = plan::load(&sources::with_user_data(
+            &self.files,
+            self.user_data.clone().flatten(),
+        ));
+    }
+
+    /// One round of requests after the token. The files alone may say enough to supervise it.
+    async fn read_metadata(&mut self, listener: Listener<'_>) -> Result<Facts> {
+        if let (Some(identity), Some(_)) = (&self.identity, &self.user_data) {
+            return Ok(identity.clone());
+        }
+        let identity = async {
+            let identity = self.platform.facts(&[]).await?;
+            listener(&self.instance(identity.clone()));
+            Ok::<_, Error>(identity)
+        };
+        let (user_data, identity) =
+            tokio::try_join!(async { Ok(self.read_user_data().await) }, identity)?;
+        self.identity = Some(identity.clone());
+        if let Some(source) = self.user_data.insert(user_data?.map(Source::user_data)) {
+            self.loaded = plan::load(&sources::with_user_data(&self.files, Some(source.clone())));
+        }
+        Ok(identity)
+    }
+
+    async fn read_user_data(&self) -> Result<Option<Vec<u8>>> {
+        if !self.options.reads_user_data {
+            return Ok(None);
+        }
+        match (
+            self.platform.user_data().await?,
+            self.platform.provisioning(),
+        ) {
+            (None, Some(provisioning)) => {
+                cloud_init::provisioned(&self.options.host).await?;
+                provisioning.custom_data().await
+            }
+            (given, _) => Ok(given),
+        }
+    }
+
+    fn instance(&self, identity: Facts) -> Instance {
+        let Loaded { spec, problems, .. } = &self.loaded;
+        let mut sound = spec.clone();
+        if !problems.is_empty() {
+            sound = Spec {
+                metadata: sound.metadata,
+                environment: sound.environment,
+                lifecycle: sound
+                    .lifecycle
+                    .filter(|_| self.loaded.is_sound("lifecycle")),
+                ..Spec::default()
+            };
+        }
+        // Credentials must not be read in a way that the configuration forbids.
+        if self
+            .platform
+            .configure(&shortened(&spec.metadata, self.timeout))
+            .is_err()
+        {
+            sound = Spec::default();
+        }
+        self.assemble(sound, identity, self.awaits_cloud_init())
+    }
+
+    fn assemble(&self, spec: Spec, facts: Facts, awaits_cloud_init: bool) -> Instance {
+        let host = &self.options.host;
+        // Any call to an API, an ABANDON included, may have to go through a proxy.
+        *host.variables.configured() = spec.environment.of(Environment::DEFAULT);
+        let state = State::new(host, facts.instance_id());
+        Instance {
+            options: self.options.clone(),
+            platform: self.platform.clone(),
+            kubelet: registration::kubelet(&state),
+            state,
+            spec,
+            facts,
+            target: None,
+            fallback_reason: None,
+            awaits_cloud_init,
+        }
+    }
+
+    fn awaits_cloud_init(&self) -> bool {
+        let mut flavors = self
+            .loaded
+            .spec
+            .kubelet
+            .iter()
+            .map(|kubelet| flavor::named(kubelet.flavor));
+        self.loaded.has_cloud_init_parts && flavors.all(|flavor| flavor.can_await_cloud_init())
+    }
+
+    fn is_cloud_init_busy(&self) -> bool {
+        cloud_init::is_running(&self.options.host) && !cloud_init::has_finished(&self.options.host)
+    }
+}
+
+fn make(instance: &Instance, situation: &Situation) -> Result<Plan, Vec<KeyProblem>> {
+    let image = Inventory::of_image(&instance.options.host);
+    plan::make(Inputs::new(
+        &instance.spec,
+        &instance.facts,
+        &image,
+        situation,
+    ))
+}
+
+fn shortened(settings: &Metadata, timeout: Option<Span>) -> Metadata {
+    let timeout = timeout.map_or(settings.timeout, |timeout| timeout.min(settings.timeout));
+    Metadata {
+        timeout,
+        ..settings.clone()
+    }
+}

@@ -1,0 +1,109 @@
+//! Where configuration comes from.
+
+use std::fs::{self, File};
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+
+use super::options::Options;
+use crate::apply::cloud_init;
+use crate::host::Host;
+use crate::input::source::{SIZE_LIMIT, Source};
+
+const MAIN_FILE: &str = "/etc/nodeboot/config.toml";
+pub const DROP_IN_FOLDER: &str = "/etc/nodeboot/conf.d";
+/// Where scripts in user data leave NodeConfigs, which therefore come after it.
+const NODEADM_FOLDER: &str = "/etc/eks/nodeadm.d";
+
+/// What editors and package managers leave beside a file.
+const LEFTOVERS: [&str; 9] = [
+    "~",
+    ".bak",
+    ".swp",
+    ".dpkg-old",
+    ".dpkg-dist",
+    ".dpkg-new",
+    ".rpmnew",
+    ".rpmsave",
+    ".orig",
+];
+
+/// Reads one byte past the limit, and no further.
+pub fn file(path: &Path) -> Source {
+    let bytes = File::open(path).and_then(|file| {
+        let mut bytes = Vec::new();
+        file.take(SIZE_LIMIT as u64 + 1).read_to_end(&mut bytes)?;
+        Ok(bytes)
+    });
+    Source {
+        name: path.display().to_string(),
+        bytes: bytes.map_err(|error| error.to_string()),
+    }
+}
+
+pub fn named(paths: &[PathBuf]) -> Vec<Source> {
+    paths.iter().map(|path| file(path)).collect()
+}
+
+/// The files that were named, or else the machine's own, weakest first.
+pub fn files(host: &Host, paths: &[PathBuf]) -> Vec<Source> {
+    if !paths.is_empty() {
+        return named(paths);
+    }
+    let main = Some(host.path(MAIN_FILE)).filter(|path| path.symlink_metadata().is_ok());
+    let mut sources = Vec::from_iter(main.as_deref().map(file));
+    sources.extend(in_folder(&host.path(DROP_IN_FOLDER), |_| true));
+    sources.extend(in_folder(&host.path(NODEADM_FOLDER), |path| {
+        let ending = path.extension().unwrap_or_default().to_ascii_lowercase();
+        ["yaml", "yml", "json"].iter().any(|known| ending == *known)
+    }));
+    sources
+}
+
+/// The same files as they are now. One that was named may be a pipe, which is read only once.
+pub fn again(options: &Options, earlier: &[Source]) -> Vec<Source> {
+    if options.config.iter().all(|path| path.is_file()) {
+        return files(&options.host, &options.config);
+    }
+    earlier.to_vec()
+}
+
+/// Puts user data in its place among the sources that [`files`] gave.
+pub fn with_user_data(files: &[Source], user_data: Option<Source>) -> Vec<Source> {
+    let is_later = |source: &&Source| source.name.contains(NODEADM_FOLDER);
+    let (earlier, later) =
+        files.split_at(files.len() - files.iter().rev().take_while(is_later).count());
+    [earlier, user_data.as_slice(), later].concat()
+}
+
+/// Whether one of the files is the user data that cloud-init was given.
+pub fn include_user_data(host: &Host, files: &[Source]) -> bool {
+    let given = file(&host.path(cloud_init::USER_DATA)).bytes;
+    files.iter().any(|source| source.bytes == given)
+}
+
+fn in_folder(folder: &Path, is_read: fn(&Path) -> bool) -> Vec<Source> {
+    match drop_ins(folder) {
+        Ok(paths) => (paths.iter().filter(|path| is_read(path)))
+            .map(|path| file(path))
+            .collect(),
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Vec::new(),
+        Err(error) => vec![Source {
+            name: folder.display().to_string(),
+            bytes: Err(error.to_string()),
+        }],
+    }
+}
+
+fn drop_ins(folder: &Path) -> io::Result<Vec<PathBuf>> {
+    let mut paths = Vec::new();
+    for entry in fs::read_dir(folder)? {
+        let entry = entry?;
+        let name = entry.file_name().to_string_lossy().into_owned();
+        let left_over = name.starts_with('.') || LEFTOVERS.iter().any(|end| name.ends_with(end));
+        if !left_over && !entry.path().is_dir() {
+            paths.push(entry.path());
+        }
+    }
+    paths.sort();
+    Ok(paths)
+}

@@ -1,0 +1,141 @@
+//! After a failure: run the `failed` scripts, take the node back, and tell the group.
+
+use super::Launch;
+use crate::agent::drain;
+use crate::agent::failure::BootFailure;
+use crate::host::progress::{self, tolerate};
+use crate::kube::drain::Deadline;
+use crate::kube::node::Severity;
+use crate::lifecycle::hooks::HookOutcome;
+use crate::lifecycle::state::{LaunchFailure, LifecycleState};
+use crate::plan::inputs::{BootMode, Skip};
+use crate::plan::{gate, steps};
+use crate::platform::hooks::HookResult;
+use crate::platform::notice::Target;
+use crate::spec::Stage;
+use crate::spec::lifecycle::OnLaunchFailure;
+
+pub(super) async fn follow(launch: &Launch, failure: &BootFailure) {
+    let has_started = launch.instance.options.host.path(gate::KEY).exists();
+    let is_refused = matches!(failure, BootFailure::Refused(_));
+    if !is_refused {
+        report(launch, &format!("{:#}", failure.error())).await;
+    }
+    if matches!(failure, BootFailure::Outside(_)) {
+        return record(launch, LaunchFailure::Undecided).await;
+    }
+    if is_refused && has_started {
+        return;
+    }
+    // Only the target state tells whether an instance in a warm pool owes a hook.
+    let mut instance = launch.instance.clone();
+    let informed;
+    let launch = if launch.planned_at.is_none() && instance.target.is_none() {
+        instance.glance_at_target().await;
+        informed = Launch::of(&instance);
+        &informed
+    } else {
+        launch
+    };
+    // A run that has changed nothing takes back a running node only for a hook's sake.
+    if !launch.life.owes_launch() || (launch.planned_at.is_none() && launch.pending.is_empty()) {
+        return;
+    }
+    let is_ours_to_judge = !has_started || withdraw(launch).await;
+    let outcome = if is_ours_to_judge {
+        decide_hooks(launch).await
+    } else {
+        LaunchFailure::Undecided
+    };
+    // A refused boot leaves nothing behind, but `watch` must know to keep a held instance alive.
+    if !is_refused || outcome == LaunchFailure::Held {
+        record(launch, outcome).await;
+    }
+}
+
+async fn report(
+    Launch {
+        instance, executor, ..
+    }: &Launch,
+    cause: &str,
+) {
+    if !instance.options.skip.contains(&Skip::Scripts) {
+        let executor = executor.clone().with("NODEBOOT_ERROR", cause);
+        for step in steps::parting_scripts(&instance.spec.scripts, Stage::Failed) {
+            tolerate(executor.step(&step).await);
+        }
+    }
+    drain::record_event(instance, Severity::Warning, "BootFailed", cause).await;
+}
+
+/// Takes back a node that pods may have landed on. Says whether the launch is still ours to
+/// judge: once its hooks have closed, the node is in service and is left alone.
+async fn withdraw(
+    Launch {
+        instance,
+        pending,
+        executor,
+        ..
+    }: &Launch,
+) -> bool {
+    if instance.kubelet.is_none() {
+        return true;
+    }
+    if !pending.is_empty() && !pending.probe().await.unwrap_or(true) {
+        return false;
+    }
+    if let Some(lifecycle) = &instance.spec.lifecycle {
+        let limit = Deadline::within(lifecycle.drain_timeout.duration());
+        tolerate(drain::cordon_and_drain(instance, "the launch failed", Some(limit)).await);
+    }
+    if instance.spec.lifecycle.is_some() || !executor.was_ready.get() {
+        tolerate(drain::stop_kubelet(instance).await);
+    }
+    true
+}
+
+/// One ABANDON ends the instance, so a single hook that asks to hold it holds it.
+async fn decide_hooks(Launch { pending, mode, .. }: &Launch) -> LaunchFailure {
+    if pending
+        .iter()
+        .any(|owed| owed.hook.on_failure == OnLaunchFailure::Hold)
+    {
+        progress::warn("the instance is held for inspection; `nodeboot run` tries again");
+        return LaunchFailure::Held;
+    }
+    let target = match *mode {
+        BootMode::Warm { hibernated } => Target::Pool { hibernated },
+        _ => Target::InService,
+    };
+    for owed in pending.iter() {
+        let name = format!("hook {}", owed.hook.name);
+        let outcome = progress::step(&name, owed.complete(HookResult::Abandon, target)).await;
+        if tolerate(outcome) == Some(HookOutcome::Accepted) {
+            return LaunchFailure::Abandoned;
+        }
+    }
+    LaunchFailure::Undecided
+}
+
+async fn record(launch: &Launch, failure: LaunchFailure) {
+    let state = &launch.instance.state;
+    let saved = match launch.planned_at {
+        _ if !launch.life.owes_launch() => return,
+        Some(_) => {
+            state
+                .update(|life: &mut LifecycleState| life.failure = Some(failure))
+                .await
+        }
+        // "Undecided" means that the node may have come into service, which takes a Plan.
+        None if failure == LaunchFailure::Undecided => return,
+        None => {
+            state
+                .save(&LifecycleState {
+                    failure: Some(failure),
+                    ..launch.life.clone()
+                })
+                .await
+        }
+    };
+    tolerate(saved);
+}

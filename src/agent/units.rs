@@ -1,0 +1,58 @@
+//! nodeboot's own units: reporting to the one that started it, and stopping them.
+
+use std::cell::RefCell;
+
+use anyhow::Result;
+use sd_notify::NotifyState;
+
+use crate::apply::inventory::Inventory;
+use crate::apply::{Executor, cloud_init};
+use crate::host::Host;
+use crate::host::lock::Lock;
+use crate::plan::flavor::gated_units;
+use crate::plan::gate;
+use crate::plan::resource::{Resource, Unit};
+use crate::plan::steps::{RUN_UNIT, WATCH_UNIT};
+
+/// While this is held, nodeboot-files.service keeps cloud-init's scripts waiting. They run after
+/// the kubelet's files are written and before it starts.
+#[derive(Default)]
+pub struct PartsHold(RefCell<Option<Lock>>);
+
+impl PartsHold {
+    pub fn release(&self) {
+        self.0.take();
+    }
+}
+
+/// Later versions of cloud-init have a notify socket of their own, which its scripts inherit.
+pub fn is_by_unit(host: &Host) -> bool {
+    host.variables.get("NOTIFY_SOCKET").is_some() && !cloud_init::is_our_caller(host)
+}
+
+/// Lets the units ordered after ours go ahead, as soon as the gate is there to stop the kubelet.
+/// From then on nothing in systemd waits for nodeboot, so no script can deadlock with it.
+pub async fn report_started(host: &Host) -> Result<PartsHold> {
+    if !is_by_unit(host) {
+        return Ok(PartsHold::default());
+    }
+    let gate = gate::install(&Inventory::as_it_is(host), &gated_units());
+    Executor::offline(host).apply(&gate).await?;
+    let hold = Lock::named(host, "files.lock")?.try_take()?;
+    sd_notify::notify(&[NotifyState::Ready])?;
+    Ok(PartsHold(RefCell::new(hold)))
+}
+
+/// Stops nodeboot's units and every kubelet for this boot. They stay enabled.
+pub async fn stop_all(host: &Host) -> Result<()> {
+    let own = [WATCH_UNIT, RUN_UNIT].map(|name| {
+        Resource::Unit(Unit::Stop {
+            name: name.to_owned(),
+            unless: None,
+        })
+    });
+    let all = own
+        .into_iter()
+        .chain(gated_units().into_iter().flat_map(gate::shut));
+    Executor::offline(host).apply(&Vec::from_iter(all)).await
+}

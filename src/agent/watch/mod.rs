@@ -1,0 +1,267 @@
+//! The resident half: polls the metadata service, and does what the state machine says. It
+//! needs only the instance and `[lifecycle]`, so a node that could not boot answers its hooks too.
+
+mod actions;
+mod budget;
+mod health;
+
+use std::cell::RefCell;
+use std::convert::Infallible;
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+use tokio::time::{Instant, sleep, timeout};
+
+use super::boot;
+use super::failure::BootFailure;
+use super::instance::Instance;
+use super::last_good::LastGood;
+use super::options::Options;
+use super::recorder::{Recorder, Reported};
+use super::report::{self, RunResult};
+use super::resolve::Resolver;
+use super::supervisor::await_notice;
+use super::units::PartsHold;
+use crate::apply::cloud_init;
+use crate::apply::node::registration;
+use crate::host::lock::{self, Lock};
+use crate::host::progress::{self, tolerate};
+use crate::host::retry::Backoff;
+use crate::lifecycle::state::{Action, LaunchFailure, LifecycleState, Phase};
+use crate::platform::notice::Notices;
+use crate::spec::{Stage, Transition};
+
+/// For look-ups that a drain or its scripts could use, and that a hook must not wait long for.
+const LOOK_UP_TIMEOUT: Duration = Duration::from_secs(10);
+
+pub struct Watcher {
+    resolver: Resolver,
+    instance: Instance,
+    /// cloud-init may yet add a source.
+    is_provisional: bool,
+    /// Logged when it changes, not at every poll.
+    error: Option<String>,
+    /// When a held instance's hooks next need a heartbeat. `None` once they have closed.
+    hold_due: Option<Instant>,
+}
+
+impl Watcher {
+    /// `None` where there is no `[lifecycle]`, and so nothing to watch for.
+    pub async fn new(options: &Options) -> Result<Option<Self>> {
+        let mut resolver = Resolver::new(options)?;
+        let mut instance = configure(&mut resolver).await;
+        let has_lifecycle = instance
+            .as_ref()
+            .is_ok_and(|it| it.spec.lifecycle.is_some());
+        if !has_lifecycle && resolver.may_gain_source() {
+            cloud_init::finished(&options.host).await?;
+            resolver.reload();
+            instance = configure(&mut resolver).await;
+        }
+        let instance = instance?;
+        Ok(instance.spec.lifecycle.is_some().then(|| Self {
+            is_provisional: has_lifecycle && resolver.may_gain_source(),
+            resolver,
+            instance,
+            error: None,
+            hold_due: Some(Instant::now()),
+        }))
+    }
+
+    pub async fn run(self) -> Infallible {
+        let Some(health) = health::Endpoint::of(&self.instance) else {
+            return self.poll().await;
+        };
+        tokio::select! {
+            never = health.serve() => never,
+            never = self.poll() => never,
+        }
+    }
+
+    async fn poll(mut self) -> Infallible {
+        let new_backoff = || Backoff::new(Duration::from_secs(1), Duration::from_secs(60));
+        let mut backoff = new_backoff();
+        loop {
+            match self.turn().await {
+                Ok(None) => sleep(self.instance.poll_interval()).await,
+                Ok(Some(_)) => backoff = new_backoff(),
+                Err(error) => {
+                    if !error.is::<Reported>() {
+                        tracing::error!("{error:#}");
+                    }
+                    backoff.pause().await;
+                }
+            }
+        }
+    }
+
+    /// One poll, and the action that it calls for, if any.
+    pub async fn turn(&mut self) -> Result<Option<RunResult>> {
+        if self.is_provisional && cloud_init::has_finished(&self.instance.options.host) {
+            self.is_provisional = false;
+            self.resolver.reload();
+            let later = configure(&mut self.resolver).await.ok();
+            self.instance =
+                (later.filter(|it| it.spec.lifecycle.is_some())).unwrap_or(self.instance.clone());
+        }
+        let notices = self.read_notices().await;
+        let life: LifecycleState = self.instance.state.load()?;
+        if self.next(&life, &notices).is_none() {
+            self.hold(&life).await;
+            return Ok(None);
+        }
+        // A boot that holds the lock either does what is needed, or sees the notice and stops.
+        let Some(_lock) = Lock::named(&self.instance.options.host, lock::MACHINE)?.try_take()?
+        else {
+            return Ok(None);
+        };
+        let life: LifecycleState = self.instance.state.load()?;
+        match self.next(&life, &notices) {
+            Some(Action::Launch) => Box::pin(self.launch()).await.map(Some),
+            Some(action) => Box::pin(self.act(&action, &life)).await.map(Some),
+            None => Ok(None),
+        }
+    }
+
+    async fn read_notices(&mut self) -> Notices {
+        let notices = self
+            .instance
+            .platform
+            .notices(&self.instance.lifecycle())
+            .await;
+        if notices.error != self.error {
+            match &notices.error {
+                Some(why) => tracing::warn!("cannot read notices: {why}"),
+                None => tracing::info!("notices can be read again"),
+            }
+            self.error.clone_from(&notices.error);
+        }
+        notices
+    }
+
+    fn next(&self, life: &LifecycleState, notices: &Notices) -> Option<Action> {
+        life.next(
+            notices,
+            &self.instance.lifecycle(),
+            self.instance.options.host.now(),
+        )
+    }
+
+    async fn launch(&self) -> Result<RunResult> {
+        let result = boot::run(&self.instance.options, &PartsHold::default()).await?;
+        if result == RunResult::Rebooting {
+            sleep(Duration::from_secs(60)).await;
+        } else if self.instance.state.load::<LifecycleState>()?.phase != Phase::InService {
+            // A boot that could not read the target may stop short, and must not spin the loop.
+            bail!("the launch is not complete, and will be tried again");
+        }
+        Ok(result)
+    }
+
+    async fn act(&self, action: &Action, life: &LifecycleState) -> Result<RunResult> {
+        let host = &self.instance.options.host;
+        // The node is as its last boot left it, which may be later than our own start.
+        let saved = tolerate(LastGood::of_this_machine(host)).flatten();
+        let saved = saved.filter(|saved| saved.spec.lifecycle.is_some());
+        let saved = saved.and_then(|saved| self.resolver.restore(saved));
+        let has_facts = saved.is_some();
+        let instance = saved.unwrap_or_else(|| Instance {
+            kubelet: registration::kubelet(&self.instance.state),
+            ..self.instance.clone()
+        });
+        let recorder = Recorder::new(host, report::NOTICE);
+        let completed = async {
+            let instance = self.complete(instance.clone(), has_facts).await;
+            recorder.describe(&instance);
+            instance
+        };
+        recorder.describe(&instance);
+        recorder
+            .keep(actions::perform(
+                &instance,
+                action,
+                completed,
+                self.overtaken(life, action),
+            ))
+            .await
+    }
+
+    /// Adds what a drain and its scripts need, where no boot has saved it and it can be had.
+    async fn complete(&self, mut instance: Instance, has_facts: bool) -> Instance {
+        let lacks_kubelet = instance.kubelet.is_none() && instance.spec.node().is_some();
+        let has_scripts =
+            (instance.spec.scripts.iter()).any(|script| script.stage == Stage::PreTerminate);
+        if !has_facts && (lacks_kubelet || has_scripts) {
+            let found = timeout(
+                LOOK_UP_TIMEOUT,
+                self.resolver.look_up(instance.clone(), &|_| ()),
+            )
+            .await;
+            match found.map(|found| found.map_err(BootFailure::into_error)) {
+                Ok(found) => instance = tolerate(found).unwrap_or(instance),
+                Err(_) => progress::warn("going on without the facts, which are slow to come"),
+            }
+        }
+        if lacks_kubelet {
+            let planned = self
+                .resolver
+                .plan(instance.clone())
+                .map_err(BootFailure::into_error);
+            instance.kubelet = tolerate(planned).and_then(|planned| planned.instance.kubelet);
+        }
+        instance
+    }
+
+    /// Returns when something more urgent than `action` comes up, or its notice is withdrawn.
+    async fn overtaken(&self, life: &LifecycleState, action: &Action) {
+        let withdrawn = await_notice(&self.instance, |notices| match action {
+            Action::Answer(notice, _) if notices.lack(notice) => Some(Some(notice)),
+            _ => (self.next(life, &notices))
+                .filter(|next| next.urgency() > action.urgency())
+                .map(|_| None),
+        });
+        if let Some(notice) = withdrawn.await {
+            // Noted as answered, so that the next turn undoes the cordon.
+            tolerate(actions::note_answered(&self.instance, notice).await);
+        }
+    }
+
+    /// Keeps a failed instance alive for inspection, until the group's own limit ends it.
+    async fn hold(&mut self, life: &LifecycleState) {
+        if life.failure != Some(LaunchFailure::Held) {
+            self.hold_due = Some(Instant::now());
+            return;
+        }
+        if self.hold_due.is_none_or(|due| Instant::now() < due) {
+            return;
+        }
+        let pending = self.instance.pending(Transition::Launch, life);
+        let shortest = pending
+            .iter()
+            .map(|owed| owed.hook.heartbeat_timeout.duration())
+            .min();
+        // A third, since a heartbeat that fails is not repeated until the next.
+        self.hold_due = shortest.map(|timeout| Instant::now() + timeout / 3);
+        if tolerate(pending.probe().await) != Some(true) {
+            self.hold_due = None;
+        }
+    }
+}
+
+/// Today's configuration, or the last good one, or else what is sound of today's.
+async fn configure(resolver: &mut Resolver) -> Result<Instance> {
+    let known = RefCell::new(None);
+    let configured = resolver
+        .configure(&|instance| drop(known.replace(Some(instance.clone()))))
+        .await;
+    let failure = match configured.and_then(|instance| resolver.validate().map(|()| instance)) {
+        Ok(instance) => return Ok(instance),
+        Err(failure) => failure,
+    };
+    // After an outage the whole configuration may yet be had, so systemd is to try again.
+    let sound = known
+        .into_inner()
+        .filter(|_| !matches!(failure, BootFailure::Outside(_)));
+    let sound = sound.filter(|instance| instance.spec.lifecycle.is_some());
+    (resolver.fall_back(failure).await).or_else(|failure| sound.ok_or_else(|| failure.into_error()))
+}

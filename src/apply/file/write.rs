@@ -1,0 +1,159 @@
+//! The one way in which a file is put in place or removed.
+
+use anyhow::Result;
+
+use crate::apply::inspection::{Change, FileAction, FileChange, Inspection};
+use crate::apply::manifest::{Entry, Manifest};
+use crate::host::files::{self, PUBLIC, Snapshot};
+use crate::host::progress;
+use crate::storage::fstab;
+
+pub struct Write<'a> {
+    pub path: &'a str,
+    pub action: FileAction,
+    /// `None` is a removal.
+    pub wanted: Option<Snapshot>,
+    /// The new text without its secrets, where that is known.
+    pub masked: Option<String>,
+    pub read_by: Option<&'a str>,
+}
+
+impl Write<'_> {
+    /// Notes the write, and what systemd is owed for it. `entry` is the file's in the manifest.
+    pub fn add_to(self, found: &mut Inspection, entry: Option<&Entry>) -> Result<()> {
+        let current = found.file(self.path)?;
+        let text_of = |file: Option<&Snapshot>| match file {
+            Some(file) if file.is_private() => None,
+            _ => String::from_utf8(file.cloned().unwrap_or_default().bytes).ok(),
+        };
+        let before = match entry.filter(|entry| entry.masked.is_some()) {
+            Some(entry) if current.is_some() => entry
+                .masked
+                .clone()
+                .filter(|_| entry.wrote(current.as_ref())),
+            // Someone else's version of a private file may hold secrets of the same kind.
+            _ if current.is_some() && self.wanted.iter().any(Snapshot::is_private) => None,
+            _ => text_of(current.as_ref()),
+        };
+        found.changes.push(Change::File(FileChange {
+            path: self.path.to_owned(),
+            mode: self
+                .wanted
+                .as_ref()
+                .or(current.as_ref())
+                .map_or(0, |it| it.mode),
+            action: self.action,
+            before,
+            after: self.masked.or_else(|| text_of(self.wanted.as_ref())),
+        }));
+        if !matches!(self.action, FileAction::Keep | FileAction::MayReplace) {
+            found.queue.reload |= self.path.contains("/systemd/") || self.path == fstab::PATH;
+            found.queue.restarts.extend(self.read_by.map(str::to_owned));
+            found.writes.insert(self.path.to_owned(), self.wanted);
+        }
+        Ok(())
+    }
+}
+
+/// Notes the removal of a file that is not in the manifest, if it exists.
+pub fn remove(found: &mut Inspection, path: &str) -> Result<()> {
+    if found.file(path)?.is_none() {
+        return Ok(());
+    }
+    let (action, wanted, masked, read_by) = (FileAction::Remove, None, None, None);
+    Write {
+        path,
+        action,
+        wanted,
+        masked,
+        read_by,
+    }
+    .add_to(found, None)
+}
+
+/// Notes new bytes for a file that others write too. It keeps its mode, owner and any link to it.
+pub fn edit(
+    found: &mut Inspection,
+    path: &str,
+    bytes: Vec<u8>,
+    action: FileAction,
+    read_by: Option<&str>,
+) -> Result<()> {
+    found.shared.insert(path.to_owned());
+    let (action, wanted) = match found.file(path)? {
+        Some(current) => (
+            action,
+            Snapshot {
+                bytes,
+                link: None,
+                ..current
+            },
+        ),
+        None => (FileAction::Create, Snapshot::new(bytes, PUBLIC)),
+    };
+    Write {
+        path,
+        action,
+        wanted: Some(wanted),
+        masked: None,
+        read_by,
+    }
+    .add_to(found, None)
+}
+
+/// Makes the writes that were noted. What systemd is owed and the manifest are saved first, so
+/// that a kill leaves no file that nodeboot has forgotten.
+pub async fn commit(found: &Inspection) -> Result<()> {
+    let (state, host) = (&found.state, &found.state.host);
+    found.warnings.iter().for_each(progress::warn);
+    let mut saved = None;
+    if !found.writes.is_empty() {
+        found.queue.save(state).await?;
+        if let Some((before, after)) = &found.manifest {
+            saved
+                .insert(intent(before, after, found))
+                .save(state)
+                .await?;
+        }
+        let (mut replaced, mut removed) = (Vec::new(), Vec::new());
+        for (path, wanted) in found.writes.clone() {
+            let target = found
+                .shared
+                .contains(&path)
+                .then(|| host.path(&path).canonicalize());
+            let real = target
+                .and_then(Result::ok)
+                .unwrap_or_else(|| host.path(path));
+            match wanted {
+                Some(wanted) => replaced.push((real, wanted)),
+                None => removed.push(real),
+            }
+        }
+        let write = move || {
+            files::replace_all(&replaced)?;
+            removed.iter().try_for_each(|path| files::remove(path))
+        };
+        host.writer().await.run(write).await?;
+    }
+    match &found.manifest {
+        Some((before, after)) if saved.as_ref().unwrap_or(before) != after => {
+            after.save(state).await
+        }
+        _ => Ok(()),
+    }
+}
+
+/// The manifest that is true whether or not each write has been made.
+fn intent(before: &Manifest, after: &Manifest, found: &Inspection) -> Manifest {
+    let mut entries = before.0.clone();
+    for (path, mut entry) in after.0.clone() {
+        // Otherwise the old text would pass for a script's edit of the new.
+        entry.planned.take_if(|_| found.writes.contains_key(&path));
+        let leaving = entries.remove(&path).and_then(|earlier| earlier.lines);
+        entry.lines = entry
+            .lines
+            .map(|lines| &lines | &leaving.unwrap_or_default());
+        entries.insert(path, entry);
+    }
+    Manifest(entries)
+}

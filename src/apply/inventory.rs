@@ -1,0 +1,90 @@
+//! The real machine, as a Plan may see it.
+
+use std::path::{Path, PathBuf};
+
+use super::manifest::Manifest;
+use crate::host::files::{self, Snapshot};
+use crate::host::{Host, systemd};
+use crate::plan::inventory::HostInventory;
+use crate::storage;
+
+const INSTALLED_PROGRAM: &str = "/usr/bin/nodeboot";
+
+pub struct Inventory<'a> {
+    host: &'a Host,
+    manifest: Manifest,
+}
+
+impl<'a> Inventory<'a> {
+    /// With managed files as they were before nodeboot. Writing them reports a damaged manifest.
+    pub fn of_image(host: &'a Host) -> Self {
+        let (_, manifest) = Manifest::load(host).unwrap_or_default();
+        Self { host, manifest }
+    }
+
+    pub fn as_it_is(host: &'a Host) -> Self {
+        let manifest = Manifest::default();
+        Self { host, manifest }
+    }
+
+    fn real(&self, path: &str) -> PathBuf {
+        if path.starts_with("/sys/") || path.starts_with("/proc/") {
+            self.host.kernel_path(path)
+        } else {
+            self.host.path(path)
+        }
+    }
+
+    /// What the image had at this path, if nodeboot's own file is there now.
+    fn original(&self, path: &str) -> Option<Option<&Snapshot>> {
+        let entry = self.manifest.0.get(path)?;
+        let current = Snapshot::of(&self.real(path)).ok()?;
+        entry
+            .wrote(current.as_ref())
+            .then_some(entry.original.as_ref())
+    }
+}
+
+impl HostInventory for Inventory<'_> {
+    fn read(&self, path: &str) -> Option<String> {
+        match self.original(path) {
+            Some(original) => String::from_utf8(original?.bytes.clone()).ok(),
+            None => std::fs::read_to_string(self.real(path)).ok(),
+        }
+    }
+
+    fn exists(&self, path: &str) -> bool {
+        (self.original(path)).map_or_else(|| self.real(path).exists(), |it| it.is_some())
+    }
+
+    fn list(&self, folder: &str) -> Vec<String> {
+        let paths = files::list(&self.real(folder)).into_iter();
+        (paths.filter_map(|path| Some(format!("{folder}/{}", path.file_name()?.to_str()?))))
+            .filter(|path| self.original(path) != Some(None))
+            .collect()
+    }
+
+    fn link_target(&self, path: &str) -> Option<PathBuf> {
+        self.real(path).read_link().ok()
+    }
+
+    fn is_enabled(&self, unit: &str) -> bool {
+        systemd::is_enabled(self.host, unit)
+    }
+
+    fn variable(&self, name: &str) -> Option<String> {
+        self.host.variables.get(name)
+    }
+
+    fn own_program(&self) -> String {
+        let is_installed = self.exists(INSTALLED_PROGRAM) || self.host.path("/") != Path::new("/");
+        let running = std::env::current_exe().ok().filter(|_| !is_installed);
+        running.map_or(INSTALLED_PROGRAM.to_owned(), |path| {
+            path.display().to_string()
+        })
+    }
+
+    fn root_disk_bytes(&self) -> Option<u64> {
+        storage::root_disk_size(self.host)
+    }
+}

@@ -1,0 +1,97 @@
+//! The Node: reached with the kubelet's credential, waited for, and given its metadata.
+
+mod diagnosis;
+mod ready;
+mod reconcile;
+pub mod registration;
+
+use std::rc::Rc;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use async_trait::async_trait;
+
+use super::Executor;
+use super::inspection::{Change, Inspection};
+use crate::host::progress::step;
+use crate::kube::credential::TokenSource;
+use crate::kube::kubeconfig::Access;
+use crate::kube::{self, node};
+use crate::plan::gate;
+use crate::plan::resource::{Kubelet, Node};
+use crate::platform::Platform;
+use crate::spec::ClusterToken;
+use registration::Registration;
+
+const API_TIMEOUT: Duration = Duration::from_secs(120);
+
+pub(super) fn inspect(found: &mut Inspection, plan: &Node) {
+    let (name, limit) = (&plan.kubelet.node_name, plan.ready_timeout);
+    found.changes.push(Change::Wait(format!(
+        "up to {limit} for Node {name} to be Ready"
+    )));
+}
+
+pub(super) async fn apply(executor: &Executor, plan: &Node) -> Result<()> {
+    let (state, name) = (&executor.state, plan.kubelet.node_name.as_str());
+    let access = executor.access(&plan.kubelet);
+    let (api, node) = step("node ready", ready::wait(&access, state, plan)).await?;
+    executor.was_ready.set(true);
+    if node.is_cordoned_by_us() && executor.life.answered.is_empty() {
+        step(
+            "uncordon",
+            kube::retry(API_TIMEOUT, async || node::uncordon(&api, name).await),
+        )
+        .await?;
+    }
+    step(
+        "node metadata",
+        reconcile::apply(&api, state, &plan.identity, &node, API_TIMEOUT),
+    )
+    .await
+}
+
+impl Executor {
+    pub fn access(&self, kubelet: &Kubelet) -> Access {
+        let host = &self.state.host;
+        Access {
+            host: host.clone(),
+            kubeconfig: kubelet.kubeconfig.clone(),
+            tokens: Rc::new(CloudTokens(self.platform.clone())),
+            variables: host.variables.with(kubelet.variables.clone()),
+        }
+    }
+
+    /// A Node stays Ready for most of a minute after its kubelet stops. Within one boot only its
+    /// heartbeat tells that from a fresh Ready, so the last one is kept.
+    pub async fn stop_kubelet(&self, kubelet: &Kubelet) -> Result<()> {
+        self.apply(&gate::shut(&kubelet.unit)).await?;
+        let seen = async { node::get(&self.access(kubelet).open()?, &kubelet.node_name).await };
+        let Ok(Some(node)) = seen.await else {
+            return Ok(());
+        };
+        let heartbeat = node
+            .ready_condition()
+            .and_then(|ready| ready.last_heartbeat_time.clone());
+        (self
+            .state
+            .update(|record: &mut Registration| record.stale_heartbeat = heartbeat))
+        .await
+    }
+}
+
+struct CloudTokens(Option<Rc<dyn Platform>>);
+
+#[async_trait(?Send)]
+impl TokenSource for CloudTokens {
+    async fn token(&self, cluster: &str, region: &str) -> Result<ClusterToken> {
+        let managed = self
+            .0
+            .as_ref()
+            .and_then(|platform| platform.managed_cluster());
+        managed
+            .context("only EC2 gives tokens for a cluster")?
+            .token(cluster, Some(region))
+            .await
+    }
+}

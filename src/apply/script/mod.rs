@@ -1,0 +1,164 @@
+//! The user's scripts: whether one is due, and running it.
+
+mod ledger;
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+use tokio::time::{Instant, timeout};
+
+use super::Executor;
+use super::inspection::{Change, Inspection};
+use crate::host::process::{self, Program, script::kill_orphan};
+use crate::host::state::{BOOT_FOLDER, State};
+use crate::host::{files, progress, systemd};
+use crate::spec::script::OnFailure;
+use crate::spec::{Fact, Script, Stage, word};
+use ledger::{ThisBoot, ThisInstance};
+
+/// `instance.zone-id` is `NODEBOOT_INSTANCE_ZONE_ID`.
+pub fn variable_name(fact: &Fact) -> String {
+    let name = fact
+        .to_string()
+        .replace(|c: char| !c.is_ascii_alphanumeric(), "_");
+    format!("NODEBOOT_{}", name.to_ascii_uppercase())
+}
+
+pub fn is_reboot_due(state: &State) -> Result<bool> {
+    Ok(state.load::<ThisBoot>()?.reboot_due)
+}
+
+pub async fn cancel_reboot(state: &State) -> Result<()> {
+    state
+        .update(|boot: &mut ThisBoot| boot.reboot_due = false)
+        .await
+}
+
+/// Says why it is not due, if it is not.
+pub(super) fn inspect(
+    executor: &Executor,
+    found: &mut Inspection,
+    script: &Script,
+) -> Result<Option<&'static str>> {
+    let (instance, boot) = (executor.state.load()?, executor.state.load()?);
+    let skipped = ledger::not_due(script, executor.life.generation, &instance, &boot);
+    let name = script.name.to_string();
+    found.changes.push(Change::Script { name, skipped });
+    Ok(skipped)
+}
+
+pub(super) async fn apply(executor: &Executor, script: &Script) -> Result<()> {
+    let (state, generation) = (&executor.state, executor.life.generation);
+    if let Some(why) = inspect(executor, &mut Inspection::new(state)?, script)? {
+        progress::skipped(why);
+        return Ok(());
+    }
+    let outcome = run(executor, script).await;
+    let wants_reboot = matches!(outcome, Ok(true));
+    if outcome.is_ok()
+        || script.on_failure == OnFailure::Continue
+        || script.stage == Stage::PreTerminate
+    {
+        // The reboot is noted first: a kill between the two must not lose it.
+        let finish = |boot: &mut ThisBoot| {
+            boot.reboot_due |= wants_reboot;
+            boot.finish(script, generation);
+        };
+        state.update(finish).await?;
+    }
+    outcome?;
+    let finish = |instance: &mut ThisInstance| {
+        (instance.rebooted_for).extend(wants_reboot.then(|| script.name.to_string()));
+        instance.finish(script, generation);
+    };
+    state.update(finish).await
+}
+
+/// Says whether it asked for a reboot, which it does by creating a file.
+async fn run(executor: &Executor, script: &Script) -> Result<bool> {
+    let request = executor
+        .state
+        .host
+        .path(BOOT_FOLDER)
+        .join("reboot-requested");
+    files::remove(&request)?;
+    execute(executor, script, &request).await?;
+    if !request.exists() {
+        return Ok(false);
+    }
+    if !matches!(script.stage, Stage::PreBootstrap | Stage::PreKubelet) {
+        bail!("it asked for a reboot, which only pre-bootstrap and pre-kubelet scripts may");
+    }
+    if (executor.state.load::<ThisInstance>()?.rebooted_for).contains(script.name.as_str()) {
+        bail!("it asked for a second reboot; each script gets one");
+    }
+    Ok(true)
+}
+
+async fn execute(executor: &Executor, script: &Script, reboot_request: &Path) -> Result<()> {
+    let (state, host) = (&executor.state, &executor.state.host);
+    // A script outlives a nodeboot that was killed, and must not run beside its own repeat.
+    state
+        .load::<ThisBoot>()?
+        .running
+        .iter()
+        .for_each(kill_orphan);
+    let file = host.path(BOOT_FOLDER).join("script");
+    files::write(&file, script.run.reveal().as_bytes(), files::PRIVATE)?;
+    let mut program = interpreter(script.run.reveal(), file.clone());
+    program
+        .variables
+        .extend(host.variables.configured().clone());
+    program.variables.extend(executor.variables.clone());
+    program.variables.extend([
+        ("NODEBOOT_STAGE".to_owned(), word(&script.stage)),
+        (
+            "NODEBOOT_REBOOT_FILE".to_owned(),
+            reboot_request.display().to_string(),
+        ),
+    ]);
+    let time_left = executor
+        .deadline
+        .map(|end| end.saturating_duration_since(Instant::now()));
+    let time_left = time_left.map_or(Duration::MAX, |left| {
+        Duration::from_secs(left.as_secs().max(1))
+    });
+    let limit = script.timeout.duration().min(time_left);
+
+    let mut running =
+        (host.programs).start_script(script.name.as_str(), program, &host.path("/"))?;
+    state
+        .update(|boot: &mut ThisBoot| boot.running = running.id())
+        .await?;
+    let what = format!("the script {} to finish", script.name);
+    let Ok(status) = timeout(limit, progress::waiting_for(&what, running.wait())).await else {
+        let jobs = systemd::pending_jobs(host).await;
+        running.terminate().await;
+        bail!(
+            "it did not finish within {}{jobs}",
+            humantime::format_duration(limit)
+        );
+    };
+    files::remove(&file)?;
+    state
+        .update(|boot: &mut ThisBoot| boot.running = None)
+        .await?;
+    match status? {
+        status if status.success() => Ok(()),
+        status => bail!("it {}", process::ending(status)),
+    }
+}
+
+/// Reads the `#!` line as the kernel would. Starting it ourselves works on a noexec `/run`.
+fn interpreter(body: &str, file: PathBuf) -> Program {
+    let first_line = body.trim_start().lines().next().unwrap_or_default();
+    let program = match first_line.strip_prefix("#!").map(str::trim) {
+        None | Some("") => Program::new("bash"),
+        Some(line) => match line.split_once([' ', '\t']) {
+            Some((name, option)) => Program::new(name).arg(option.trim()),
+            None => Program::new(line),
+        },
+    };
+    program.arg(file)
+}

@@ -1,0 +1,105 @@
+//! Secrets that are given by reference, read only when their file is inspected.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use serde_json::Value;
+
+use super::inspection::Inspection;
+use crate::host::Host;
+use crate::host::process::{self, Program};
+use crate::plan::file::{JsonSecret, SecretKind};
+use crate::spec::cluster::check_bootstrap_token;
+use crate::spec::{Hidden, Secret};
+
+pub enum Filled {
+    Text(String),
+    /// The file is to stay as it is.
+    AsItIs,
+    /// Only a run can tell.
+    Unknown,
+}
+
+/// The text of the file at `path`, with its secrets in their places.
+pub async fn fill(
+    found: &mut Inspection,
+    path: &str,
+    masked: &Value,
+    secrets: &[JsonSecret],
+) -> Result<Filled> {
+    let mut document = masked.clone();
+    for JsonSecret {
+        pointer,
+        secret,
+        kind,
+    } in secrets
+    {
+        let is_inline = matches!(secret, Secret::Inline(_));
+        if let SecretKind::BootstrapToken { kubeconfig } = kind
+            && !is_inline
+            && found.exists(kubeconfig)
+            && found.exists(path)
+        {
+            return Ok(Filled::AsItIs);
+        }
+        if found.is_preview && matches!(secret, Secret::Command { .. }) {
+            return Ok(Filled::Unknown);
+        }
+        let value = read(&found.state.host, secret).await;
+        let value = match kind {
+            SecretKind::Credential => {
+                value.with_context(|| pointer.trim_start_matches('/').to_owned())
+            }
+            SecretKind::BootstrapToken { .. } => {
+                (value.and_then(checked_token)).context("cluster.bootstrap-token")
+            }
+        };
+        match (value, document.pointer_mut(pointer)) {
+            (Ok(value), Some(place)) => *place = value.reveal().into(),
+            (Ok(_), None) => bail!("{path} has no place for {pointer}"),
+            (Err(error), _) if *kind == SecretKind::Credential && found.exists(path) => {
+                found
+                    .warnings
+                    .push(format!("{path} is left as it was: {error:#}"));
+                return Ok(Filled::AsItIs);
+            }
+            // A script or a volume may yet supply it.
+            (Err(error), _) if found.is_preview => {
+                found.warnings.push(format!(
+                    "as things stand, {path} cannot be written: {error:#}"
+                ));
+                return Ok(Filled::Unknown);
+            }
+            (Err(error), _) => return Err(error),
+        }
+    }
+    Ok(Filled::Text(format!("{document:#}\n")))
+}
+
+fn checked_token(token: Hidden) -> Result<Hidden> {
+    check_bootstrap_token(token.reveal())?;
+    Ok(token)
+}
+
+/// Space around a file's or a command's text is not part of the secret.
+async fn read(host: &Host, secret: &Secret) -> Result<Hidden> {
+    let text = match secret {
+        Secret::Inline(text) => return Ok(text.clone()),
+        Secret::File { file } => std::fs::read_to_string(host.path(file.as_str()))
+            .with_context(|| format!("cannot read {file}"))?,
+        Secret::Command { command } => {
+            let mut words = command.iter().map(Hidden::reveal);
+            let name = words.next().unwrap_or_default();
+            let program = Program::new(name)
+                .args(words)
+                .timeout(Duration::from_secs(60));
+            let output = host.output(program).await?;
+            // Its arguments and its complaints may both hold the secret.
+            if !output.status.success() {
+                bail!("{name} {}", process::ending(output.status));
+            }
+            output.stdout
+        }
+    };
+    Ok(Hidden::new(text.trim_start_matches('\u{feff}').trim()))
+}

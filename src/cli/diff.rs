@@ -1,0 +1,65 @@
+//! `diff`: what a node would do on going from one configuration to another, worked out offline.
+
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+
+use anyhow::Result;
+use clap::Args;
+use serde_json::Value;
+
+use super::arguments::SimulatedMachine;
+use super::changes;
+use crate::rehearsal::clouds::Scenario;
+use crate::rehearsal::comparison::compare;
+use crate::rehearsal::simulation::Configuration;
+
+#[derive(Args)]
+pub struct Diff {
+    /// The configuration that the node was booted from
+    old: PathBuf,
+    /// The configuration that it is given
+    new: PathBuf,
+    #[command(flatten)]
+    machine: SimulatedMachine,
+}
+
+impl Diff {
+    pub async fn execute(self) -> Result<String> {
+        let (old, new) = (
+            Configuration::read(&[self.old])?,
+            Configuration::read(&[self.new])?,
+        );
+        let scratch = tempfile::Builder::new().prefix("nodeboot-").tempdir()?;
+        let (request, root) = (
+            self.machine.request(Scenario::Boot, false),
+            scratch.path().canonicalize()?,
+        );
+        let preview = compare(&request, &old, &new, &root).await?;
+
+        let [before, after] = [&old, &new].map(|it| serde_json::to_value(&it.loaded.spec));
+        let keys = changed_keys("", &before?, &after?);
+        let mut text = String::from_iter(keys.iter().map(|key| changes::row("setting", key)));
+        let [before, after] = [&old, &new]
+            .map(|it| Vec::from_iter(it.loaded.others_parts.iter().map(|part| &part.body)));
+        text.extend((before != after).then(|| changes::row("setting", "the parts for cloud-init")));
+        text.extend(
+            preview
+                .warnings
+                .iter()
+                .map(|warning| changes::row("warning", warning)),
+        );
+        Ok((text + &changes::describe(&preview)).replace(&*root.to_string_lossy(), ""))
+    }
+}
+
+/// The paths of the keys that differ. Their values are left out, since any may be a secret.
+fn changed_keys(path: &str, old: &Value, new: &Value) -> Vec<String> {
+    let (Some(before), Some(after)) = (old.as_object(), new.as_object()) else {
+        return Vec::from_iter((old != new).then(|| path.trim_start_matches('.').to_owned()));
+    };
+    let keys = BTreeSet::from_iter(before.keys().chain(after.keys()));
+    (keys
+        .into_iter()
+        .flat_map(|key| changed_keys(&format!("{path}.{key}"), &old[key], &new[key])))
+    .collect()
+}

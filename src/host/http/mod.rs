@@ -1,0 +1,233 @@
+//! HTTP with a deadline on every exchange and a limit on every reply, over any transport.
+
+mod network;
+
+use std::fmt;
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use async_trait::async_trait;
+use futures_util::StreamExt;
+use futures_util::stream::BoxStream;
+use hyper::body::Bytes;
+use hyper::{HeaderMap, Method, StatusCode};
+use tokio::sync::Mutex;
+use tokio::time::{Instant, timeout_at};
+use url::Url;
+
+pub use network::Network;
+
+use super::variables::{Map, Variables};
+
+/// The most that one reply may hold.
+pub const REPLY_LIMIT: usize = 4 << 20;
+
+/// Where requests go: to the network, or to a simulation.
+#[async_trait]
+pub trait Transport: Send + Sync {
+    fn client(&self, settings: ClientSettings) -> Result<Arc<dyn Client>>;
+
+    async fn resolve(&self, name: &str) -> std::io::Result<Vec<IpAddr>>;
+}
+
+/// Sends requests to one server, and follows no redirect.
+#[async_trait]
+pub trait Client: Send + Sync {
+    async fn exchange(&self, request: Request) -> Result<(Head, Body), Error>;
+}
+
+pub struct ClientSettings {
+    pub server: Url,
+    /// The proxy variables among these apply, but never to loopback.
+    pub variables: Variables,
+    /// PEM certificates to trust in place of the system's.
+    pub authority: Option<Vec<u8>>,
+    /// A client certificate and its key, in PEM.
+    pub identity: Option<Vec<u8>>,
+    pub connect_timeout: Duration,
+}
+
+impl ClientSettings {
+    pub fn new(server: &Url, variables: Variables) -> Self {
+        Self {
+            server: server.clone(),
+            variables,
+            authority: None,
+            identity: None,
+            connect_timeout: Duration::from_secs(5),
+        }
+    }
+}
+
+pub struct Request {
+    pub method: Method,
+    pub url: Url,
+    pub headers: Vec<(String, String)>,
+    pub body: Vec<u8>,
+}
+
+impl Request {
+    pub fn new(method: Method, url: Url) -> Self {
+        let (headers, body) = Default::default();
+        Self {
+            method,
+            url,
+            headers,
+            body,
+        }
+    }
+
+    pub fn header(mut self, name: &str, value: impl ToString) -> Self {
+        self.headers.push((name.to_owned(), value.to_string()));
+        self
+    }
+
+    pub fn body(self, body: impl Into<Vec<u8>>) -> Self {
+        let body = body.into();
+        Self { body, ..self }
+    }
+
+    /// `timeout` covers the whole exchange, to the end of the reply's body.
+    pub async fn send(self, client: &dyn Client, timeout: Duration) -> Result<Response, Error> {
+        let deadline = Instant::now() + timeout;
+        let exchange = timeout_at(deadline, client.exchange(self)).await;
+        let ((status, headers), body) = exchange.map_err(|_| Error::Timeout)??;
+        Ok(Response {
+            status,
+            headers,
+            body,
+            deadline,
+        })
+    }
+}
+
+pub type Head = (StatusCode, HeaderMap);
+pub type Body = BoxStream<'static, Result<Bytes, Error>>;
+
+pub struct Response {
+    pub status: StatusCode,
+    pub headers: HeaderMap,
+    body: Body,
+    deadline: Instant,
+}
+
+impl Response {
+    pub async fn chunk(&mut self) -> Result<Option<Bytes>, Error> {
+        let next = timeout_at(self.deadline, self.body.next()).await;
+        next.map_err(|_| Error::Timeout)?.transpose()
+    }
+
+    /// The whole body, or [`Error::TooLarge`] as soon as it passes `limit`.
+    pub async fn bytes(&mut self, limit: usize) -> Result<Vec<u8>, Error> {
+        let mut body = Vec::new();
+        while let Some(chunk) = self.chunk().await? {
+            if body.len() + chunk.len() > limit {
+                return Err(Error::TooLarge(limit));
+            }
+            body.extend_from_slice(&chunk);
+        }
+        Ok(body)
+    }
+}
+
+#[derive(Debug)]
+pub enum Error {
+    Connect(String),
+    Timeout,
+    TooLarge(usize),
+    Other(String),
+}
+
+impl std::error::Error for Error {}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Connect(cause) => write!(f, "cannot connect: {cause}"),
+            Self::Timeout => f.write_str("connected, but got no answer in time"),
+            Self::TooLarge(limit) => {
+                write!(
+                    f,
+                    "more than {} MiB: the reply is larger than the limit",
+                    limit >> 20
+                )
+            }
+            Self::Other(cause) => f.write_str(cause),
+        }
+    }
+}
+
+/// The client for a cloud's API. It is made at the first call and on a worker, since reading
+/// the system's trust roots off a cold disk is slow.
+#[derive(Clone)]
+pub struct ApiClient {
+    transport: Arc<dyn Transport>,
+    variables: Variables,
+    /// The variable that may name a file of certificates to trust.
+    authority_variable: Option<&'static str>,
+    /// With the variables that it was made under, since a later source may add a proxy.
+    client: Arc<Mutex<Option<(Map, Arc<dyn Client>)>>>,
+}
+
+impl ApiClient {
+    pub fn new(host: &super::Host, authority_variable: Option<&'static str>) -> Self {
+        Self {
+            transport: host.transport.clone(),
+            variables: host.variables.clone(),
+            authority_variable,
+            client: Arc::default(),
+        }
+    }
+
+    pub async fn call(&self, request: Request) -> Result<(Head, Vec<u8>)> {
+        let origin = request.url.origin().ascii_serialization();
+        let exchange = async {
+            let client = self.client(&request.url).await?;
+            let mut response = request.send(&*client, Duration::from_secs(8)).await?;
+            let body = response.bytes(REPLY_LIMIT).await?;
+            anyhow::Ok(((response.status, response.headers), body))
+        };
+        exchange.await.context(origin)
+    }
+
+    async fn client(&self, server: &Url) -> Result<Arc<dyn Client>> {
+        let mut cached = self.client.lock().await;
+        let configured = self.variables.configured().clone();
+        if let Some((_, client)) = cached.as_ref().filter(|(under, _)| *under == configured) {
+            return Ok(client.clone());
+        }
+        let mut settings = ClientSettings::new(server, self.variables.clone());
+        let (transport, name) = (self.transport.clone(), self.authority_variable);
+        let connect = move || {
+            if let Some((name, path)) = name.and_then(|it| Some((it, settings.variables.get(it)?)))
+            {
+                settings.authority =
+                    Some(std::fs::read(path).context(format!("cannot read {name}"))?);
+            }
+            (transport.client(settings))
+                .context("cannot set up TLS; are CA certificates installed?")
+        };
+        let client = tokio::task::spawn_blocking(connect).await??;
+        *cached = Some((configured, client.clone()));
+        Ok(client)
+    }
+}
+
+pub fn is_loopback(endpoint: &Url) -> bool {
+    match endpoint.host() {
+        Some(url::Host::Ipv4(address)) => address.is_loopback(),
+        Some(url::Host::Ipv6(address)) => address.is_loopback(),
+        other => other == Some(url::Host::Domain("localhost")),
+    }
+}
+
+/// `base` with more steps in its path, each escaped so that it stays one step.
+pub fn url_under<'a>(base: &Url, steps: impl IntoIterator<Item = &'a str>) -> Url {
+    let mut url = base.clone();
+    if let Ok(mut path) = url.path_segments_mut() {
+        path.pop_if_empty().extend(steps);
+    }
+    url
+}

@@ -1,0 +1,148 @@
+//! Child processes: started without a shell, and never waited for without a deadline.
+
+pub mod script;
+
+use std::ffi::OsString;
+use std::fmt;
+use std::fs::File;
+use std::os::unix::process::ExitStatusExt;
+use std::path::Path;
+use std::process::{ExitStatus, Stdio};
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, bail};
+use async_trait::async_trait;
+use tokio::process::Command;
+
+use super::progress;
+use script::Script;
+
+/// A program on `PATH` and its arguments. They are shown in errors, so they hold no secret.
+pub struct Program {
+    pub name: String,
+    pub args: Vec<OsString>,
+    pub timeout: Duration,
+    pub stdin: Option<File>,
+    /// Later ones win.
+    pub variables: Vec<(String, String)>,
+}
+
+impl Program {
+    pub fn new(name: impl Into<String>) -> Self {
+        Self {
+            name: name.into(),
+            args: Vec::new(),
+            timeout: Duration::from_secs(120),
+            stdin: None,
+            variables: Vec::new(),
+        }
+    }
+
+    pub fn arg(mut self, arg: impl Into<OsString>) -> Self {
+        self.args.push(arg.into());
+        self
+    }
+
+    pub fn args(mut self, args: impl IntoIterator<Item = impl Into<OsString>>) -> Self {
+        self.args.extend(args.into_iter().map(Into::into));
+        self
+    }
+
+    pub fn timeout(mut self, timeout: Duration) -> Self {
+        self.timeout = timeout;
+        self
+    }
+
+    pub fn stdin(mut self, file: File) -> Self {
+        self.stdin = Some(file);
+        self
+    }
+}
+
+impl fmt::Display for Program {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.name)?;
+        self.args
+            .iter()
+            .try_for_each(|arg| write!(f, " {}", arg.display()))
+    }
+}
+
+#[derive(Debug, Default)]
+pub struct Output {
+    pub status: ExitStatus,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+impl Output {
+    /// What the program printed, or an error with its status and complaint.
+    pub fn success(self, program: &str) -> Result<String> {
+        if !self.status.success() {
+            let complaint: Vec<&str> = self.stderr.lines().map(str::trim).take(6).collect();
+            bail!(
+                "`{program}` {}: {}",
+                ending(self.status),
+                complaint.join(" ")
+            );
+        }
+        Ok(self.stdout)
+    }
+}
+
+/// How a process ended, in words that tell an exit code from a signal.
+pub fn ending(status: ExitStatus) -> String {
+    match (status.code(), status.signal()) {
+        (Some(code), _) => format!("exited with status {code}"),
+        (None, Some(signal)) => format!("was killed by signal {signal}"),
+        (None, None) => "ended".to_owned(),
+    }
+}
+
+#[async_trait(?Send)]
+pub trait Runner {
+    async fn run(&self, program: Program) -> Result<Output>;
+
+    /// Starts a user's script in `folder`. Its output goes to the log under `name`.
+    fn start_script(&self, name: &str, program: Program, folder: &Path) -> Result<Box<dyn Script>>;
+}
+
+pub struct RealRunner;
+
+#[async_trait(?Send)]
+impl Runner for RealRunner {
+    async fn run(&self, program: Program) -> Result<Output> {
+        let name = &program.name;
+        let child = command(&program)
+            .env("LC_ALL", "C")
+            .stdin(program.stdin.map_or_else(Stdio::null, Stdio::from))
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped())
+            .kill_on_drop(true)
+            .spawn()
+            .with_context(|| format!("cannot start {name}"))?;
+        let finished = tokio::time::timeout(program.timeout, child.wait_with_output());
+        let limit = humantime::format_duration(program.timeout);
+        let output = progress::waiting_for(&format!("{name} to finish"), finished)
+            .await
+            .map_err(|_| anyhow!("{name} did not finish within {limit}"))?
+            .with_context(|| format!("lost track of {name}"))?;
+        Ok(Output {
+            status: output.status,
+            stdout: String::from_utf8_lossy(&output.stdout).into_owned(),
+            stderr: String::from_utf8_lossy(&output.stderr).into_owned(),
+        })
+    }
+
+    fn start_script(&self, name: &str, program: Program, folder: &Path) -> Result<Box<dyn Script>> {
+        script::start(name, &program, folder)
+    }
+}
+
+/// A command that cannot speak to systemd in nodeboot's name.
+fn command(program: &Program) -> Command {
+    let mut command = Command::new(&program.name);
+    command.args(&program.args).envs(program.variables.clone());
+    command.env_remove("NOTIFY_SOCKET");
+    command
+}

@@ -1,0 +1,145 @@
+//! The KubeletConfiguration: EKS's defaults in one file, and the user's own in a drop-in.
+
+use serde_json::{Value, json};
+
+use super::{AUTHORITY, EksNode};
+use crate::document::json::merge_patch;
+use crate::plan::inventory::Version;
+use crate::plan::runtime;
+use crate::spec::eks::ReserveFor;
+use crate::spec::{KeyProblem, MaxPods, ValueProblem};
+
+const API_VERSION: &str = "kubelet.config.k8s.io/v1beta1";
+const EVICTION_MIB: u64 = 100;
+
+const CIPHER_SUITES: [&str; 8] = [
+    "TLS_ECDHE_ECDSA_WITH_AES_128_GCM_SHA256",
+    "TLS_ECDHE_ECDSA_WITH_AES_256_GCM_SHA384",
+    "TLS_ECDHE_ECDSA_WITH_CHACHA20_POLY1305",
+    "TLS_ECDHE_RSA_WITH_AES_128_GCM_SHA256",
+    "TLS_ECDHE_RSA_WITH_AES_256_GCM_SHA384",
+    "TLS_ECDHE_RSA_WITH_CHACHA20_POLY1305",
+    "TLS_RSA_WITH_AES_128_GCM_SHA256",
+    "TLS_RSA_WITH_AES_256_GCM_SHA384",
+];
+
+pub fn base(node: &EksNode) -> Result<Value, KeyProblem> {
+    let (in_force, calculated) = (node.identity.max_pods, node.inputs.facts.max_pods());
+    let max_pods = match node.kubelet.max_pods {
+        Some(MaxPods::Count(count)) => Some(count),
+        _ => calculated.or(in_force),
+    };
+    let reserved_for = match node.inputs.spec.eks.reserve_for {
+        ReserveFor::MaxPods => in_force,
+        ReserveFor::InstanceType => calculated,
+    };
+    let reserved_mib = reserved_memory(node, reserved_for.unwrap_or_default())?;
+    let mut config = json!({
+        "apiVersion": API_VERSION,
+        "kind": "KubeletConfiguration",
+        "address": "0.0.0.0",
+        "authentication": {
+            "anonymous": { "enabled": false },
+            "webhook": { "enabled": true, "cacheTTL": "2m0s" },
+            "x509": { "clientCAFile": AUTHORITY },
+        },
+        "authorization": {
+            "mode": "Webhook",
+            "webhook": { "cacheAuthorizedTTL": "5m0s", "cacheUnauthorizedTTL": "30s" },
+        },
+        "cgroupDriver": "systemd",
+        "cgroupRoot": "/",
+        "clusterDNS": [node.cluster.services.dns()],
+        "clusterDomain": "cluster.local",
+        "containerRuntimeEndpoint": format!("unix://{}", runtime::SOCKET),
+        "evictionHard": {
+            "memory.available": format!("{EVICTION_MIB}Mi"),
+            "nodefs.available": "10%",
+            "nodefs.inodesFree": "5%",
+        },
+        "hairpinMode": "hairpin-veth",
+        "kubeReserved": {
+            "cpu": format!("{}m", reserved_millicores(node.inputs.host.cpus())),
+            "ephemeral-storage": "1Gi",
+            "memory": format!("{reserved_mib}Mi"),
+        },
+        "kubeReservedCgroup": "/runtime",
+        "logging": { "verbosity": 2 },
+        "protectKernelDefaults": true,
+        "readOnlyPort": 0,
+        "serializeImagePulls": false,
+        "serverTLSBootstrap": true,
+        "systemReservedCgroup": "/system",
+        "tlsCipherSuites": CIPHER_SUITES,
+    });
+    let since = |minor| node.version >= Version(1, minor);
+    let soci = format!("unix://{}", runtime::SOCI_SOCKET);
+    let where_due = json!({
+        "failSwapOn": node.inputs.spec.has_swap().then_some(false),
+        "featureGates": {
+            "RotateKubeletServerCertificate": true,
+            "DynamicResourceAllocation": since(33).then_some(true),
+            "MutableCSINodeAllocatableCount": since(34).then_some(true),
+        },
+        "imageServiceEndpoint": node.containerd.uses_soci.then_some(soci),
+        "maxPods": max_pods,
+        "providerID": node.identity.provider_id,
+        "shutdownGracePeriod": since(34).then_some("2m30s"),
+        "shutdownGracePeriodCriticalPods": since(34).then_some("30s"),
+    });
+    merge_patch(&mut config, &where_due);
+    Ok(config)
+}
+
+/// The user's settings, for the kubelet to merge. The taints go with them where they can.
+pub fn drop_in(node: &EksNode) -> Option<Value> {
+    let mut config = Some(node.kubelet.config.clone()).filter(|config| !config.is_empty())?;
+    config.insert("apiVersion".to_owned(), API_VERSION.into());
+    config.insert("kind".to_owned(), "KubeletConfiguration".into());
+    let taints = node.identity.taints.iter().map(|taint| {
+        let mut entry = json!({ "key": taint.key, "effect": taint.effect });
+        let value = Some(taint.value.as_str()).filter(|value| !value.is_empty());
+        merge_patch(&mut entry, &json!({ "value": value }));
+        entry
+    });
+    if taints.len() > 0 && node.kubelet.flag("config-dir").is_none() {
+        config.insert("registerWithTaints".to_owned(), taints.collect());
+    }
+    Some(config.into())
+}
+
+/// 6% of the first core, 1% of the second, 0.5% of the next two and 0.25% of the rest.
+fn reserved_millicores(cpus: u32) -> u32 {
+    let band = |first: u32, width: u32| cpus.saturating_sub(first).min(width);
+    band(0, 1) * 60 + band(1, 1) * 10 + band(2, 2) * 5 + band(4, 1 << 16) * 5 / 2
+}
+
+fn reserved_memory(node: &EksNode, pods: u32) -> Result<u64, KeyProblem> {
+    let reserved = 255 + 11 * u64::from(pods);
+    let own = node.kubelet.config.get("kubeReserved");
+    let is_overridden = own.is_some_and(|own| own.get("memory").is_some())
+        || node.kubelet.flag("kube-reserved").is_some();
+    let Some(total) = node.inputs.host.memory_mib().filter(|_| !is_overridden) else {
+        return Ok(reserved);
+    };
+    let left = total.saturating_sub(reserved + EVICTION_MIB);
+    let message =
+        format!("{reserved} MiB reserved for {pods} pods leaves them {left} MiB of {total}");
+    let fix = "lower max-pods, set kubeReserved.memory, or use a larger instance type";
+    if left == 0 {
+        return Err(ValueProblem::new(message, fix).at(&["kubelet", "max-pods"]));
+    }
+    if left < total / 4 {
+        node.inputs.warn(format!("{message}; {fix}"));
+    }
+    Ok(reserved)
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn reserved_cpu_is_the_eks_images() {
+        let reserved = [1, 2, 4, 8, 16, 32, 48, 64, 96].map(super::reserved_millicores);
+        assert_eq!(reserved, [60, 70, 80, 90, 110, 150, 190, 230, 310]);
+    }
+}

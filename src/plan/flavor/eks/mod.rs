@@ -1,0 +1,224 @@
+//! The `eks` flavor: the files that nodeadm writes, with the same values.
+
+mod access;
+mod command;
+mod configuration;
+
+use std::path::PathBuf;
+
+use super::{Flavor, KUBELET_UNIT, Setup, generic, missing};
+use crate::document::json::pretty;
+use crate::plan::file::{Content, File};
+use crate::plan::identity::{self, Identity};
+use crate::plan::inputs::Inputs;
+use crate::plan::inventory::Version;
+use crate::plan::resource::Resource;
+use crate::plan::runtime::{self, Containerd};
+use crate::spec::cluster::{Authority, Endpoint, ServiceCidr};
+use crate::spec::eks::{EncodedText, ReserveFor};
+use crate::spec::{DerivedFact, Fact, Facts, KeyProblem, Kubelet, MaxPods, Spec, ValueProblem};
+
+pub use access::token_arguments;
+
+pub const CREDENTIAL_PROVIDER: &str = "/etc/eks/image-credential-provider/ecr-credential-provider";
+const UNIT: &str = KUBELET_UNIT.name();
+const AUTHORITY: &str = "/etc/kubernetes/pki/ca.crt";
+const CONFIG: &str = "/etc/kubernetes/kubelet/config.json";
+const CONFIG_FOLDER: &str = "/etc/kubernetes/kubelet/config.json.d";
+const KUBECONFIG: &str = "/var/lib/kubelet/kubeconfig";
+const BOOTSTRAP_KUBECONFIG: &str = "/var/lib/kubelet/bootstrap-kubeconfig";
+const PROVIDER_CONFIG: &str = "/etc/eks/image-credential-provider/config.json";
+/// Once this exists, the image's network helper leaves new interfaces to the network plugin.
+const MARKER: &str = "/run/nodeadm/init";
+
+/// What the EKS image has for containerd.
+const RUNTIME_IMAGE: runtime::Image = runtime::Image {
+    runc: "/usr/sbin/runc",
+    sandbox_image: "localhost/kubernetes/pause:latest",
+    sandbox_archive: "/etc/eks/pause.tar",
+};
+
+/// Everything that the files are made from.
+struct EksNode<'a> {
+    inputs: &'a Inputs<'a>,
+    kubelet: &'a Kubelet,
+    identity: &'a Identity,
+    containerd: Containerd<'a>,
+    credential_provider: PathBuf,
+    cluster: Cluster,
+    version: Version,
+}
+
+/// The cluster as it was given, completed by what was looked up.
+struct Cluster {
+    /// Its name, or on an outpost its id.
+    token_name: String,
+    is_outpost: bool,
+    endpoint: String,
+    authority: String,
+    services: ServiceCidr,
+}
+
+pub struct Eks;
+
+impl Flavor for Eks {
+    fn missing_keys(&self, spec: &Spec, _: &Kubelet) -> Vec<&'static str> {
+        missing([(
+            "name",
+            spec.cluster.iter().any(|cluster| cluster.name.is_some()),
+        )])
+    }
+
+    fn configures_containerd(&self) -> bool {
+        true
+    }
+
+    fn default_name(&self) -> Fact {
+        DerivedFact::PrivateDnsName.into()
+    }
+
+    fn needs(&self, spec: &Spec, kubelet: &Kubelet) -> Vec<Fact> {
+        let range = spec
+            .cluster
+            .as_ref()
+            .and_then(|cluster| cluster.service_cidr);
+        let is_whole = endpoint(spec).is_some() && authority(spec).is_some() && range.is_some();
+        let has_limit =
+            kubelet.raw_max_pods().is_some() || matches!(kubelet.max_pods, Some(MaxPods::Count(_)));
+        let needs_capacity = !has_limit || spec.eks.reserve_for == ReserveFor::InstanceType;
+        [
+            (DerivedFact::KubeletVersion.into(), true),
+            (DerivedFact::ContainerdVersion.into(), true),
+            (DerivedFact::ClusterEndpoint.into(), !is_whole),
+            (DerivedFact::OutpostAddresses.into(), true),
+            (DerivedFact::MaxPods.into(), needs_capacity),
+            (Fact::Ipv6, range.is_none_or(ServiceCidr::is_ipv6)),
+        ]
+        .into_iter()
+        .filter_map(|(fact, is_needed)| is_needed.then_some(fact))
+        .collect()
+    }
+
+    fn setup(
+        &self,
+        inputs: &Inputs,
+        kubelet: &Kubelet,
+    ) -> Result<(Identity, Setup), Vec<KeyProblem>> {
+        let mut identity = identity::fill(inputs, kubelet, self.default_name(), None)?;
+        identity.max_pods = kubelet.raw_max_pods().or(identity.max_pods);
+        let setup = setup(inputs, kubelet, &identity).map_err(|problem| vec![problem])?;
+        Ok((identity, setup))
+    }
+}
+
+fn setup(inputs: &Inputs, kubelet: &Kubelet, identity: &Identity) -> Result<Setup, KeyProblem> {
+    let provider = inputs.host.variable("ECR_CREDENTIAL_PROVIDER_BIN_PATH");
+    let node = EksNode {
+        inputs,
+        kubelet,
+        identity,
+        containerd: Containerd::new(inputs, RUNTIME_IMAGE),
+        credential_provider: provider.as_deref().unwrap_or(CREDENTIAL_PROVIDER).into(),
+        cluster: Cluster::of(inputs.spec, inputs.facts)?,
+        version: Version::of(inputs.facts, DerivedFact::KubeletVersion),
+    };
+    let is_outpost = node.cluster.is_outpost;
+    let kubeconfig = if is_outpost {
+        BOOTSTRAP_KUBECONFIG
+    } else {
+        KUBECONFIG
+    };
+    let drop_in = configuration::drop_in(&node);
+    let texts = [
+        (AUTHORITY, node.cluster.authority.clone()),
+        (CONFIG, pretty(&configuration::base(&node)?)),
+        (kubeconfig, access::kubeconfig(&node)),
+        (PROVIDER_CONFIG, pretty(&access::credential_provider(&node))),
+        (
+            command::ENVIRONMENT,
+            command::environment(&node, drop_in.as_ref())?,
+        ),
+    ];
+    let mut files = Vec::from(texts.map(|(path, text)| File::text(path, text, UNIT)));
+    let drop_in_path = format!("{CONFIG_FOLDER}/40-nodeadm.conf");
+    files.extend(drop_in.map(|config| File::text(drop_in_path, pretty(&config), UNIT)));
+    files.extend(generic::bare_unit(inputs.host));
+    files.extend(command::unit_drop_in(&node));
+    files.extend(access::outpost_hosts(&node));
+    files.extend(node.containerd.files()?);
+
+    let kubeconfig = kubelet.flag("kubeconfig").unwrap_or(KUBECONFIG);
+    let mut credential_files = generic::key_files(kubelet);
+    credential_files.extend(is_outpost.then(|| kubeconfig.to_owned()));
+    let marker = File::untracked(MARKER, Content::Text(String::new()));
+    Ok(Setup {
+        files,
+        runtime_unit: Some(runtime::UNIT),
+        kubeconfig: kubeconfig.to_owned(),
+        bootstrap_kubeconfig: is_outpost.then(|| BOOTSTRAP_KUBECONFIG.to_owned()),
+        credential_files,
+        before_runtime: vec![Resource::Files(vec![marker])],
+        before_kubelet: Vec::from_iter(node.containerd.sandbox_import(UNIT).map(Resource::Command)),
+        ..Setup::default()
+    })
+}
+
+/// The name of the API server, if the cluster is on an outpost and that is not an address.
+pub fn outpost_host(spec: &Spec, facts: &Facts) -> Option<String> {
+    let cluster = Cluster::of(spec, facts).ok().filter(|it| it.is_outpost)?;
+    let endpoint = url::Url::parse(&cluster.endpoint).ok()?;
+    endpoint.domain().map(str::to_owned)
+}
+
+fn endpoint(spec: &Spec) -> Option<String> {
+    let checked = spec
+        .cluster
+        .as_ref()
+        .and_then(|cluster| cluster.endpoint.as_ref());
+    checked
+        .map(Endpoint::to_string)
+        .or(spec.eks.unchecked_endpoint.clone())
+}
+
+fn authority(spec: &Spec) -> Option<String> {
+    let checked = spec
+        .cluster
+        .as_ref()
+        .and_then(|cluster| cluster.ca.as_ref());
+    let unchecked = || spec.eks.unchecked_ca.as_ref().map(EncodedText::decoded);
+    checked.map(Authority::to_string).or_else(unchecked)
+}
+
+impl Cluster {
+    fn of(spec: &Spec, facts: &Facts) -> Result<Self, KeyProblem> {
+        fn found<T: std::str::FromStr>(facts: &Facts, derived: DerivedFact) -> Option<T> {
+            facts.derived(derived)?.parse().ok()
+        }
+        let lacks = |key| {
+            let problem = ValueProblem::new(
+                "the cluster was looked up, but EKS did not give this",
+                "set it",
+            );
+            problem.at(&["cluster", key])
+        };
+        let given = spec.cluster.clone().unwrap_or_default();
+        let outpost_id = match spec.eks.outpost {
+            true => spec.eks.cluster_id.clone(),
+            false => found(facts, DerivedFact::OutpostClusterId),
+        };
+        let found_endpoint =
+            || Some(found::<Endpoint>(facts, DerivedFact::ClusterEndpoint)?.to_string());
+        let found_authority =
+            || Some(found::<Authority>(facts, DerivedFact::ClusterCa)?.to_string());
+        Ok(Self {
+            is_outpost: outpost_id.is_some(),
+            token_name: (outpost_id.or(given.name).ok_or_else(|| lacks("name"))?).to_string(),
+            endpoint: (endpoint(spec).or_else(found_endpoint)).ok_or_else(|| lacks("endpoint"))?,
+            authority: (authority(spec).or_else(found_authority)).ok_or_else(|| lacks("ca"))?,
+            services: (given
+                .service_cidr
+                .or_else(|| found(facts, DerivedFact::ClusterServiceCidr)))
+            .ok_or_else(|| lacks("service-cidr"))?,
+        })
+    }
+}

@@ -1,0 +1,150 @@
+//! Flavors: the ways in which a kubelet is set up, each behind the same trait.
+
+mod additions;
+mod cce;
+pub mod eks;
+mod existing;
+mod generic;
+mod kubeadm;
+mod rancher;
+
+use std::time::Duration;
+
+use clap::ValueEnum;
+
+use super::file::File;
+use super::gate::GatedUnit;
+use super::identity::Identity;
+use super::inputs::Inputs;
+use super::resource::{Command, Resource};
+use crate::spec::{Fact, FlavorName, KeyProblem, Kubelet, Spec, ValueProblem};
+
+const KUBELET_UNIT: GatedUnit = GatedUnit::new("kubelet.service");
+
+pub trait Flavor {
+    /// The unit that runs the kubelet.
+    fn unit(&self) -> GatedUnit {
+        KUBELET_UNIT
+    }
+
+    /// The keys under `[cluster]` that a node cannot join without, and that `spec` lacks.
+    fn missing_keys(&self, _spec: &Spec, _kubelet: &Kubelet) -> Vec<&'static str> {
+        Vec::new()
+    }
+
+    /// Whether it writes containerd's configuration, and so takes `[containerd]`.
+    fn configures_containerd(&self) -> bool {
+        false
+    }
+
+    /// Whether the kubelet's start can wait for cloud-init to finish.
+    fn can_await_cloud_init(&self) -> bool {
+        true
+    }
+
+    /// What names the node if nothing else does.
+    fn default_name(&self) -> Fact {
+        Fact::Hostname
+    }
+
+    /// The facts that it uses, beyond those of the node's identity.
+    fn needs(&self, _spec: &Spec, _kubelet: &Kubelet) -> Vec<Fact> {
+        Vec::new()
+    }
+
+    /// Looks at what the image has, and says what to add to it.
+    fn setup(
+        &self,
+        inputs: &Inputs,
+        kubelet: &Kubelet,
+    ) -> Result<(Identity, Setup), Vec<KeyProblem>>;
+}
+
+pub fn named(name: FlavorName) -> &'static dyn Flavor {
+    match name {
+        FlavorName::Generic => &generic::Generic,
+        FlavorName::Eks => &eks::Eks,
+        FlavorName::Kubeadm => &kubeadm::Kubeadm,
+        FlavorName::K3s => &rancher::K3S,
+        FlavorName::Rke2 => &rancher::RKE2,
+        FlavorName::Cce => &cce::Cce,
+    }
+}
+
+/// Every unit that runs a kubelet. The gate must be up before the flavor is known.
+pub fn gated_units() -> Vec<&'static str> {
+    let mut units = Vec::new();
+    for name in FlavorName::value_variants() {
+        let unit = named(*name).unit().name();
+        units.extend((!units.contains(&unit)).then_some(unit));
+    }
+    units
+}
+
+#[derive(Default)]
+pub struct Setup {
+    pub files: Vec<File>,
+    /// The container runtime's unit, where nodeboot is to start it.
+    pub runtime_unit: Option<&'static str>,
+    pub kubeconfig: String,
+    pub bootstrap_kubeconfig: Option<String>,
+    pub credential_files: Vec<String>,
+    /// Applied first when the node starts.
+    pub before_runtime: Vec<Resource>,
+    /// Applied when the runtime is up and the kubelet is not yet.
+    pub before_kubelet: Vec<Resource>,
+    /// The unit counts as started only once it has reached the cluster, so is not waited for.
+    pub start_awaits_cluster: bool,
+    /// Gets the kubelet its credential, where it does not get one itself.
+    pub join: Option<Command>,
+    pub installer: Option<Installer>,
+}
+
+/// Another program that installs the kubelet, and calls nodeboot from its own scripts.
+#[derive(Clone, Copy)]
+pub struct Installer {
+    pub has_installed_kubelet: bool,
+    /// How long it lets such a script run.
+    pub time_limit: Duration,
+    /// The volume group that it makes, whose disks it needs blank until then.
+    pub volume_group: &'static str,
+    /// What to tell a script that asks for a reboot.
+    pub reboot_advice: &'static str,
+}
+
+/// What a boot needs that no source has given yet.
+pub(super) fn gaps(spec: &Spec) -> Vec<KeyProblem> {
+    let node = spec.node().map(|kubelet| (named(kubelet.flavor), kubelet));
+    let missing = (node.iter()).flat_map(|(flavor, kubelet)| flavor.missing_keys(spec, kubelet));
+    let mut gaps = Vec::from_iter(missing.map(|key| {
+        let fix = format!("set {key} under [cluster], here or in another source");
+        ValueProblem::new("the node cannot join without this", fix).at(&["cluster", key])
+    }));
+    if spec.eks.outpost && spec.eks.cluster_id.is_none() {
+        let fix = "set cluster-id under [eks], or cluster.id in a NodeConfig";
+        let problem = ValueProblem::new("an outpost's cluster goes by its id", fix);
+        gaps.push(problem.at(&["eks", "cluster-id"]));
+    }
+    let takes_containerd = (node.iter()).any(|(flavor, _)| flavor.configures_containerd());
+    if !takes_containerd && spec.containerd != Default::default() {
+        let message = "only the eks flavor writes containerd's configuration";
+        let problem = ValueProblem::new(message, r#"set flavor = "eks", or remove [containerd]"#);
+        gaps.push(problem.at(&["kubelet", "flavor"]));
+    }
+    if node.is_none() && spec.resolver != Default::default() {
+        let message = "the resolver is set up only on a Kubernetes node";
+        gaps.push(
+            ValueProblem::new(message, "add [kubelet], or remove [resolver]").at(&["kubelet"]),
+        );
+    }
+    gaps
+}
+
+/// The keys that are not given.
+fn missing<const N: usize>(keys: [(&'static str, bool); N]) -> Vec<&'static str> {
+    Vec::from_iter(
+        keys.into_iter()
+            .filter(|(_, is_given)| !is_given)
+            .map(|(key, _)| key),
+    )
+}

@@ -1,0 +1,97 @@
+//! Everything that a Plan is made from.
+
+use std::cell::RefCell;
+
+use super::inventory::HostInventory;
+use crate::spec::{Cloud, Facts, Spec};
+
+pub struct Inputs<'a> {
+    pub spec: &'a Spec,
+    pub facts: &'a Facts,
+    pub host: &'a dyn HostInventory,
+    pub situation: &'a Situation,
+    pub(super) warnings: RefCell<Vec<String>>,
+}
+
+impl<'a> Inputs<'a> {
+    pub fn new(
+        spec: &'a Spec,
+        facts: &'a Facts,
+        host: &'a dyn HostInventory,
+        situation: &'a Situation,
+    ) -> Self {
+        let warnings = RefCell::default();
+        Self {
+            spec,
+            facts,
+            host,
+            situation,
+            warnings,
+        }
+    }
+
+    pub(super) fn warn(&self, message: impl Into<String>) {
+        self.warnings.borrow_mut().push(message.into());
+    }
+}
+
+/// How this run was started, and the state in which it found the machine.
+#[derive(Clone)]
+pub struct Situation {
+    pub cloud: Cloud,
+    /// DMI names the same cloud, so nodeboot's units need not be told.
+    pub is_cloud_detected: bool,
+    pub needs_provisioning: bool,
+    pub mode: BootMode,
+    pub owes_launch: bool,
+    pub skip: Vec<Skip>,
+    /// Neither `--config` nor `--no-user-data` was given.
+    pub has_usual_sources: bool,
+    /// The Spec is the last good one.
+    pub is_fallback: bool,
+    /// The user data has parts that cloud-init must run before the kubelet starts.
+    pub awaits_cloud_init: bool,
+    /// cloud-init may yet add a source, and this run cannot wait for it.
+    pub may_gain_source: bool,
+    /// nodeboot's own unit started this run, so nobody is waiting for it to return.
+    pub is_by_unit: bool,
+    pub is_unit_enabled: bool,
+    pub is_gate_open: bool,
+}
+
+impl Situation {
+    pub fn skips(&self, part: Skip) -> bool {
+        self.skip.contains(&part)
+    }
+
+    /// Whether nodeboot's units, which run with no flags, would do the same.
+    pub(super) fn is_repeatable(&self) -> bool {
+        self.has_usual_sources && self.skip.is_empty()
+    }
+}
+
+/// What a boot is for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum BootMode {
+    /// Join, then complete the launch hooks.
+    Launch,
+    /// Prepare, keep the kubelet down, and complete the launch hooks that are left.
+    Warm { hibernated: bool },
+    /// Come back into service. No hook is open.
+    Rejoin,
+    /// Do nothing: `watch` is taking the instance back to its pool.
+    Return,
+    /// Do nothing: the instance is to be terminated.
+    Leave,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum Skip {
+    Scripts,
+    Volumes,
+    /// Its files, its start and the wait for Ready, and so the launch hook too
+    Kubelet,
+    /// End once the node is prepared
+    Start,
+    Hooks,
+}

@@ -1,0 +1,177 @@
+//! What a Plan is made of: steps in fixed phases, each a list of resources.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::file::File;
+use super::identity::Identity;
+use crate::spec::volume::{DiskChoice, Selector};
+use crate::spec::{Script, Span, Spec, TaintKey, Volume, VolumeGroup};
+
+/// The order of a boot, which is a promise to scripts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Phase {
+    /// nodeboot's own units are enabled, if none of them started this run.
+    Enable,
+    PreBootstrap,
+    Volumes,
+    Files,
+    CloudInit,
+    PreKubelet,
+    /// Nothing can add a source any more, so what has left the configuration is removed.
+    Cleanup,
+    Start,
+    PostBootstrap,
+    Ready,
+    PostReady,
+}
+
+/// Whose fault a failure is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Blame {
+    /// The launch is abandoned.
+    Node,
+    /// The control plane's or the cloud's, perhaps. The launch is left undecided.
+    Outside,
+    /// It is only a warning.
+    Nobody,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Step {
+    pub phase: Phase,
+    /// Its row in the report. A step with no name has none, or lets its resources add theirs.
+    pub name: Option<String>,
+    pub blame: Blame,
+    pub resources: Vec<Resource>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Resource {
+    /// Written together.
+    Files(Vec<File>),
+    /// Removes every managed file but these.
+    OnlyFiles(Vec<File>),
+    Unit(Unit),
+    Command(Command),
+    Script(Script),
+    Volumes(Volumes),
+    CloudInit(CloudInitStage),
+    /// Makes the kubelet this instance's own, and drops the credentials of any other.
+    Registration(Box<Node>),
+    /// Waits for the Node to be Ready, and gives it its labels and annotations.
+    Ready(Box<Node>),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Unit {
+    /// Reloads systemd if a unit's files have changed.
+    Reload,
+    /// Puts changes to systemd's own settings and the resolver's into effect at once. `later`
+    /// are the units that this boot goes on to start.
+    ApplySettings { later: Vec<String> },
+    /// Starts it, or restarts it if its files have changed.
+    Start { name: String, waits: bool },
+    /// Stops it, if it is installed and there is no such file.
+    Stop {
+        name: String,
+        unless: Option<String>,
+    },
+    /// Calls `systemctl` with these words.
+    Call(Vec<&'static str>),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Command {
+    /// Shown in place of the arguments, which may hold a token.
+    pub summary: &'static str,
+    pub program: &'static str,
+    pub arguments: Vec<String>,
+    pub timeout: Duration,
+    pub condition: Condition,
+}
+
+/// When a command runs.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Condition {
+    /// The kubelet has no kubeconfig at this path.
+    NotJoined(String),
+    /// This kubelet unit is about to start or restart.
+    BeforeStartOf(String),
+}
+
+/// Disks are judged under their locks just before acting, so this holds only what is wanted.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Volumes {
+    pub volumes: Vec<Volume>,
+    pub volume_groups: Vec<VolumeGroup>,
+    /// The units that must not run ahead of any mount, the container runtime first.
+    pub consumers: Vec<String>,
+}
+
+impl Volumes {
+    /// On a plain VM, a runtime and a kubelet that someone else starts are held back too.
+    pub fn of(spec: &Spec, kubelet: Option<&Kubelet>) -> Self {
+        let usual = || {
+            ["containerd.service", "kubelet.service"]
+                .map(str::to_owned)
+                .into()
+        };
+        Self {
+            volumes: spec.volumes.clone(),
+            volume_groups: spec.volume_groups.clone(),
+            consumers: kubelet.map_or_else(usual, Kubelet::units),
+        }
+    }
+
+    pub fn selectors(&self) -> Vec<Selector> {
+        let of_groups = self
+            .volume_groups
+            .iter()
+            .flat_map(|group| group.disks.clone());
+        let choices = Vec::from_iter(self.volumes.iter().map(Volume::choice).chain(of_groups));
+        choices.iter().flat_map(DiskChoice::selectors).collect()
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum CloudInitStage {
+    /// It has provisioned the machine, and taken any local disk that it wants.
+    Provisioned,
+    /// It has run the user data's other parts.
+    Finished,
+}
+
+/// All that it takes to drain the node and stop its kubelet. It is saved, so that needs no Plan.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "kebab-case")]
+pub struct Kubelet {
+    pub node_name: String,
+    pub unit: String,
+    /// The container runtime's unit, where nodeboot starts it.
+    pub runtime_unit: Option<String>,
+    /// Where the kubelet keeps the credential that nodeboot borrows.
+    pub kubeconfig: String,
+    /// What the configuration adds to its environment, such as a proxy.
+    pub variables: BTreeMap<String, String>,
+}
+
+impl Kubelet {
+    /// In the order in which they start.
+    pub fn units(&self) -> Vec<String> {
+        Vec::from_iter(self.runtime_unit.iter().chain([&self.unit]).cloned())
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Node {
+    pub identity: Identity,
+    pub kubelet: Kubelet,
+    pub bootstrap_kubeconfig: Option<String>,
+    /// Credentials that the kubelet makes, and that an image must not pass on.
+    pub credential_files: Vec<String>,
+    pub ready_timeout: Span,
+    pub ready_without_taints: Vec<TaintKey>,
+}

@@ -1,0 +1,214 @@
+//! containerd's configuration, in the schema that its version and the user's own keys call for.
+
+mod base_spec;
+
+use std::time::Duration;
+
+use serde_json::{Value, json};
+
+use super::file::{Content, File, HIDDEN};
+use super::inputs::Inputs;
+use super::inventory::Version;
+use super::resource::{Command, Condition};
+use crate::document::json::{merge_patch, pretty};
+use crate::spec::{DerivedFact, KeyProblem, ValueProblem};
+
+pub const UNIT: &str = "containerd.service";
+pub const SOCKET: &str = "/run/containerd/containerd.sock";
+pub const SOCI_SOCKET: &str = "/run/soci-snapshotter-grpc/soci-snapshotter-grpc.sock";
+const BASE_SPEC: &str = "/etc/containerd/base-runtime-spec.json";
+const SOCI_UNIT: &str = "soci-snapshotter.service";
+const NVIDIA_RUNTIME: &str = "/usr/bin/nvidia-container-runtime";
+
+/// Schema 3 divides schema 2's one plugin in two.
+const CRI: &str = "io.containerd.grpc.v1.cri";
+const IMAGES: &str = "io.containerd.cri.v1.images";
+const RUNTIME: &str = "io.containerd.cri.v1.runtime";
+
+/// Keys under which a registry's credentials are given.
+const SECRET_KEYS: [&str; 4] = ["auth", "auths", "header", "headers"];
+
+/// Where a flavor's image keeps what containerd needs.
+pub struct Image {
+    pub runc: &'static str,
+    pub sandbox_image: &'static str,
+    pub sandbox_archive: &'static str,
+}
+
+pub struct Containerd<'a> {
+    inputs: &'a Inputs<'a>,
+    image: Image,
+    pub uses_soci: bool,
+}
+
+impl<'a> Containerd<'a> {
+    pub fn new(inputs: &'a Inputs<'a>, image: Image) -> Self {
+        let host = inputs.host;
+        let uses_soci =
+            inputs.spec.containerd.soci && host.cpus() >= 4 && host.memory_mib() >= Some(7 << 10);
+        Self {
+            inputs,
+            image,
+            uses_soci,
+        }
+    }
+
+    pub fn files(&self) -> Result<Vec<File>, KeyProblem> {
+        let own = &self.inputs.spec.containerd;
+        let mut config = self.defaults(self.schema()?);
+        merge_patch(&mut config, &own.config.clone().into());
+        let text = as_toml(&config)?;
+        mask_secrets(&mut config);
+        let masked = as_toml(&config)?;
+        let content = if masked == text {
+            Content::Text(text)
+        } else {
+            Content::Private { text, masked }
+        };
+        let mut base_spec = base_spec::stock();
+        merge_patch(&mut base_spec, &own.base_runtime_spec.clone().into());
+        let mut files = vec![
+            File::new("/etc/containerd/config.toml", content, Some(UNIT)),
+            File::text(BASE_SPEC, pretty(&base_spec), UNIT),
+        ];
+        if self.uses_soci {
+            let ordering = format!("[Unit]\nRequires={SOCI_UNIT}\nAfter={SOCI_UNIT}\n");
+            let drop_in = format!("/etc/systemd/system/{UNIT}.d/10-soci-snapshotter.conf");
+            files.push(File::text(drop_in, ordering, UNIT));
+            let path = "/etc/soci-snapshotter-grpc/config.toml";
+            files.push(File::text(path, as_toml(&soci_settings())?, UNIT));
+        }
+        Ok(files)
+    }
+
+    /// The image's copy of the sandbox image is unpacked only for the default snapshotter.
+    pub fn sandbox_import(&self, kubelet_unit: &str) -> Option<Command> {
+        let archive = Some(self.image.sandbox_archive).filter(|_| self.uses_soci)?;
+        if !self.inputs.host.exists(archive) {
+            (self.inputs).warn(format!("there is no {archive} to import for SOCI"));
+            return None;
+        }
+        let words = "--namespace k8s.io images import --snapshotter soci \
+                     --discard-unpacked-layers=false --local";
+        Some(Command {
+            summary: "ctr images import",
+            program: "ctr",
+            arguments: words
+                .split(' ')
+                .chain([archive])
+                .map(str::to_owned)
+                .collect(),
+            timeout: Duration::from_secs(120),
+            condition: Condition::BeforeStartOf(kubelet_unit.to_owned()),
+        })
+    }
+
+    /// containerd 2 migrates schema 2 as it loads it, so nothing needs converting here.
+    fn schema(&self) -> Result<u8, KeyProblem> {
+        let own = &self.inputs.spec.containerd.config;
+        let has = |plugin| {
+            own.get("plugins")
+                .is_some_and(|all| all.get(plugin).is_some())
+        };
+        let wants_3 = has(IMAGES) || has(RUNTIME) || own.get("version") == Some(&3.into());
+        match Version::of(self.inputs.facts, DerivedFact::ContainerdVersion) {
+            Version(2.., _) if wants_3 || own.is_empty() => Ok(3),
+            Version(major, minor) if wants_3 => {
+                let message =
+                    format!("this is schema 3, which containerd {major}.{minor} cannot read");
+                let fix = format!("write version = 2 and plugins.\"{CRI}\", or use a newer image");
+                Err(ValueProblem::new(message, fix).at(&["containerd", "config"]))
+            }
+            _ => Ok(2),
+        }
+    }
+
+    fn defaults(&self, schema: u8) -> Value {
+        let (name, program) = match self.inputs.host.exists(NVIDIA_RUNTIME) {
+            true => ("nvidia", NVIDIA_RUNTIME),
+            false => ("runc", self.image.runc),
+        };
+        let kubelet = Version::of(self.inputs.facts, DerivedFact::KubeletVersion);
+        let mut runtime = json!({
+            "enable_cdi": kubelet >= Version(1, 32),
+            "cni": { "bin_dir": "/opt/cni/bin", "conf_dir": "/etc/cni/net.d" },
+            "containerd": {
+                "default_runtime_name": name,
+                "runtimes": { name: {
+                    "runtime_type": "io.containerd.runc.v2",
+                    "base_runtime_spec": BASE_SPEC,
+                    "options": { "BinaryName": program, "SystemdCgroup": true },
+                } },
+            },
+        });
+        let (soci, sandbox) = (self.uses_soci, self.image.sandbox_image);
+        let registry = json!({ "config_path": "/etc/containerd/certs.d:/etc/docker/certs.d" });
+        let mut unpacking = json!({
+            "discard_unpacked_layers": true,
+            "snapshotter": soci.then_some("soci"),
+            "disable_snapshot_annotations": soci.then_some(false),
+        });
+        let plugins = if schema == 2 {
+            let rest =
+                json!({ "containerd": unpacking, "registry": registry, "sandbox_image": sandbox });
+            merge_patch(&mut runtime, &rest);
+            json!({ CRI: runtime })
+        } else {
+            let rest = json!({ "registry": registry, "pinned_images": { "sandbox": sandbox } });
+            merge_patch(&mut unpacking, &rest);
+            json!({ IMAGES: unpacking, RUNTIME: runtime })
+        };
+        let proxy = json!({ "soci": {
+        "type": "snapshot",
+        "address": SOCI_SOCKET,
+        "exports": { "root": "/var/lib/soci-snapshotter-grpc" },
+    } });
+        let mut config = json!({
+            "version": schema,
+            "root": "/var/lib/containerd",
+            "state": "/run/containerd",
+            "grpc": { "address": SOCKET },
+        });
+        let where_due = json!({ "plugins": plugins, "proxy_plugins": soci.then_some(proxy) });
+        merge_patch(&mut config, &where_due);
+        config
+    }
+}
+
+fn soci_settings() -> Value {
+    json!({
+        "debug": false,
+        "content_store": { "type": "containerd" },
+        "cri_keychain": { "enable_keychain": true, "image_service_path": SOCKET },
+        "pull_modes": { "parallel_pull_unpack": {
+            "enable": true,
+            "concurrent_download_chunk_size": "16mb",
+            "discard_unpacked_layers": true,
+            "max_concurrent_downloads": -1,
+            "max_concurrent_downloads_per_image": 20,
+            "max_concurrent_unpacks": -1,
+            "max_concurrent_unpacks_per_image": 12,
+            "decompress_streams": { "gzip": { "path": "/usr/bin/unpigz", "args": ["-d", "-c"] } },
+        } },
+    })
+}
+
+fn mask_secrets(config: &mut Value) {
+    for (key, value) in config.as_object_mut().into_iter().flatten() {
+        if SECRET_KEYS.contains(&key.as_str()) {
+            *value = HIDDEN.into();
+        }
+        mask_secrets(value);
+    }
+}
+
+fn as_toml(config: &Value) -> Result<String, KeyProblem> {
+    let text = toml::Table::try_from(config).and_then(|table| toml::to_string_pretty(&table));
+    text.map_err(|error| {
+        let problem = ValueProblem::new(
+            format!("TOML cannot hold this: {error}"),
+            "remove the value",
+        );
+        problem.at(&["containerd", "config"])
+    })
+}

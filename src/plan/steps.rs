@@ -1,0 +1,357 @@
+//! The steps of a boot, in their order, each with whose fault its failure is.
+
+use super::file::{Content, File, Tracking};
+use super::flavor::{Installer, Setup, gated_units};
+use super::inputs::{BootMode, Inputs, Situation, Skip};
+use super::resource::{Blame, CloudInitStage, Node, Phase, Resource, Step, Unit, Volumes};
+use super::{End, Plan, azure, expect, gate, system};
+use crate::spec::expect::OnMismatch;
+use crate::spec::script::OnFailure;
+use crate::spec::volume::Selector;
+use crate::spec::{Script, Stage, word};
+
+pub const RUN_UNIT: &str = "nodeboot.service";
+pub const WATCH_UNIT: &str = "nodeboot-watch.service";
+
+struct Builder<'a> {
+    inputs: &'a Inputs<'a>,
+    situation: &'a Situation,
+    /// `None` on a plain VM, and under `--skip kubelet`.
+    node: Option<&'a Node>,
+    installer: Option<Installer>,
+    steps: Vec<Step>,
+}
+
+pub(super) fn plan(inputs: &Inputs, node: Option<Node>, setup: Setup) -> Plan {
+    let (spec, situation) = (inputs.spec, inputs.situation);
+    let mut builder = Builder {
+        inputs,
+        situation,
+        node: node.as_ref().filter(|_| !situation.skips(Skip::Kubelet)),
+        installer: setup.installer,
+        steps: Vec::new(),
+    };
+    // Finding the root disk reads every block device's attributes, so it is done only if asked.
+    let root_bytes = (spec.expect.root_size).and_then(|_| inputs.host.root_disk_bytes());
+    let expectations = expect::compare(spec, inputs.facts, root_bytes);
+    let unmet = Vec::from_iter(
+        expectations
+            .iter()
+            .filter(|it| !it.met)
+            .map(ToString::to_string),
+    );
+    let end = if matches!(situation.mode, BootMode::Leave | BootMode::Return) {
+        End::Prepared
+    } else if spec.expect.on_mismatch == OnMismatch::Fail && !unmet.is_empty() {
+        End::Failed(format!(
+            "this is not the machine that was expected: {}",
+            unmet.join("; ")
+        ))
+    } else {
+        unmet.iter().for_each(|comparison| inputs.warn(comparison));
+        builder.prepare(node.as_ref(), &setup);
+        builder.start(setup)
+    };
+    let has_volumes = !spec.volumes.is_empty();
+    let replans = [
+        (
+            Phase::PreBootstrap,
+            builder.has_scripts(Stage::PreBootstrap),
+        ),
+        (
+            Phase::PreKubelet,
+            builder.may_files_be_edited() || has_volumes,
+        ),
+    ];
+    let caller = builder.calling_installer();
+    Plan {
+        steps: builder.steps,
+        replan_after: Vec::from_iter(replans.iter().filter(|it| it.1).map(|it| it.0)),
+        end,
+        time_limit: caller.map(|installer| installer.time_limit),
+        reboot_refusal: caller.map(|installer| installer.reboot_advice),
+        expectations,
+        warnings: inputs.warnings.take(),
+        node,
+    }
+}
+
+/// The scripts of a stage that comes on the way out of service, where a failure stops nothing.
+pub fn parting_scripts(scripts: &[Script], stage: Stage) -> impl Iterator<Item = Step> {
+    let due = scripts.iter().filter(move |script| script.stage == stage);
+    due.map(|script| Step {
+        phase: Phase::PostReady,
+        name: Some(script.title()),
+        blame: Blame::Nobody,
+        resources: vec![Resource::Script(script.clone())],
+    })
+}
+
+impl Builder<'_> {
+    /// The steps that are taken with the kubelet down, and so also in a warm pool.
+    fn prepare(&mut self, node: Option<&Node>, setup: &Setup) {
+        let situation = self.situation;
+        if !situation.skips(Skip::Start) && !situation.is_unit_enabled {
+            self.enable_own_units();
+        }
+        self.scripts(Phase::PreBootstrap, Stage::PreBootstrap);
+        if !situation.skips(Skip::Volumes) {
+            self.volumes(Volumes::of(
+                self.inputs.spec,
+                node.map(|node| &node.kubelet),
+            ));
+        }
+        let files = if situation.skips(Skip::Kubelet) {
+            Vec::new()
+        } else {
+            self.files(setup)
+        };
+        if situation.awaits_cloud_init && !situation.skips(Skip::Start) {
+            // cloud-init reads the same metadata and user data, so it fails when they do.
+            let blame = if situation.is_fallback {
+                Blame::Nobody
+            } else {
+                Blame::Node
+            };
+            let wait = Resource::CloudInit(CloudInitStage::Finished);
+            self.add(Phase::CloudInit, Some("cloud-init"), blame, [wait]);
+        }
+        self.scripts(Phase::PreKubelet, Stage::PreKubelet);
+        let is_partial =
+            situation.is_fallback || situation.may_gain_source || self.awaits_installer();
+        if situation.is_repeatable() && !is_partial {
+            let cleanup = [Resource::OnlyFiles(files), self.apply_settings()];
+            self.add(Phase::Cleanup, None, Blame::Node, cleanup);
+        }
+    }
+
+    /// The steps from the kubelet's start on.
+    fn start(&mut self, setup: Setup) -> End {
+        let (host, is_node) = (self.inputs.host, self.inputs.spec.node().is_some());
+        if self.situation.skips(Skip::Start) {
+            return End::Prepared;
+        }
+        if self.awaits_installer() {
+            self.add(
+                Phase::Start,
+                None,
+                Blame::Node,
+                gate::release(host, &gated_units()),
+            );
+            return End::Prepared;
+        }
+        if let BootMode::Warm { hibernated } = self.situation.mode {
+            return End::Park { hibernated };
+        }
+        if let Some(node) = self.node {
+            self.start_kubelet(node, setup);
+        } else if !is_node {
+            self.add(
+                Phase::Start,
+                None,
+                Blame::Node,
+                gate::release(host, &gated_units()),
+            );
+        }
+        self.scripts(Phase::PostBootstrap, Stage::PostBootstrap);
+        if self.calling_installer().is_some() {
+            self.hand_over();
+            return End::Prepared;
+        }
+        let ready = self
+            .node
+            .map(|node| Resource::Ready(Box::new(node.clone())));
+        self.add(Phase::Ready, None, Blame::Outside, ready);
+        self.scripts(Phase::PostReady, Stage::PostReady);
+        if is_node && self.node.is_none() {
+            End::Prepared
+        } else {
+            End::InService
+        }
+    }
+
+    /// For a run that no enabled unit came before: makes later boots safe, and this one too.
+    fn enable_own_units(&mut self) {
+        let (host, situation, mut resources) = (self.inputs.host, self.situation, Vec::new());
+        let call = |words: &[&'static str]| Resource::Unit(Unit::Call(words.into()));
+        if self.enables_own_units() {
+            // Where DMI does not tell, the units would fail on every later boot.
+            if !situation.is_cloud_detected {
+                let text = format!(
+                    "[Service]\nEnvironment=NODEBOOT_PLATFORM={}\n",
+                    word(&situation.cloud)
+                );
+                let drop_ins = [RUN_UNIT, WATCH_UNIT].map(|unit| {
+                    let path = format!("/etc/systemd/system/{unit}.d/10-platform.conf");
+                    File::untracked(path, Content::Text(text.clone()))
+                });
+                resources.push(Resource::Files(drop_ins.into()));
+            }
+            resources.push(call(&["enable", RUN_UNIT]));
+            resources.extend(
+                host.has_unit(WATCH_UNIT)
+                    .then(|| call(&["start", "--no-block", WATCH_UNIT])),
+            );
+        }
+        if let Some(Node { kubelet, .. }) = self.node.filter(|_| !situation.is_gate_open) {
+            // A kubelet that systemd keeps restarting would join as soon as its files were
+            // written. One that has a credential is already serving, and is left running.
+            let is_warming = matches!(situation.mode, BootMode::Warm { .. });
+            let unless = (!is_warming).then(|| kubelet.kubeconfig.clone());
+            resources.push(Resource::Unit(Unit::Stop {
+                name: kubelet.unit.clone(),
+                unless,
+            }));
+            if self.enables_own_units() {
+                resources.extend(gate::install(host, &gated_units()));
+            }
+        }
+        self.add(Phase::Enable, None, Blame::Node, resources);
+    }
+
+    fn scripts(&mut self, phase: Phase, stage: Stage) {
+        let all = &self.inputs.spec.scripts;
+        let is_skipped = self.situation.skips(Skip::Scripts);
+        for script in all
+            .iter()
+            .filter(|script| script.stage == stage && !is_skipped)
+        {
+            let blame = match script.on_failure {
+                OnFailure::Fail => Blame::Node,
+                OnFailure::Continue => Blame::Nobody,
+            };
+            self.add(
+                phase,
+                Some(&script.title()),
+                blame,
+                [Resource::Script(script.clone())],
+            );
+        }
+    }
+
+    fn volumes(&mut self, mut wanted: Volumes) {
+        if let Some(installer) = self.installer.filter(|it| !it.has_installed_kubelet) {
+            let theirs = installer.volume_group;
+            (wanted.volume_groups).retain(|group| group.name.as_str() != theirs);
+            (wanted.volumes)
+                .retain(|volume| volume.group.iter().all(|name| name.as_str() != theirs));
+        }
+        let uses_instance_store = (wanted.selectors().iter())
+            .any(|selector| matches!(selector, Selector::InstanceStore(_)));
+        if self.situation.needs_provisioning && uses_instance_store {
+            let wait = Resource::CloudInit(CloudInitStage::Provisioned);
+            self.add(Phase::Volumes, Some("provisioning"), Blame::Node, [wait]);
+        }
+        self.add(
+            Phase::Volumes,
+            None,
+            Blame::Node,
+            [Resource::Volumes(wanted)],
+        );
+    }
+
+    /// Adds the steps that write the managed files, and returns those files.
+    fn files(&mut self, setup: &Setup) -> Vec<File> {
+        let cloud_file = azure::cloud_config(self.inputs);
+        let step = cloud_file.clone().map(|file| Resource::Files(vec![file]));
+        self.add(Phase::Files, Some("cloud file"), Blame::Node, step);
+
+        let mut files = setup.files.clone();
+        files.extend(system::files(self.inputs.spec));
+        if self.may_files_be_edited() {
+            (files.iter_mut()).for_each(|file| file.tracking = Tracking::Editable);
+        }
+        let write = [Resource::Files(files.clone()), self.apply_settings()];
+        if let Some(node) = self.node {
+            let resources = [Resource::Registration(Box::new(node.clone()))]
+                .into_iter()
+                .chain(write);
+            self.add(Phase::Files, Some("kubelet files"), Blame::Node, resources);
+        } else if !files.is_empty() {
+            self.add(Phase::Files, Some("system files"), Blame::Node, write);
+        }
+        files.extend(cloud_file);
+        files
+    }
+
+    fn start_kubelet(&mut self, Node { kubelet, .. }: &Node, setup: Setup) {
+        let start = |name: &String| {
+            let (name, waits) = (name.clone(), !setup.start_awaits_cluster);
+            Resource::Unit(Unit::Start { name, waits })
+        };
+        let mut resources = setup.before_runtime;
+        resources.push(Resource::Unit(Unit::Reload));
+        resources.extend(kubelet.runtime_unit.as_ref().map(start));
+        resources.extend(setup.before_kubelet);
+        resources.extend([gate::open(), start(&kubelet.unit)]);
+        self.add(Phase::Start, Some("start"), Blame::Node, resources);
+        self.add(
+            Phase::Start,
+            Some("join"),
+            Blame::Outside,
+            setup.join.map(Resource::Command),
+        );
+    }
+
+    /// The installer cannot finish before this run does, and the Node may not be Ready until
+    /// then. So the rest of the launch is left to nodeboot's unit.
+    fn hand_over(&mut self) {
+        if self.situation.is_unit_enabled || self.enables_own_units() {
+            let restart = Resource::Unit(Unit::Call(vec!["restart", "--no-block", RUN_UNIT]));
+            self.add(Phase::Ready, Some("hand over"), Blame::Node, [restart]);
+        } else {
+            self.inputs.warn(format!(
+                "{RUN_UNIT} is not enabled, so nothing will wait for Ready, annotate the Node or \
+                 complete a hook"
+            ));
+        }
+    }
+
+    /// A step with no resources is left out.
+    fn add(
+        &mut self,
+        phase: Phase,
+        name: Option<&str>,
+        blame: Blame,
+        resources: impl IntoIterator<Item = Resource>,
+    ) {
+        let (name, resources) = (name.map(str::to_owned), Vec::from_iter(resources));
+        if !resources.is_empty() {
+            self.steps.push(Step {
+                phase,
+                name,
+                blame,
+                resources,
+            });
+        }
+    }
+
+    fn apply_settings(&self) -> Resource {
+        let later = self
+            .node
+            .map(|node| node.kubelet.units())
+            .unwrap_or_default();
+        Resource::Unit(Unit::ApplySettings { later })
+    }
+
+    fn has_scripts(&self, stage: Stage) -> bool {
+        (self.inputs.spec.scripts.iter()).any(|script| script.stage == stage)
+    }
+
+    fn may_files_be_edited(&self) -> bool {
+        self.situation.awaits_cloud_init || self.has_scripts(Stage::PreKubelet)
+    }
+
+    fn enables_own_units(&self) -> bool {
+        self.situation.is_repeatable() && self.inputs.host.has_unit(RUN_UNIT)
+    }
+
+    fn awaits_installer(&self) -> bool {
+        self.installer.is_some_and(|it| !it.has_installed_kubelet)
+    }
+
+    /// The installer, if one of its scripts may be waiting for this run.
+    fn calling_installer(&self) -> Option<Installer> {
+        (self.installer).filter(|_| !self.situation.is_by_unit && self.situation.owes_launch)
+    }
+}

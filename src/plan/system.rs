@@ -1,0 +1,51 @@
+//! The files that `[environment]` and `[resolver]` come to, under every flavor and on a plain VM.
+
+use super::file::{Content, File, HIDDEN};
+use super::systemd::quote_argument;
+use crate::spec::system::ResolverWord;
+use crate::spec::{Environment, Hidden, Resolver, Spec};
+
+/// As a file's reader: systemd itself, and so every unit that it starts.
+pub const MANAGER: &str = "init.scope";
+pub const RESOLVER_UNIT: &str = "systemd-resolved.service";
+
+pub(super) fn files(spec: &Spec) -> impl Iterator<Item = File> {
+    environment(&spec.environment).chain(resolver(&spec.resolver))
+}
+
+/// These are private, since a proxy's address may hold a password.
+fn environment(environment: &Environment) -> impl Iterator<Item = File> {
+    let services = environment.0.iter().filter(|(_, all)| !all.is_empty());
+    services.map(|(service, variables)| {
+        let unit = format!("{service}.service");
+        let (folder, section, key, read_by) = match service.as_str() {
+            Environment::DEFAULT => ("system.conf".to_owned(), "Manager", "Default", MANAGER),
+            _ => (format!("system/{unit}"), "Service", "", unit.as_str()),
+        };
+        let text = |show: fn(&Hidden) -> &str| {
+            let lines = variables.iter().map(|(name, value)| {
+                // Only in a command line does `$` need doubling.
+                let quoted = quote_argument(&format!("{name}={}", show(value))).replace("$$", "$");
+                format!("{key}Environment={quoted}\n")
+            });
+            format!("[{section}]\n{}", String::from_iter(lines))
+        };
+        let (text, masked) = (text(Hidden::reveal), text(|_| HIDDEN));
+        let path = format!("/etc/systemd/{folder}.d/environment.conf");
+        File::new(path, Content::Private { text, masked }, Some(read_by))
+    })
+}
+
+fn resolver(resolver: &Resolver) -> Option<File> {
+    let line = |key: &str, words: &[ResolverWord]| {
+        let words = Vec::from_iter(words.iter().map(ResolverWord::as_str));
+        (!words.is_empty()).then(|| format!("{key}={}\n", words.join(" ")))
+    };
+    let lines = [
+        line("DNS", &resolver.nameservers),
+        line("Domains", &resolver.domains),
+    ];
+    let lines = String::from_iter(lines.into_iter().flatten());
+    let path = "/run/systemd/resolved.conf.d/40-eks.conf";
+    (!lines.is_empty()).then(|| File::text(path, format!("[Resolve]\n{lines}"), RESOLVER_UNIT))
+}

@@ -1,0 +1,51 @@
+//! systemd's folders, and the quoting that keeps text as text in its units.
+
+use std::fmt::Write;
+
+pub const RUNTIME_FOLDER: &str = "/run/systemd/system";
+
+/// Where units are looked for, strongest first.
+pub const UNIT_FOLDERS: [&str; 5] = [
+    "/etc/systemd/system",
+    RUNTIME_FOLDER,
+    "/usr/local/lib/systemd/system",
+    "/usr/lib/systemd/system",
+    "/lib/systemd/system",
+];
+
+/// As `systemd-escape --path --suffix` gives it.
+pub fn unit_name(path: &str, suffix: &str) -> String {
+    let bytes = path.trim_matches('/').bytes().enumerate();
+    let escaped = bytes.map(|(index, byte)| match byte {
+        b'/' => "-".to_owned(),
+        b'.' if index > 0 => ".".to_owned(),
+        b'_' | b':' | b'0'..=b'9' | b'a'..=b'z' | b'A'..=b'Z' => char::from(byte).to_string(),
+        other => format!("\\x{other:02x}"),
+    });
+    format!("{}.{suffix}", escaped.collect::<String>())
+}
+
+/// One word of an `ExecStart=` line, safe from splitting, `%` specifiers and `$` variables.
+pub fn quote_argument(word: &str) -> String {
+    let mut quoted = String::from('"');
+    for character in word.chars() {
+        match character {
+            '"' | '\\' => quoted.extend(['\\', character]),
+            '%' | '$' => quoted.extend([character, character]),
+            control if control.is_ascii_control() => {
+                let _ = write!(quoted, "\\x{:02x}", u32::from(control));
+            }
+            other => quoted.push(other),
+        }
+    }
+    quoted + "\""
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn an_argument_cannot_escape_its_quotes() {
+        let quoted = super::quote_argument("a b\"\\ %h $HOME\nExecStart=/bin/evil");
+        assert_eq!(quoted, r#""a b\"\\ %%h $$HOME\x0aExecStart=/bin/evil""#);
+    }
+}

@@ -1,0 +1,178 @@
+//! One filesystem to provide, and what the ledger says of it.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use uuid::Uuid;
+
+use super::decision::History;
+use super::fstab::Line;
+use super::ledger::{Pin, PinnedDisk, Settled, intent_key};
+use super::place::Place;
+use super::run::Run;
+use super::select::Selection;
+use crate::host::Host;
+use crate::host::block::Disk;
+use crate::host::block::superblock::crc32c;
+use crate::host::state::BOOT_FOLDER;
+use crate::spec::volume::{Filesystem, InstanceStore, MountPoint, Volume};
+
+/// A volume has several only with `instance-store = "each"`.
+pub struct Job<'a> {
+    pub volume: &'a Volume,
+    /// Its entry in the ledger.
+    pub title: String,
+    pub mount: Option<MountPoint>,
+    pub disk: Disk,
+    /// It comes back blank after a stop.
+    pub ephemeral: bool,
+    /// Whether `wipe` is about this device, and not the disks beneath it.
+    pub wipe: bool,
+    pub replaces: Option<Vec<Uuid>>,
+}
+
+impl<'a> Job<'a> {
+    /// On an array or a logical volume.
+    pub fn stacked(volume: &'a Volume, disk: Disk, ephemeral: bool) -> Self {
+        Self {
+            volume,
+            title: volume.title(),
+            mount: volume.mount.clone(),
+            disk,
+            ephemeral,
+            wipe: volume.wipe && volume.group.is_some(),
+            replaces: None,
+        }
+    }
+
+    /// One for each disk, where there is no array.
+    pub fn direct(volume: &'a Volume, selections: &[Selection]) -> Vec<Self> {
+        let job = |(index, selection): (usize, &Selection)| {
+            let ephemeral = selection.candidate.identity.instance_store;
+            let mut job = Self::stacked(volume, selection.candidate.disk.clone(), ephemeral);
+            (job.wipe, job.replaces) = (volume.wipe, selection.replaces.clone());
+            if volume.instance_store == Some(InstanceStore::Each) {
+                job.title = format!("{}/{}", job.title, index + 1);
+                job.mount = job.mount.map(|mount| mount.numbered(index + 1));
+            }
+            job
+        };
+        selections.iter().enumerate().map(job).collect()
+    }
+
+    /// The mount point, and then the binds, parents first.
+    pub fn points(&self) -> impl Iterator<Item = &MountPoint> {
+        let mut binds = Vec::from_iter(&self.volume.bind);
+        binds.sort_by_key(|bind| bind.path().components().count());
+        self.mount.iter().chain(binds)
+    }
+
+    pub fn mount_options(&self, settled: &Settled) -> Vec<String> {
+        let mut options = Vec::from_iter(self.volume.mount_options.iter().map(ToString::to_string));
+        if settled.cloned && self.volume.filesystem == Filesystem::Xfs {
+            options.push("nouuid".to_owned());
+        }
+        options
+    }
+
+    /// Notes in the ledger that the filesystem is in its places, with its lines for fstab.
+    pub fn record(&self, run: &Run, settled: Settled) -> Result<()> {
+        let resolve = |point| Ok(Place::of(run.host, point)?.point.to_string());
+        let places = self
+            .points()
+            .map(resolve)
+            .collect::<Result<Vec<String>>>()?;
+        let top = places.first().map_or("none", String::as_str);
+        let mut lines = vec![Line {
+            source: format!("UUID={}", settled.uuid),
+            target: top.to_owned(),
+            kind: self.volume.filesystem.word().to_owned(),
+            options: self.mount_options(&settled),
+        }];
+        lines.extend(
+            self.points()
+                .zip(&places)
+                .skip(1)
+                .map(|(bind, place)| Line {
+                    source: format!("{top}/{}", bind.last_part()),
+                    target: place.clone(),
+                    kind: "none".to_owned(),
+                    options: vec!["bind".to_owned()],
+                }),
+        );
+        // A line for instance store would only make each start wait for a UUID that has gone.
+        if !self.volume.persist || self.ephemeral || settled.cloned {
+            lines.clear();
+        }
+        run.ledger.edit(&self.title, |entry| {
+            (entry.settled, entry.places, entry.lines) = (Some(settled), places, lines);
+        });
+        run.placed.borrow_mut().insert(self.title.clone());
+        Ok(())
+    }
+
+    pub fn is_read_only(&self) -> bool {
+        (self.volume.mount_options.iter()).any(|option| option.as_str() == "ro")
+    }
+
+    /// Where it is mounted while it is being filled.
+    pub fn staging(&self, host: &Host) -> PathBuf {
+        let folder = host.path(BOOT_FOLDER);
+        let name = format!("staging/{:08x}", crc32c(0, self.title.as_bytes()));
+        folder.canonicalize().unwrap_or(folder).join(name)
+    }
+
+    /// Wherever nodeboot may have left it mounted.
+    pub fn own_places(&self, run: &Run) -> Vec<PathBuf> {
+        let places = self.points().filter_map(|p| Place::of(run.host, p).ok());
+        (places.map(|place| place.real))
+            .chain([self.staging(run.host)])
+            .chain(run.former_places.iter().cloned())
+            .collect()
+    }
+
+    pub fn history(&self, run: &Run) -> History {
+        let wipe_due = self.wipe && !run.ledger.entry(&self.title).wiped;
+        history(
+            run,
+            &self.disk,
+            wipe_due,
+            self.replaces.clone(),
+            self.ephemeral,
+        )
+    }
+}
+
+pub fn history(
+    run: &Run,
+    disk: &Disk,
+    wipe_due: bool,
+    replaces: Option<Vec<Uuid>>,
+    ephemeral: bool,
+) -> History {
+    // Asked again, because the answer must be as fresh as the probe.
+    let identify = || run.namer.identify(run.host, disk);
+    History {
+        intent: run.ledger.intent(&intent_key(disk)),
+        wipe_due,
+        replaces,
+        factory_fresh: ephemeral && identify().is_ok_and(|identity| identity.factory_fresh),
+    }
+}
+
+/// Ties a volume or group to the disks that it has just been given.
+pub fn pin(run: &Run, title: &str, selections: &[Selection], uuids: impl Iterator<Item = Uuid>) {
+    let disks = selections
+        .iter()
+        .zip(uuids)
+        .map(|(selection, uuid)| PinnedDisk {
+            key: selection.candidate.disk.key.clone(),
+            uuid,
+            instance_store: selection.candidate.identity.instance_store,
+        });
+    let pin = Pin {
+        selector: run.inventory.selector_words(title),
+        disks: disks.collect(),
+    };
+    run.ledger.edit(title, |entry| entry.pin = Some(pin));
+}

@@ -1,0 +1,122 @@
+//! What must hold at the next boot, once every volume has had its turn.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use anyhow::Result;
+use uuid::Uuid;
+
+use super::fstab::{Fstab, Line};
+use super::ledger::VolumeState;
+use super::run::Run;
+use crate::host::progress;
+use crate::spec::volume::{InstanceStore, Volume};
+
+/// Settles the ledger and the guarded places, in memory, and gives fstab's bytes if they must
+/// change. A volume that failed keeps what it had.
+pub fn settle(run: &Run<'_>, failed: &[&Volume]) -> Result<Option<Vec<u8>>> {
+    let is_failed = |title: &str| {
+        let is_part = |volume: &Volume| {
+            volume.instance_store == Some(InstanceStore::Each)
+                && Path::new(title).parent() == Some(Path::new(&volume.title()))
+        };
+        (failed.iter()).any(|volume| volume.title() == title || is_part(volume))
+    };
+    let titles: Vec<String> = run.ledger.read(|it| it.entries.keys().cloned().collect());
+    for title in titles {
+        if !run.placed.borrow().contains(&title) && !is_failed(&title) {
+            run.ledger.edit(&title, |entry| {
+                entry.places.clear();
+                entry.lines.clear();
+            });
+        }
+    }
+    let unplaced = failed.iter().filter(|volume| {
+        let is_new = run.ledger.entry(&volume.title()).places.is_empty();
+        is_new && volume.instance_store != Some(InstanceStore::Each)
+    });
+    let points = unplaced.flat_map(|volume| volume.mount_points());
+    (run.awaited).replace(points.map(ToString::to_string).collect());
+
+    let fstab = Fstab::read(run.host)?;
+    let mut lines = run.ledger.read(lines_for_boot);
+    for line in lines.extract_if(.., |line| fstab.has_conflict(line)) {
+        let place = if line.kind == "swap" {
+            line.source
+        } else {
+            line.target
+        };
+        progress::warn(format!(
+            "/etc/fstab has another line for {place}; it is kept"
+        ));
+    }
+    Ok(fstab.with(&lines))
+}
+
+/// The lines that systemd can act on without nodeboot, parents first.
+fn lines_for_boot(state: &VolumeState) -> Vec<Line> {
+    let current = || state.entries.values().filter(|e| !e.places.is_empty());
+    let mut counts = BTreeMap::<Uuid, usize>::new();
+    for settled in current().filter_map(|entry| entry.settled.as_ref()) {
+        *counts.entry(settled.uuid).or_default() += 1;
+    }
+    let is_shared = |uuid| counts.get(&uuid).is_some_and(|count| *count > 1);
+    let mut lines: Vec<Line> = (state.entries.values())
+        .filter(|entry| !entry.settled.iter().any(|settled| is_shared(settled.uuid)))
+        .flat_map(|entry| entry.lines.clone())
+        .collect();
+    lines.sort_by(|a, b| (a.is_bind(), &a.target).cmp(&(b.is_bind(), &b.target)));
+
+    // What systemd mounted beneath a place with no line would be hidden when nodeboot covers it.
+    let has_line = |place: &&String| lines.iter().any(|line| line.target == **place);
+    let places = current().flat_map(|entry| &entry.places);
+    let unlisted: Vec<&String> = places.filter(|place| !has_line(place)).collect();
+    lines.retain(|line| {
+        let paths = [&line.source, &line.target].map(Path::new);
+        !(unlisted.iter()).any(|place| paths.iter().any(|path| path.starts_with(place)))
+    });
+    lines
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::ledger::{Entry, Settled};
+    use super::*;
+
+    #[test]
+    fn systemd_is_given_no_line_that_could_go_wrong_without_nodeboot() {
+        let entry = |(place, uuid, persists): (&str, u128, bool)| {
+            let line = Line {
+                target: place.to_owned(),
+                ..Line::default()
+            };
+            let entry = Entry {
+                settled: Some(Settled {
+                    uuid: Uuid::from_u128(uuid),
+                    ..Settled::default()
+                }),
+                places: vec![place.to_owned()],
+                lines: Vec::from_iter(persists.then_some(line)),
+                ..Entry::default()
+            };
+            (place.to_owned(), entry)
+        };
+        let entries = [
+            ("/data/a", 1, true),
+            ("/data", 2, true),
+            ("/local", 3, false),
+            ("/local/child", 4, true),
+            ("/twin1", 5, true),
+            ("/twin2", 5, true),
+        ];
+        let state = VolumeState {
+            entries: entries.map(entry).into(),
+            ..VolumeState::default()
+        };
+        let targets: Vec<String> = lines_for_boot(&state)
+            .into_iter()
+            .map(|l| l.target)
+            .collect();
+        assert_eq!(targets, ["/data", "/data/a"]);
+    }
+}
