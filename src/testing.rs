@@ -18,7 +18,7 @@ pub mod cce {
 }
 
 pub mod clouds {
-    pub use crate::rehearsal::clouds::{CloudEvent, SimulatedCloud};
+    pub use crate::rehearsal::clouds::{CloudEvent, Scenario, SimulatedCloud};
 }
 
 pub mod cluster {
@@ -42,6 +42,10 @@ pub mod input {
 
 pub mod server {
     pub use crate::rehearsal::server::{Model, Reply, Request, Server};
+}
+
+pub mod simulation {
+    pub use crate::rehearsal::simulation::{Configuration, Request, Simulation};
 }
 
 pub mod spec {

@@ -105,7 +105,10 @@ fn diff(file: &FileChange) -> String {
 }
 
 /// The line without any URL's user and password, and up to a value whose key sounds secret.
-fn masked(line: &str) -> String {
+pub fn masked(line: &str) -> String {
+    if line.contains(HIDDEN) {
+        return line.to_owned();
+    }
     let is_secret = |(at, _): &(usize, &str)| {
         let (key, value) = line.split_at(*at);
         let key = key.trim_end_matches([' ', '\t', '"', '\'']).to_lowercase();

@@ -12,6 +12,7 @@ use super::changes;
 use crate::rehearsal::clouds::Scenario;
 use crate::rehearsal::comparison::compare;
 use crate::rehearsal::simulation::Configuration;
+use crate::spec::Spec;
 
 #[derive(Args)]
 pub struct Diff {
@@ -36,7 +37,12 @@ impl Diff {
         );
         let preview = compare(&request, &old, &new, &root).await?;
 
-        let [before, after] = [&old, &new].map(|it| serde_json::to_value(&it.loaded.spec));
+        let [before, after] = [&old, &new].map(|it| {
+            serde_json::to_value(Spec {
+                version: None,
+                ..it.loaded.spec.clone()
+            })
+        });
         let keys = changed_keys("", &before?, &after?);
         let mut text = String::from_iter(keys.iter().map(|key| changes::row("setting", key)));
         let [before, after] = [&old, &new]

@@ -60,7 +60,7 @@ struct ShownFile<'a> {
     path: &'a str,
     mode: String,
     action: FileAction,
-    content: &'a str,
+    content: String,
 }
 
 #[derive(Serialize)]
@@ -111,7 +111,13 @@ impl<'a> Shown<'a> {
             path: &file.path,
             mode: format!("{:04o}", file.mode),
             action: file.action,
-            content: file.after.as_deref().unwrap_or_default(),
+            content: Vec::from_iter(
+                file.after
+                    .iter()
+                    .flat_map(|text| text.split('\n'))
+                    .map(changes::masked),
+            )
+            .join("\n"),
         });
         let (mut volumes, mut actions) = (Vec::new(), Vec::new());
         for change in &found.changes {

@@ -2,13 +2,11 @@
 
 use std::path::Path;
 
-use anyhow::{Context, Result};
+use anyhow::{Result, ensure};
 
 use super::clouds::CloudEvent;
 use super::simulation::{Configuration, Request, Simulation};
-use crate::agent::boot;
 use crate::agent::preview::Preview;
-use crate::agent::units::PartsHold;
 
 /// `root`, an empty folder, is the machine.
 pub async fn compare(
@@ -17,15 +15,24 @@ pub async fn compare(
     new: &Configuration,
     root: &Path,
 ) -> Result<Preview> {
-    let simulation = Simulation::new(request, &[old, new], root)?;
-    simulation.configure(old)?;
+    let mut simulation = Simulation::new(request, &[old, new], root)?;
     simulation.cloud.trigger(CloudEvent::Launch)?;
     simulation.machine.power_on()?;
-    let hold = PartsHold::default();
-    let booted = simulation
-        .with_kubelet(boot::run(&simulation.options, &hold))
-        .await;
-    booted.context("the old configuration does not boot")?;
+    // Each is first planned under its own name, which messages then have.
+    let mut warnings = Vec::new();
+    for configuration in [old, new] {
+        simulation.name_files(configuration, request.scenario)?;
+        warnings = Preview::of(&simulation.options).await?.warnings;
+    }
+    simulation.configure(old)?;
+    let booted = simulation.with_kubelet(simulation.boot()).await;
+    ensure!(
+        booted.is_ok(),
+        "the old configuration does not boot on the simulated machine"
+    );
     simulation.configure(new)?;
-    Preview::of(&simulation.options).await
+    Ok(Preview {
+        warnings,
+        ..Preview::of(&simulation.options).await?
+    })
 }

@@ -7,9 +7,7 @@ use anyhow::{Context, Result};
 use super::clouds::{CloudEvent, Scenario};
 use super::cluster::Pod;
 use super::simulation::{Configuration, Request, Simulation};
-use crate::agent::boot;
 use crate::agent::report::{BOOT, NOTICE, Report, RunResult};
-use crate::agent::units::PartsHold;
 use crate::agent::watch::Watcher;
 use crate::host::Host;
 use crate::host::progress::Outcome;
@@ -78,9 +76,8 @@ async fn play_scenario(
 
 async fn power_on(simulation: &Simulation, mut title: &str, observer: &dyn Observer) -> Result<()> {
     loop {
-        simulation.machine.power_on()?;
         observer.run_begins(title, BOOT);
-        let result = boot::run(&simulation.options, &PartsHold::default()).await;
+        let result = simulation.boot().await;
         observer.run_ends();
         if result? != RunResult::Rebooting {
             return Ok(());

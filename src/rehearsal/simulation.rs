@@ -15,7 +15,9 @@ use super::machine::Machine;
 use super::network::SimulatedNetwork;
 use super::server::Server;
 use crate::agent::options::Options;
-use crate::agent::sources;
+use crate::agent::report::RunResult;
+use crate::agent::units::PartsHold;
+use crate::agent::{boot, sources};
 use crate::apply::cloud_init;
 use crate::host::variables::Variables;
 use crate::host::{Host, block, files};
@@ -131,7 +133,8 @@ impl Simulation {
     }
 
     /// Makes the files the machine's own, in place of any that it had.
-    pub fn configure(&self, configuration: &Configuration) -> Result<()> {
+    pub fn configure(&mut self, configuration: &Configuration) -> Result<()> {
+        self.options.config.clear();
         let folder = sources::DROP_IN_FOLDER;
         for (index, bytes) in configuration
             .sources
@@ -146,6 +149,12 @@ impl Simulation {
             stand_ins(&configuration.loaded, Scenario::Boot).as_bytes(),
         )?;
         self.hand_to_cloud_init(configuration)
+    }
+
+    /// Starts the machine afresh, and does one run on it.
+    pub async fn boot(&self) -> Result<RunResult> {
+        self.machine.power_on()?;
+        boot::run(&self.options, &PartsHold::default()).await
     }
 
     /// Runs `work` beside the simulated kubelet.

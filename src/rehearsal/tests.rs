@@ -1,14 +1,8 @@
-use std::time::Duration;
-
 use tempfile::TempDir;
-use tokio::time::Instant;
 
-use super::clouds::{CloudEvent, Scenario, SimulatedCloud};
+use super::clouds::Scenario;
 use super::simulation::{Configuration, Request, Simulation};
-use crate::agent::boot;
 use crate::agent::preview::Preview;
-use crate::agent::report::RunResult;
-use crate::agent::units::PartsHold;
 use crate::apply::inspection::Change;
 use crate::plan::resource::Volumes;
 use crate::spec::Cloud;
@@ -26,15 +20,9 @@ fn launched(text: &str) -> (TempDir, Simulation) {
         scenario: Scenario::Boot,
         runs_scripts: false,
     };
-    let simulation = Simulation::new(&request, &[&configuration], root.path()).unwrap();
+    let mut simulation = Simulation::new(&request, &[&configuration], root.path()).unwrap();
     simulation.configure(&configuration).unwrap();
-    simulation.cloud.trigger(CloudEvent::Launch).unwrap();
-    simulation.machine.power_on().unwrap();
     (root, simulation)
-}
-
-async fn run(simulation: &Simulation) -> anyhow::Result<RunResult> {
-    boot::run(&simulation.options, &PartsHold::default()).await
 }
 
 async fn volume_actions(simulation: &Simulation) -> String {
@@ -70,7 +58,7 @@ async fn every_layout_can_be_rehearsed_through_a_hibernation() {
         volume_actions(&simulation).await,
         "create format create format format format format"
     );
-    run(&simulation).await.unwrap();
+    simulation.boot().await.unwrap();
     assert_eq!(volume_actions(&simulation).await, all_reused);
 
     let planned = Preview::of(&simulation.options).await.unwrap().planned;
@@ -89,36 +77,6 @@ async fn every_layout_can_be_rehearsed_through_a_hibernation() {
         volume_actions(&simulation).await,
         "reuse reuse reuse format reuse reuse reuse"
     );
-    run(&simulation).await.unwrap();
+    simulation.boot().await.unwrap();
     assert_eq!(volume_actions(&simulation).await, all_reused);
-}
-
-#[tokio::test(start_paused = true)]
-async fn a_whole_launch_runs_in_process_on_virtual_time() {
-    let (_root, simulation) = launched(
-        "kubelet.ready-timeout = '3m'\n\
-         lifecycle = { group = 'workers', hooks = [{ name = 'ready', on = 'launch', heartbeat-timeout = '50s' }] }",
-    );
-    let started = Instant::now();
-    let error = run(&simulation).await.unwrap_err();
-    assert!(
-        format!("{error:#}").contains("not Ready within 3m"),
-        "{error:#}"
-    );
-    assert!(started.elapsed() >= Duration::from_secs(180));
-    let SimulatedCloud::Ec2(ec2) = &simulation.cloud else {
-        panic!("not EC2");
-    };
-    let actions = ec2
-        .requests()
-        .into_iter()
-        .filter_map(|request| request.parameter("Action"));
-    assert_eq!(
-        Vec::from_iter(actions),
-        ["RecordLifecycleActionHeartbeat"; 8]
-    );
-
-    let result = simulation.with_kubelet(run(&simulation)).await;
-    assert_eq!(result.unwrap(), RunResult::InService);
-    assert_eq!(ec2.model().group.completions(), ["ready CONTINUE"]);
 }

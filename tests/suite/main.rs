@@ -9,6 +9,8 @@ mod testbed;
 
 mod cli;
 mod formats;
+mod layers;
+mod simulated;
 
 mod cluster;
 mod disks;

@@ -1,6 +1,6 @@
 //! The launch hook, against an Auto Scaling API that misbehaves in each documented way.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use nodeboot::testing::cluster::Pod;
 use nodeboot::testing::ec2::api_error;
@@ -144,7 +144,7 @@ fn the_group_is_found_without_metadata_tags_and_with_them() {
 }
 
 #[test]
-fn a_missing_permission_fails_the_boot_before_the_kubelet_starts() {
+fn a_missing_permission_ends_a_boot_that_is_under_way() {
     let machine =
         launching("scripts = [{ name = 'slow', stage = 'pre-kubelet', run = 'sleep 600' }]");
     refuse(&machine, HEARTBEAT, 9, || {
@@ -194,15 +194,24 @@ fn continue_waits_for_this_boots_node_and_for_named_taints_to_go() {
 
 #[test]
 fn heartbeats_carry_a_slow_node_past_the_timeout_and_across_a_restart() {
-    let machine = launching_briskly("").without_network_plugin();
-    for beats in [4, 7] {
-        let _killed = machine.start("run");
-        eventually("heartbeats", || count(&machine, HEARTBEAT) >= beats);
+    // The group allows far more than nodeboot is told, so that a busy machine does not matter.
+    let timeout = Duration::from_secs(15);
+    let [machine, neglected] = [(); 2].map(|()| launching_briskly("").without_network_plugin());
+    for one in [&machine, &neglected] {
+        one.cloud.model().group.heartbeat_timeout = timeout;
+    }
+    for until in [Duration::ZERO, timeout + Duration::from_secs(5)] {
+        let (_killed, before) = (machine.start("run"), count(&machine, HEARTBEAT));
+        eventually("heartbeats", || count(&machine, HEARTBEAT) > before + 2);
+        let since = Instant::now();
+        eventually("the timeout to pass", || since.elapsed() > until);
     }
     assert_eq!(machine.status()["result"], "interrupted");
-    machine.turn_ready();
-    machine.nodeboot("run").exits(0);
-    assert_eq!(machine.completions(), ["ready CONTINUE"]);
+    for (one, code, completions) in [(&machine, 0, 1), (&neglected, 1, 0)] {
+        one.turn_ready();
+        one.nodeboot("run").exits(code);
+        assert_eq!(one.completions().len(), completions);
+    }
 }
 
 #[test]

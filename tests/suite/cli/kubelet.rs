@@ -56,24 +56,29 @@ fn a_restart_that_is_owed_survives_the_end_of_the_run_that_wrote_the_files() {
 }
 
 #[test]
-fn a_run_killed_at_any_moment_leaves_whole_files_and_the_next_converges() {
-    let mut rng = fastrand::Rng::with_seed(9);
+fn a_run_killed_in_a_write_leaves_whole_files_and_the_next_converges() {
     let machine = Machine::new("");
-    for count in 1..40 {
+    let draft = machine.path("etc/kubernetes/kubelet/.config.json.nodeboot-draft");
+    let (mut round, mut kills_in_a_write) = (0, 0);
+    while kills_in_a_write < 10 {
+        round += 1;
+        assert!(
+            round < 1000,
+            "only {kills_in_a_write} kills landed in a write"
+        );
+        let padding = "x".repeat(200_000);
         machine.configure(&with(&format!(
-            "max-pods = {count}\nconfig.padding = '{}'",
-            "x".repeat(200_000)
+            "max-pods = {round}\nconfig.padding = '{padding}'"
         )));
-        let _killed = machine.start("run --skip start");
-        let draft = machine.path("etc/kubernetes/kubelet/.config.json.nodeboot-draft");
-        // Aim at the write itself, but never wait long for a moment that may have passed.
-        (0..20_000).find(|_| draft.exists());
-        std::thread::sleep(std::time::Duration::from_micros(rng.u64(..500)));
-        drop(_killed);
-        assert!(!machine.path(CONFIG).exists() || machine.kubelet_config()["maxPods"].is_u64());
+        let _ = std::fs::remove_file(&draft);
+        let mut running = machine.start("run --skip start");
+        while !draft.exists() && !running.has_exited() {}
+        drop(running);
+        kills_in_a_write += u32::from(draft.exists());
+        assert!(!machine.path(CONFIG).exists() || machine.kubelet_config()["padding"] == padding);
     }
     machine.nodeboot("run").exits(0);
-    assert_eq!(machine.kubelet_config()["maxPods"], 39);
+    assert_eq!(machine.kubelet_config()["maxPods"], round);
     assert!(
         !machine
             .lasting_files()

@@ -1,26 +1,10 @@
 //! Each format through the binary: `check`, `convert`, `schema`, `plan`, `rehearse` and `run`.
 
-use std::path::PathBuf;
-
 use nodeboot::testing::spec::Fact;
 use serde_json::{Value, json};
-use tempfile::TempDir;
 
 use super::*;
-use crate::support::{Machine, Ran, nodeboot};
-
-/// Runs a command on files called `a`, `b` and so on.
-fn on_files(words: &str, contents: &[&str]) -> Ran {
-    let folder = TempDir::new().unwrap();
-    let mut command = nodeboot();
-    command.current_dir(&folder).args(words.split(' '));
-    for (name, content) in ('a'..).zip(contents) {
-        let name = PathBuf::from(name.to_string());
-        std::fs::write(folder.path().join(&name), content).unwrap();
-        command.arg(name);
-    }
-    Ran::of(&mut command)
-}
+use crate::support::{Machine, on_files};
 
 #[test]
 fn check_lists_what_has_no_effect_and_what_is_still_needed() {
@@ -159,7 +143,11 @@ fn the_plan_of_a_conversion_is_that_of_its_original() {
 fn every_format_can_be_rehearsed_on_a_machine_that_meets_it() {
     for text in every_fixture() {
         let is_for_azure = [TERRAFORM, CLUSTER_YML].contains(&text);
-        let command = if is_for_azure { "rehearse --platform azure" } else { "rehearse" };
+        let command = if is_for_azure {
+            "rehearse --platform azure"
+        } else {
+            "rehearse"
+        };
         on_files(command, &[CLUSTER, text, GENERIC])
             .exits(0)
             .never_says("warning");

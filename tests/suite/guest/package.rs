@@ -5,6 +5,7 @@ use std::fs;
 use std::path::Path;
 
 use nodeboot::testing::ec2::INSTANCE_ID;
+use nodeboot::testing::server::Reply;
 use nodeboot::testing::spec::Fact;
 use serde_json::{Value, json};
 
@@ -179,6 +180,63 @@ fn full_the_deb_starts_from_runcmd_and_survives_its_upgrade_and_removal() {
         "systemctl stop kubelet containerd; umount /var/lib/containerd
               systemctl start kubelet; systemctl is-active containerd; systemctl is-active kubelet",
     );
+}
+
+#[test]
+#[ignore = "needs QEMU and Kubernetes; run tests/run --full"]
+fn full_a_node_of_the_first_release_is_upgraded_and_repeats_nothing() {
+    let site = Site::new();
+    let released = fs::read(provided("NODEBOOT_RELEASED_DEB")).unwrap();
+    let machine = clean_machine().file("/root/released.deb", released);
+    let proxy = "[environment.containerd]\nNO_PROXY = 'example.com'\n";
+    let lasting = configuration(&site).replace("mount =", "wipe = true\nmount =");
+    let mut guest = launch(
+        &site,
+        machine,
+        INSTANCE_ID,
+        HOSTNAME,
+        &(lasting.clone() + proxy),
+    );
+    await_cloud_init(&guest);
+    guest.sh("dpkg --install /root/released.deb; systemctl enable --now nodeboot nodeboot-watch");
+    assert_eq!(finished_run(&guest)["result"], "in-service");
+    assert_eq!(guest.sh("nodeboot --version"), "nodeboot 0.1.0");
+    guest.sh("echo precious > /var/lib/containerd/marker");
+    let files = "findmnt -no UUID /var/lib/containerd; cat /var/lib/containerd/marker
+                 find /etc/fstab /etc/kubernetes /etc/systemd/system/*.d -type f | sort | xargs stat -c '%n %i %Y'";
+    let before = guest.sh(files);
+
+    guest.sh(&format!("dpkg --install {DEB}"));
+    assert_eq!(
+        guest.sh("nodeboot --version"),
+        concat!("nodeboot ", env!("CARGO_PKG_VERSION"))
+    );
+    let calls = site.cloud.model().group.calls.len();
+    for is_metadata_down in [true, false] {
+        (site.cloud).intercept(move |_| is_metadata_down.then(|| Reply::new(503, "")));
+        guest.reboot();
+        let status = finished_run(&guest);
+        assert_eq!(status["result"], "in-service");
+        let warnings = status["warnings"].to_string();
+        assert_eq!(
+            warnings.contains("last good"),
+            is_metadata_down,
+            "{warnings}"
+        );
+        site.assert_ready_in_this_boot(&guest);
+        assert_eq!(guest.sh(files), before);
+        assert_eq!(site.cloud.model().group.calls.len(), calls);
+        assert_eq!(guest.sh("cat /var/trace"), "pre-kubelet\npost-ready");
+    }
+    assert_settled(&site, &guest, HOSTNAME, "pre-kubelet\npost-ready");
+
+    // What the release wrote is this version's to remove.
+    site.set_user_data(&lasting);
+    let environment = "systemctl show containerd -P Environment";
+    assert!(guest.sh(environment).contains("NO_PROXY"));
+    guest.sh("systemctl restart nodeboot; until nodeboot status | grep -q 'stale files'; do sleep 1; done");
+    assert_eq!(finished_run(&guest)["result"], "in-service");
+    assert!(!guest.sh(environment).contains("NO_PROXY"));
 }
 
 fn assert_examples_suit_cloud_init(guest: &Guest) {

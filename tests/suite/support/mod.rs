@@ -3,11 +3,13 @@
 pub mod eks;
 pub mod fixtures;
 mod machine;
+mod plan;
 mod process;
 mod vm;
 
 pub use machine::{CANARY, Machine};
-pub use process::{Ran, Running, nodeboot};
+pub use plan::assert_run_follows_plan;
+pub use process::{Ran, Running, nodeboot, on_files};
 pub use vm::Vm;
 
 use std::time::Duration;

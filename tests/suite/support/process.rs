@@ -4,7 +4,7 @@ use std::fs::File;
 use std::process::{Child, Command, Stdio};
 
 use serde_json::Value;
-use tempfile::NamedTempFile;
+use tempfile::{NamedTempFile, TempDir};
 
 use super::PATIENCE;
 use crate::testbed::wait::wait_for;
@@ -20,6 +20,19 @@ pub fn nodeboot() -> Command {
         .env("AWS_EC2_METADATA_SERVICE_ENDPOINT", "http://127.0.0.1:1")
         .env("AWS_ENDPOINT_URL", "http://127.0.0.1:1");
     command
+}
+
+/// Runs a command on files called `a`, `b` and so on.
+pub fn on_files(words: &str, contents: &[&str]) -> Ran {
+    let folder = TempDir::new().unwrap();
+    let mut command = nodeboot();
+    command.current_dir(&folder).args(words.split(' '));
+    for (name, content) in ('a'..).zip(contents) {
+        let name = name.to_string();
+        std::fs::write(folder.path().join(&name), content).unwrap();
+        command.arg(name);
+    }
+    Ran::of(&mut command)
 }
 
 #[derive(Debug)]

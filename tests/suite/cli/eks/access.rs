@@ -316,3 +316,26 @@ fn token_answers_in_the_version_asked_for_and_calls_no_api() {
         .exits(1)
         .says("not a region");
 }
+
+#[test]
+fn credentials_in_the_environment_are_used_with_another_api_endpoint_too() {
+    let machine = machine("");
+    let endpoint = &machine.cloud.url;
+    let mut command = machine.command(&format!(
+        "token --cluster-name prod --api-endpoint {endpoint}"
+    ));
+    command.envs([
+        ("AWS_ACCESS_KEY_ID", "AKIAOWN"),
+        ("AWS_SECRET_ACCESS_KEY", "secret"),
+    ]);
+    let credential = Ran::of(&mut command).json();
+    let url = url_in(credential["status"]["token"].as_str().unwrap());
+    assert!(
+        url.starts_with(endpoint.as_str()) && url.contains("Credential=AKIAOWN"),
+        "{url}"
+    );
+    assert!(
+        (machine.cloud.requests().iter())
+            .all(|request| !request.path.contains("security-credentials"))
+    );
+}

@@ -283,7 +283,7 @@ fn a_converted_node_config_gives_the_same_plan_and_both_can_be_rehearsed() {
         plan
     };
     assert_eq!(plan(&original), plan(&native));
-    assert_eq!(plan(&native)["files"].as_array().unwrap().len(), 16);
+    assert_eq!(plan(&native)["files"].as_array().unwrap().len(), 18);
     for text in [&original, &native] {
         let rehearsed = offline("rehearse --instance-type m6id.2xlarge", text).exits(0);
         rehearsed

@@ -1,0 +1,69 @@
+//! What `plan` says of volumes is what `run` then does, over seeded layouts and histories.
+
+use fastrand::Rng;
+
+use super::rig::{Loop, Rig};
+use crate::support::assert_run_follows_plan;
+
+#[test]
+#[ignore = "needs root and loop devices; run tests/run"]
+fn run_formats_mounts_guards_and_stops_exactly_what_plan_said() {
+    let mut seen = String::new();
+    for seed in 0..5 {
+        let mut rng = Rng::with_seed(seed);
+        let disks = [(); 2].map(|()| {
+            if rng.bool() {
+                Loop::with_marker("ext4")
+            } else {
+                Loop::blank()
+            }
+        });
+        let rig = Rig::new("");
+        rig.attach("vdb", &disks[0], "one");
+        rig.attach("vdc", &disks[1], "two");
+        rig.write("var/lib/docker/old", "");
+        let layouts = [
+            (
+                "one",
+                rng.choice([
+                    "mount = '/data'",
+                    "mount = '/data', bind = ['/var/lib/containerd']",
+                ]),
+            ),
+            (
+                "two",
+                rng.choice([
+                    "mount = '/var/lib/docker'",
+                    "mount = '/logs', persist = false",
+                ]),
+            ),
+        ];
+        for round in 0..4 {
+            let wanted = layouts.iter().filter(|_| rng.u8(..4) > 0);
+            let wanted = wanted.map(|(serial, keys)| {
+                format!(
+                    "{{ serial = '{serial}', filesystem = 'ext4', {} }}",
+                    keys.unwrap()
+                )
+            });
+            rig.want(&Vec::from_iter(wanted).join(", "));
+            if rng.bool() {
+                rig.reboot();
+            }
+            for unit in ["containerd", "docker"].into_iter().filter(|_| rng.bool()) {
+                rig.write(&format!("run/units/{unit}.service"), "");
+            }
+            println!("seed {seed}, round {round}");
+            seen += &assert_run_follows_plan(&rig, &[]).to_string();
+        }
+    }
+    for word in [
+        "\"format\"",
+        "\"reuse\"",
+        "\"remove\"",
+        "/etc/fstab",
+        "start --no-block docker",
+    ] {
+        assert!(seen.contains(word), "no seed led to {word}");
+    }
+}

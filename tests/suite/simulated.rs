@@ -1,0 +1,97 @@
+//! The real boot in this process, on virtual time, where what matters is when things happen.
+
+use std::time::Duration;
+
+use nodeboot::testing::clouds::{CloudEvent, Scenario, SimulatedCloud};
+use nodeboot::testing::ec2::{Ec2, api_error};
+use nodeboot::testing::server::{Reply, Server};
+use nodeboot::testing::simulation::{Configuration, Request, Simulation};
+use nodeboot::testing::spec::Cloud;
+use tempfile::{NamedTempFile, TempDir};
+use tokio::time::Instant;
+
+const HEARTBEAT: &str = "RecordLifecycleActionHeartbeat";
+
+const CONFIGURATION: &str = "
+kubelet.ready-timeout = '3m'
+lifecycle = { group = 'workers', hooks = [{ name = 'ready', on = 'launch', heartbeat-timeout = '50s' }] }";
+
+fn launched() -> (TempDir, Simulation) {
+    let (root, file) = (TempDir::new().unwrap(), NamedTempFile::new().unwrap());
+    std::fs::write(&file, CONFIGURATION).unwrap();
+    let configuration = Configuration::read(&[file.path().into()]).unwrap();
+    let request = Request {
+        cloud: Cloud::Aws,
+        instance_type: None,
+        scenario: Scenario::Boot,
+        runs_scripts: false,
+    };
+    let mut simulation = Simulation::new(&request, &[&configuration], root.path()).unwrap();
+    simulation.configure(&configuration).unwrap();
+    simulation.cloud.trigger(CloudEvent::Launch).unwrap();
+    (root, simulation)
+}
+
+fn ec2(simulation: &Simulation) -> &Server<Ec2> {
+    let SimulatedCloud::Ec2(ec2) = &simulation.cloud else {
+        panic!("this is not EC2");
+    };
+    ec2
+}
+
+fn actions(simulation: &Simulation) -> Vec<String> {
+    let requests = ec2(simulation).requests().into_iter();
+    requests
+        .filter_map(|request| request.parameter("Action"))
+        .collect()
+}
+
+#[tokio::test(start_paused = true)]
+async fn heartbeats_come_at_half_the_timeout_for_as_long_as_ready_is_awaited() {
+    let (_root, simulation) = launched();
+    let started = Instant::now();
+    let error = format!("{:#}", simulation.boot().await.unwrap_err());
+    assert!(error.contains("not Ready within 3m"), "{error}");
+    assert_eq!(started.elapsed().as_secs(), 180);
+    assert_eq!(actions(&simulation), [HEARTBEAT; 8]);
+
+    simulation.with_kubelet(simulation.boot()).await.unwrap();
+    assert_eq!(
+        ec2(&simulation).model().group.completions(),
+        ["ready CONTINUE"]
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_missing_permission_fails_the_boot_before_the_kubelet_starts() {
+    for (delay, starts) in [(200, false), (300, true)] {
+        let (root, simulation) = launched();
+        ec2(&simulation).intercept(move |request| {
+            let denial = api_error(403, "AccessDenied", "no").after(Duration::from_millis(delay));
+            request.parameter("Action").map(|_| denial)
+        });
+        let error = format!("{:#}", simulation.boot().await.unwrap_err());
+        assert!(error.contains("may not call autoscaling:Record"), "{error}");
+        let report = std::fs::read_to_string(root.path().join("run/nodeboot/boot.json")).unwrap();
+        assert_eq!(report.contains(r#""name":"start""#), starts, "{report}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_outage_of_user_data_or_of_a_look_up_is_covered_by_heartbeats_and_abandons_nothing() {
+    for item in [
+        "/user-data",
+        "/instance-life-cycle",
+        "/target-lifecycle-state",
+    ] {
+        let (_root, simulation) = launched();
+        ec2(&simulation)
+            .intercept(move |request| request.path.ends_with(item).then(|| Reply::new(503, "")));
+        let error = format!("{:#}", simulation.boot().await.unwrap_err());
+        assert!(
+            error.contains("gave up") && error.contains("after 2m"),
+            "{error}"
+        );
+        assert_eq!(actions(&simulation), [HEARTBEAT; 4], "{item}");
+    }
+}

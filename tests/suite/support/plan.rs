@@ -1,0 +1,167 @@
+//! Holding `run` to what `plan` said, from the outside.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::os::unix::fs::MetadataExt;
+
+use serde_json::Value;
+
+use super::Machine;
+use super::fixtures::SavedFile;
+
+const FOLDERS: [&str; 7] = [
+    "etc",
+    "run/nodeadm",
+    "run/nodeboot/gate-open",
+    "run/systemd",
+    "var/lib/joined",
+    "var/lib/kubelet",
+    "var/lib/rancher",
+];
+
+/// With its inode and time, so that a rewrite of the same text shows.
+fn files(machine: &Machine) -> BTreeMap<String, (SavedFile, [i64; 3])> {
+    let stamped = machine.tree(&FOLDERS).into_iter().map(|(path, file)| {
+        let found = machine.path(&path).metadata().unwrap();
+        (
+            path,
+            (
+                file,
+                [found.ino().cast_signed(), found.mtime(), found.mtime_nsec()],
+            ),
+        )
+    });
+    stamped.collect()
+}
+
+fn items<'a>(plan: &'a Value, list: &str) -> impl Iterator<Item = &'a Value> + use<'a> {
+    plan[list].as_array().unwrap().iter()
+}
+
+fn text(value: &Value) -> &str {
+    value.as_str().unwrap()
+}
+
+fn changes(plan: &Value) -> impl Iterator<Item = &Value> {
+    items(plan, "files").filter(|file| file["action"] != "keep")
+}
+
+fn names(plan: &Value, list: &str, flag: &str) -> Vec<String> {
+    let chosen = items(plan, list).filter(|item| item[flag] == true);
+    chosen.map(|item| text(&item["name"]).to_owned()).collect()
+}
+
+/// A filesystem that is yet to be made has no UUID to show.
+fn without_uuids(text: &str) -> Vec<&str> {
+    text.split_whitespace()
+        .filter(|word| !word.starts_with("UUID="))
+        .collect()
+}
+
+/// Runs `plan`, `run` and `plan` again, and gives the first plan. Scripts must be tracers.
+/// `kubelets` are the files that the kubelet itself makes.
+#[track_caller]
+pub fn assert_run_follows_plan(machine: &Machine, kubelets: &[&str]) -> Value {
+    machine.write("trace", "");
+    machine.write("testbed/systemctl.log", "");
+    let effects = || {
+        let mut calls = machine.systemctl();
+        calls.retain(|call| !call.starts_with("is-active") && !call.starts_with("show"));
+        calls
+    };
+    let (before, records, completed) = (
+        files(machine),
+        machine.lasting_files(),
+        machine.completions().len(),
+    );
+    let plan = machine.nodeboot("plan --json").json();
+    assert!(
+        machine.lasting_files() == records && effects().is_empty(),
+        "plan had an effect"
+    );
+    let ran = machine.nodeboot("run").exits(0);
+    let context = format!(
+        "{}\n{}",
+        machine.read("etc/nodeboot/config.toml"),
+        ran.stderr
+    );
+
+    let after = files(machine);
+    let is_ours = |path: &&str| !kubelets.contains(path);
+    let changed = before
+        .keys()
+        .chain(after.keys())
+        .filter(|path| before.get(*path) != after.get(*path));
+    let planned = BTreeMap::from_iter(changes(&plan).map(|file| (text(&file["path"]), file)));
+    assert_eq!(
+        BTreeSet::from_iter(changed.map(String::as_str).filter(is_ours)),
+        planned.keys().copied().filter(is_ours).collect(),
+        "{context}"
+    );
+    for (path, file) in planned.iter().filter(|(path, _)| is_ours(path)) {
+        assert_eq!(
+            file["action"] == "remove",
+            !after.contains_key(*path),
+            "{path}"
+        );
+        if let Some((written, _)) = after.get(*path) {
+            assert_eq!(written.mode, file["mode"], "{path}");
+            if written.mode == "0644" {
+                assert_eq!(
+                    without_uuids(&written.text),
+                    without_uuids(text(&file["content"])),
+                    "{path}"
+                );
+            }
+        }
+    }
+    let actions = items(&plan, "actions")
+        .map(text)
+        .filter(|action| !action.starts_with("wait"));
+    assert_eq!(
+        effects(),
+        Vec::from_iter(actions.map(|it| it.trim_start_matches("systemctl "))),
+        "{context}"
+    );
+    assert_eq!(
+        machine.trace(),
+        names(&plan, "scripts", "runs").join(" "),
+        "{context}"
+    );
+    let hooks = names(&plan, "hooks", "owed")
+        .into_iter()
+        .map(|name| name + " CONTINUE");
+    assert_eq!(
+        machine.completions()[completed..],
+        Vec::from_iter(hooks),
+        "{context}"
+    );
+    let formats = items(&plan, "volumes").filter(|volume| volume["action"] == "format");
+    assert_eq!(
+        ran.stderr.matches("formatted ").count(),
+        formats.count(),
+        "{context}"
+    );
+    let warnings = machine.status()["warnings"].clone();
+    assert_eq!(warnings, plan["warnings"], "{context}");
+
+    let again = machine.nodeboot("plan --json").json();
+    assert_eq!(
+        Vec::from_iter(changes(&again)),
+        [&Value::Null; 0],
+        "{context}"
+    );
+    assert_eq!(items(&again, "restarts").count(), 0, "{again:#}");
+    assert!(
+        items(&again, "actions").all(|action| !text(action).contains("reload")),
+        "{again:#}"
+    );
+    assert!(
+        items(&again, "volumes").all(|volume| volume["action"] == "reuse"),
+        "{again:#}"
+    );
+    assert!(
+        names(&again, "scripts", "runs").is_empty() && names(&again, "hooks", "owed").is_empty(),
+        "{again:#}"
+    );
+    plan
+}
