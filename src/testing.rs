@@ -6,7 +6,7 @@ pub use crate::cli::offline::schema;
 pub use crate::plan::flavor::eks::CREDENTIAL_PROVIDER;
 
 pub mod azure {
-    pub use crate::rehearsal::azure::{ASSET_TAG, Azure, PROVIDER_ID, VM_NAME};
+    pub use crate::rehearsal::clouds::azure::{ASSET_TAG, Azure, PROVIDER_ID, VM_NAME};
 }
 
 pub mod capacity {
@@ -14,7 +14,7 @@ pub mod capacity {
 }
 
 pub mod cce {
-    pub use crate::rehearsal::cce::{Cce, GROUP_ID, SERVER_ID, api_error};
+    pub use crate::rehearsal::clouds::cce::{Cce, GROUP_ID, SERVER_ID, api_error};
 }
 
 pub mod clouds {
@@ -26,7 +26,7 @@ pub mod cluster {
 }
 
 pub mod ec2 {
-    pub use crate::rehearsal::ec2::{
+    pub use crate::rehearsal::clouds::ec2::{
         Call, Ec2, INSTANCE_ID, NODE_NAME, api_error, ec2_error, eks_error,
     };
 }

@@ -17,7 +17,7 @@ const DIM: &str = "2";
 
 #[derive(Clone, Copy)]
 pub struct Painter {
-    pub colour: bool,
+    colour: bool,
 }
 
 impl Painter {

@@ -1,10 +1,10 @@
-//! A fault in the configuration: where it is, what it is, and how to mend it.
+//! A problem in the configuration: where it is, what it is, and how to mend it.
 
 use std::fmt;
 
 use super::tree::{Node, Origin, Value};
 
-/// A document that is all faults must end somewhere.
+/// A document that is all problems must end somewhere.
 pub const MOST_PROBLEMS: usize = 50;
 
 /// The key `name` under `key`, safe to print whatever it holds.
@@ -26,7 +26,7 @@ impl ValueProblem {
         Self { message, fix }
     }
 
-    /// Places the fault at a key, such as `["scripts", "2", "name"]`.
+    /// Places the problem at a key, such as `["scripts", "2", "name"]`.
     pub fn at(self, path: &[&str]) -> KeyProblem {
         KeyProblem {
             path: path.iter().map(|&key| key.to_owned()).collect(),
@@ -34,7 +34,7 @@ impl ValueProblem {
         }
     }
 
-    /// Undoes `Display`, for a fault that has passed through serde as text.
+    /// Undoes `Display`, for a problem that has passed through serde as text.
     pub fn from_display(text: &str) -> Self {
         let parts = text.rsplit_once(FIX_SEPARATOR);
         let (message, fix) = parts.unwrap_or((text, "correct the value"));
@@ -52,7 +52,7 @@ impl fmt::Display for ValueProblem {
 
 impl std::error::Error for ValueProblem {}
 
-/// A fault that only shows when keys are taken together.
+/// A problem that only shows when keys are taken together.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct KeyProblem {
     pub path: Vec<String>,
@@ -83,7 +83,7 @@ impl Problem {
         Self::new(origin, message, "keep only what describes this node")
     }
 
-    /// Finds where in `tree` a flaw was written.
+    /// Finds where in `tree` a problem was written.
     pub fn locate(tree: &Node, problem: KeyProblem) -> Self {
         let mut key = String::new();
         let mut node = Some(tree);

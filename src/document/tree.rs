@@ -75,7 +75,7 @@ pub enum Value {
     Text(String),
     List(Vec<Node>),
     Table(Table),
-    /// A value that has been reported as wrong. Readers pass over it to find the next fault.
+    /// A value that has been reported as wrong. Readers pass over it to find the next problem.
     Rejected,
 }
 

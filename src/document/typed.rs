@@ -1,4 +1,4 @@
-//! From a tree to typed values, finding every fault instead of the first.
+//! From a tree to typed values, finding every problem instead of the first.
 //!
 //! serde stops at one error, so each is noted, its value rejected, and the reading repeated.
 //! No message quotes a value, since any may be a secret.
@@ -27,10 +27,10 @@ pub fn read<T: DeserializeOwned>(tree: &mut Node, problems: &mut Vec<Problem>) -
             let (path, invalid) = (path.clone(), problem.invalid);
             problems.push(Problem::locate(tree, KeyProblem { path, invalid }));
         }
-        let faulty = path
+        let wrong = path
             .iter()
             .try_fold(&mut *tree, |node, key| node.child_mut(key));
-        faulty.filter(|_| !path.is_empty())?.value = Value::Rejected;
+        wrong.filter(|_| !path.is_empty())?.value = Value::Rejected;
     }
     let fix = "mend these, then check again";
     problems.push(Problem::new(

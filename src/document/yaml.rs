@@ -163,9 +163,10 @@ impl Builder<'_> {
     }
 
     fn spend(&mut self, weight: usize, origin: &Origin) -> Result<(), Problem> {
-        match self.budget.spend(weight) {
-            true => Ok(()),
-            false => Err(Problem::too_many_values(origin)),
+        if self.budget.spend(weight) {
+            Ok(())
+        } else {
+            Err(Problem::too_many_values(origin))
         }
     }
 

@@ -81,9 +81,10 @@ impl Reader {
             let kind = document.child("kind").and_then(Node::text).unwrap_or("");
             let kind: String = kind.escape_debug().take(64).collect();
             let message = format!("nodeboot does not read this kind of document ({kind})");
-            match self.layers.is_empty() {
-                true => notes.refuse(&document.origin, message, FORMATS),
-                false => notes.warn(&document.origin, format!("skipped: {message}")),
+            if self.layers.is_empty() {
+                notes.refuse(&document.origin, message, FORMATS)
+            } else {
+                notes.warn(&document.origin, format!("skipped: {message}"))
             }
         }
         self.layers
@@ -208,9 +209,10 @@ fn is_near(typed: &str, kind: &str) -> bool {
 /// The items of a plain list, a `List`, or a list of one kind such as `InstanceGroupList`.
 fn take_items(document: &mut Node) -> Option<Vec<Node>> {
     let kind = document.child("kind").and_then(Node::text);
-    let list = match kind.is_some_and(|kind| kind.ends_with("List")) {
-        true => document.child_mut("items")?,
-        false => document,
+    let list = if kind.is_some_and(|kind| kind.ends_with("List")) {
+        document.child_mut("items")?
+    } else {
+        document
     };
     match &mut list.value {
         Value::List(items) => Some(std::mem::take(items)),

@@ -117,13 +117,13 @@ impl Loaded {
         Ok(())
     }
 
-    /// Whether a top-level section was read without a fault, whatever else is wrong.
+    /// Whether a top-level section was read without a problem, whatever else is wrong.
     pub fn is_sound(&self, section: &str) -> bool {
-        let faulty = (self.problems.iter()).any(|problem| problem.key.starts_with(section));
-        !faulty && self.tree.child(section).is_some()
+        let has_problem = (self.problems.iter()).any(|problem| problem.key.starts_with(section));
+        !has_problem && self.tree.child(section).is_some()
     }
 
-    /// Gives flaws their file and line, leaving out those that only follow from a rejection.
+    /// Gives problems their file and line, leaving out those that only follow from a rejection.
     pub fn located(&self, problems: Vec<KeyProblem>) -> Vec<Problem> {
         (problems.into_iter())
             .take(problem::MOST_PROBLEMS)

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use super::{Api, ApiError};
 
 /// Marks a cordon as nodeboot's own, and says why. An operator's cordon is never undone.
-pub const CORDON_ANNOTATION: &str = "nodeboot/cordoned";
+const CORDON_ANNOTATION: &str = "nodeboot/cordoned";
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(default)]
@@ -22,7 +22,7 @@ pub struct Node {
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Metadata {
-    pub resource_version: String,
+    resource_version: String,
     pub labels: BTreeMap<String, String>,
     pub annotations: BTreeMap<String, String>,
 }

@@ -67,7 +67,7 @@ impl Plan {
 }
 
 /// The facts that scripts get beyond those that cost no request of their own.
-pub const SCRIPT_FACTS: [Fact; 6] = [
+const SCRIPT_FACTS: [Fact; 6] = [
     Fact::Hostname,
     Fact::ZoneId,
     Fact::Ipv6,

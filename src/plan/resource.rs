@@ -112,17 +112,12 @@ pub struct Volumes {
 }
 
 impl Volumes {
-    /// On a plain VM, a runtime and a kubelet that someone else starts are held back too.
+    /// On a plain VM nodeboot starts no units, so it holds back only those in their usual folders.
     pub fn of(spec: &Spec, kubelet: Option<&Kubelet>) -> Self {
-        let usual = || {
-            ["containerd.service", "kubelet.service"]
-                .map(str::to_owned)
-                .into()
-        };
         Self {
             volumes: spec.volumes.clone(),
             volume_groups: spec.volume_groups.clone(),
-            consumers: kubelet.map_or_else(usual, Kubelet::units),
+            consumers: kubelet.map(Kubelet::units).unwrap_or_default(),
         }
     }
 

@@ -301,9 +301,10 @@ impl Service {
                     return Ok(self.go_without_token(&why));
                 }
                 let error = anyhow!("{why}, and they are required");
-                Err(match status.is_server_error() {
-                    true => Transient(error),
-                    false => Permanent(error),
+                Err(if status.is_server_error() {
+                    Transient(error)
+                } else {
+                    Permanent(error)
                 })
             }
             (other, body) => Err((self.dialect.failure_of)(other, &body)),

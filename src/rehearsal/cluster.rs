@@ -1,7 +1,5 @@
 //! An API server that knows one Node and its pods: as much as nodeboot asks of a real one.
 
-use std::time::Instant;
-
 use futures_util::stream;
 use serde_json::{Value, json};
 use tokio::sync::watch;
@@ -17,7 +15,6 @@ pub struct Cluster {
     pub pods: Vec<Pod>,
     /// As `Reason: message`.
     pub events: Vec<String>,
-    pub ready_since: Option<Instant>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -55,7 +52,6 @@ impl Cluster {
     /// What the kubelet does: registers the Node if it is not there, and reports on it.
     pub fn report(&mut self, boot_id: &str, is_ready: bool) {
         self.heartbeats += 1;
-        self.ready_since = is_ready.then(Instant::now);
         let condition = json!({
             "type": "Ready",
             "status": if is_ready { "True" } else { "False" },

@@ -9,16 +9,14 @@ use crate::spec::FlavorName;
 
 /// A machine that is to play several flavors gets the image of the last that needs one.
 pub fn install(machine: &Machine, flavors: &[FlavorName], instance_type: &str) -> Result<()> {
-    let commands = flavors.iter().filter_map(|flavor| match flavor {
+    let command = flavors.iter().rev().find_map(|flavor| match flavor {
         FlavorName::Eks => Some("/usr/bin/kubelet $NODEADM_KUBELET_ARGS"),
         FlavorName::Kubeadm => Some("/usr/bin/kubelet $KUBELET_KUBEADM_ARGS"),
         // CCE's installer is taken to have done its part.
         FlavorName::Cce => Some("kubelet --hostname-override=10.0.0.5"),
         _ => None,
     });
-    let service = commands
-        .last()
-        .map(|command| format!("[Service]\nExecStart={command}\n"));
+    let service = command.map(|command| format!("[Service]\nExecStart={command}\n"));
     machine.write(
         "/usr/lib/systemd/system/kubelet.service",
         service.as_deref().unwrap_or("[Unit]\n"),

@@ -6,10 +6,10 @@ use std::sync::Arc;
 
 use anyhow::{Result, bail};
 
+use super::clouds::ec2::INSTANCE_TYPE;
 use super::clouds::{Scenario, SimulatedCloud};
 use super::cluster::Cluster;
 use super::disks::SimulatedDisks;
-use super::ec2::INSTANCE_TYPE;
 use super::image;
 use super::machine::Machine;
 use super::network::SimulatedNetwork;

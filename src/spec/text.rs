@@ -176,7 +176,7 @@ checked_text!(
     }
 );
 
-/// The entries after the first that share a key with an earlier one, as flaws in `list`.
+/// The entries after the first that share a key with an earlier one, as problems in `list`.
 pub fn repeats<K: Ord + fmt::Display>(
     list: &[&str],
     keys: impl Iterator<Item = K>,

@@ -282,7 +282,7 @@ fn partition_of(whole: &Candidate, partition: &Disk) -> Candidate {
 #[derive(Serialize)]
 pub struct DiskSummary {
     pub device: String,
-    pub size_bytes: u64,
+    size_bytes: u64,
     pub model: Option<String>,
     pub serial: Option<String>,
     #[serde(flatten)]

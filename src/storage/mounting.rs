@@ -136,9 +136,10 @@ impl Mounting<'_> {
                 let unmounted = unmount(run, &staging).await;
                 was_carried = carried?;
                 unmounted?;
-                self.notes.push(match was_carried {
-                    true => format!("carried {} over", top.point),
-                    false => "kept what it holds".to_owned(),
+                self.notes.push(if was_carried {
+                    format!("carried {} over", top.point)
+                } else {
+                    "kept what it holds".to_owned()
                 });
             }
             let outcome = self.mount_on(&top.real).await;

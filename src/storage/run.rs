@@ -150,8 +150,9 @@ pub fn all_errors<T>(outcomes: impl IntoIterator<Item = Result<T>>) -> Result<Ve
             Err(error) => errors.push(format!("{error:#}")),
         }
     }
-    match errors.is_empty() {
-        true => Ok(values),
-        false => Err(anyhow!(errors.join("; "))),
+    if errors.is_empty() {
+        Ok(values)
+    } else {
+        Err(anyhow!(errors.join("; ")))
     }
 }

@@ -63,9 +63,10 @@ impl Mounts {
                 None if !holders.is_empty() => format!("held by {}", holders.join(" and ")),
                 None => return None,
             };
-            Some(match part.name == disk.name {
-                true => format!("is {how}"),
-                false => format!("has a partition, {part}, that is {how}"),
+            Some(if part.name == disk.name {
+                format!("is {how}")
+            } else {
+                format!("has a partition, {part}, that is {how}")
             })
         })
     }

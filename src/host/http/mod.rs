@@ -167,9 +167,11 @@ pub struct ApiClient {
     variables: Variables,
     /// The variable that may name a file of certificates to trust.
     authority_variable: Option<&'static str>,
-    /// With the variables that it was made under, since a later source may add a proxy.
-    client: Arc<Mutex<Option<(Map, Arc<dyn Client>)>>>,
+    client: Arc<Mutex<Option<CachedClient>>>,
 }
+
+/// With the variables that it was made under, since a later source may add a proxy.
+type CachedClient = (Map, Arc<dyn Client>);
 
 impl ApiClient {
     pub fn new(host: &super::Host, authority_variable: Option<&'static str>) -> Self {

@@ -159,9 +159,10 @@ impl Opener {
             return Err(place.problem(0, "the gzip data is damaged or cut short", fix));
         }
         self.inflated += inflated.len();
-        match inflated.len() > room {
-            true => Err(too_large(place)),
-            false => Ok(inflated),
+        if inflated.len() > room {
+            Err(too_large(place))
+        } else {
+            Ok(inflated)
         }
     }
 

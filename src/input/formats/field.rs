@@ -164,7 +164,7 @@ impl<'a> Field<'a> {
         Node::new(value, self.touch().origin)
     }
 
-    /// Reads text that came from this field, which takes the blame for any fault in it.
+    /// Reads text that came from this field, which takes the blame for any problem in it.
     pub fn parse<T: FromStr<Err = ValueProblem>>(&self, text: &str) -> Option<T> {
         let refuse = |invalid: ValueProblem| self.refuse(invalid.message, invalid.fix);
         text.parse().map_err(refuse).ok()

@@ -63,9 +63,12 @@ pub fn layer(document: Node, notes: &mut Notes) -> Node {
     }
     let is_named = has_any(&document, "platform");
     let shape = if is_named { &NAMED_POOL } else { &POOL };
-    convert(document, shape, notes, |root, layer, _| match is_named {
-        true => fill(&[aws_of(root)], layer),
-        false => fill(std::slice::from_ref(root), layer),
+    convert(document, shape, notes, |root, layer, _| {
+        if is_named {
+            fill(&[aws_of(root)], layer)
+        } else {
+            fill(std::slice::from_ref(root), layer)
+        }
     })
 }
 

@@ -166,11 +166,15 @@ fn note(problem: Problem, notes: &mut Notes) {
 }
 
 fn within(number: i64, least: i64, most: i64) -> Result<(), ValueProblem> {
-    let fix = match most >= i32::MAX.into() {
-        _ if (least..=most).contains(&number) => return Ok(()),
-        true => format!("write a whole number from {least} up"),
-        false => format!("write a whole number from {least} to {most}"),
+    if (least..=most).contains(&number) {
+        return Ok(());
+    }
+    let end = if most >= i32::MAX.into() {
+        "up".to_owned()
+    } else {
+        format!("to {most}")
     };
+    let fix = format!("write a whole number from {least} {end}");
     Err(ValueProblem::new("this is out of range", fix))
 }
 

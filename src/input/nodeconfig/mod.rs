@@ -117,9 +117,10 @@ fn containerd(containerd: &mut Section, layer: &mut Node, notes: &mut Notes) {
         return notes.refuse(&config.origin, "containerd's config is not text", fix);
     };
     // Only in a `|` block do the text's lines follow the file's.
-    let origin = match text.ends_with('\n') {
-        true => config.origin.clone(),
-        false => config.origin.within("spec.containerd.config"),
+    let origin = if text.ends_with('\n') {
+        config.origin.clone()
+    } else {
+        config.origin.within("spec.containerd.config")
     };
     if let Some(table) =
         crate::document::toml::parse(text, &origin, &mut notes.budget, &mut notes.problems)

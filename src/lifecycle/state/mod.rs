@@ -85,16 +85,17 @@ pub enum Action {
 }
 
 impl Action {
-    /// A drain under way is broken off for an action that ranks higher.
+    /// A drain under way is broken off for an action that ranks higher: a spot notice first,
+    /// and then a termination.
     pub fn urgency(&self) -> (bool, u8) {
         match self {
-            Self::Depart { target, spot } => {
-                (spot.is_some(), 1 + u8::from(*target == Target::Terminated))
-            }
-            Self::Answer(notice, _) => (
-                notice.kind == Kind::Spot,
-                u8::from(notice.kind == Kind::Termination),
-            ),
+            Self::Depart {
+                target: Target::Terminated,
+                spot,
+            } => (spot.is_some(), 2),
+            Self::Depart { spot, .. } => (spot.is_some(), 1),
+            Self::Answer(notice, _) if notice.kind == Kind::Termination => (false, 1),
+            Self::Answer(notice, _) => (notice.kind == Kind::Spot, 0),
             Self::Launch | Self::Release => (false, 0),
         }
     }

@@ -40,9 +40,9 @@ impl World {
     }
 
     fn run(&mut self) -> Option<()> {
-        let course = self.life.begin(self.notices.target);
+        let mode = self.life.begin(self.notices.target);
         self.survives()?;
-        if matches!(course, BootMode::Launch | BootMode::Rejoin) {
+        if matches!(mode, BootMode::Launch | BootMode::Rejoin) {
             assert_eq!(
                 self.notices.target,
                 Some(Target::InService),
@@ -53,7 +53,7 @@ impl World {
             self.has_pods |= !self.cordoned;
             self.survives()?;
         }
-        if matches!(course, BootMode::Launch | BootMode::Warm { .. }) && self.life.owes_launch() {
+        if matches!(mode, BootMode::Launch | BootMode::Warm { .. }) && self.life.owes_launch() {
             self.complete(Transition::Launch)?;
             self.life.arrive();
         }

@@ -124,9 +124,10 @@ impl<'a> Containerd<'a> {
     }
 
     fn defaults(&self, schema: u8) -> Value {
-        let (name, program) = match self.inputs.host.exists(NVIDIA_RUNTIME) {
-            true => ("nvidia", NVIDIA_RUNTIME),
-            false => ("runc", self.image.runc),
+        let (name, program) = if self.inputs.host.exists(NVIDIA_RUNTIME) {
+            ("nvidia", NVIDIA_RUNTIME)
+        } else {
+            ("runc", self.image.runc)
         };
         let kubelet = Version::of(self.inputs.facts, DerivedFact::KubeletVersion);
         let mut runtime = json!({

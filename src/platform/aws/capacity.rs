@@ -95,9 +95,10 @@ fn by_addresses(
         working.push("an IPv6 prefix has an address for every pod".to_owned());
         u32::MAX
     } else {
-        let (each, prefixes) = match has_prefixes {
-            true => (ADDRESSES_IN_A_PREFIX, " x 16 in a prefix"),
-            false => (1, ""),
+        let (each, prefixes) = if has_prefixes {
+            (ADDRESSES_IN_A_PREFIX, " x 16 in a prefix")
+        } else {
+            (1, "")
         };
         let slots = u32::from(enis.saturating_sub(reserved)) * u32::from(addresses.max(1) - 1);
         let pods = slots.saturating_mul(each).saturating_add(host_pods.into());

@@ -29,9 +29,12 @@ const INSTANCE: [&str; 1] = ["instance"];
 const DIALECT: Dialect = Dialect {
     root: &["metadata"],
     header: Some(("Metadata", "true")),
-    query: |path| match path == INSTANCE {
-        true => Some("api-version=2021-10-01"),
-        false => Some("api-version=2020-07-01"),
+    query: |path| {
+        if path == INSTANCE {
+            Some("api-version=2021-10-01")
+        } else {
+            Some("api-version=2020-07-01")
+        }
     },
     tokens: None,
     read_timeout: Duration::from_secs(10),

@@ -125,9 +125,10 @@ impl Api {
             ErrorKind::Unauthenticated => {
                 self.signing.discard_credentials().await;
                 // With new credentials and a right clock, the same signature would fail again.
-                match are_new && code == "APIGW.0301" {
-                    true => Permanent(error),
-                    false => Transient(error),
+                if are_new && code == "APIGW.0301" {
+                    Permanent(error)
+                } else {
+                    Transient(error)
                 }
             }
         })

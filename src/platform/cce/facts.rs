@@ -18,13 +18,14 @@ pub async fn read(
     identity: &OnceCell<Facts>,
     wanted: &[Fact],
 ) -> Result<Facts> {
-    let item = async |name, is_wanted: bool, shape: fn(&[u8]) -> Option<String>| match is_wanted {
-        true => {
+    let item = async |name, is_wanted: bool, shape: fn(&[u8]) -> Option<String>| {
+        if is_wanted {
             metadata
                 .optional(&["latest", "meta-data", name], shape)
                 .await
+        } else {
+            Ok(None)
         }
-        false => Ok(None),
     };
     let (identity, address, flavor, groups) = tokio::try_join!(
         identity.get_or_try_init(|| metadata.required(&DOCUMENT, parse)),

@@ -19,7 +19,7 @@ use crate::spec::{Fact, Lifecycle, Transition};
 
 /// The most that one page may hold.
 const PAGE: usize = 100;
-/// Far more than any quota allows, so a list that goes on is a faulty one.
+/// Far more than any quota allows, so a list that goes on is a broken one.
 const LONGEST_LIST: usize = 10_000;
 /// A scale-in shows only in the API, whose allowance a fleet shares: it gets one poll in five.
 const POLLS_A_CALL: u32 = 5;

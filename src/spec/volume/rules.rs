@@ -8,7 +8,7 @@ use crate::spec::{KeyProblem, Spec, ValueProblem};
 
 const CHOOSERS: &str = "device, volume-id, lun, serial, size or instance-store";
 
-/// The flaws of one entry in a list.
+/// The problems of one entry in a list.
 struct Entry<'a> {
     list: &'static str,
     index: usize,
@@ -16,7 +16,7 @@ struct Entry<'a> {
 }
 
 impl Entry<'_> {
-    /// Notes a flaw at `key`, or at the entry itself if that is empty.
+    /// Notes a problem at `key`, or at the entry itself if that is empty.
     fn refuse_if(&mut self, wrong: bool, key: &str, message: &str, fix: &str) {
         if wrong {
             let index = self.index.to_string();
@@ -263,7 +263,11 @@ fn check_places(entry: &mut Entry, volume: &Volume, taken: &mut Taken) {
     }
     let mut folders = BTreeSet::new();
     for (index, point) in volume.mount_points().enumerate() {
-        let bind = index.checked_sub(usize::from(volume.mount.is_some()));
+        let bind = if volume.mount.is_some() {
+            index.checked_sub(1)
+        } else {
+            Some(index)
+        };
         let key = bind.map_or("mount".to_owned(), |index| format!("bind/{index}"));
         let message = format!("two volumes would be mounted on {point}");
         let repeated = !taken.places.insert(point.to_string());

@@ -71,7 +71,7 @@ pub struct History {
     pub factory_fresh: bool,
 }
 
-/// Why a disk may be formatted. There are no other grounds.
+/// Why a disk may be formatted. There are no other reasons.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum FormatReason {
     Blank,
@@ -190,7 +190,7 @@ fn reusable(role: Role, kind: &str, superblock: Option<&Superblock>) -> Result<(
     Ok(())
 }
 
-/// For the disks of an array or group: the ground for making it anew, or `None` to reuse it.
+/// For the disks of an array or group: the reason for making it anew, or `None` to reuse it.
 pub fn decide_together(members: &[(String, Decision)]) -> Result<Option<FormatReason>, String> {
     let (mut empty, mut kept, mut reason) = (Vec::new(), Vec::new(), None);
     for (disk, decision) in members {

@@ -93,7 +93,7 @@ fn no_disk_is_formatted_unless_proven_blank_or_one_of_the_three_exceptions() {
         };
         assert!(is_allowed, "{reason:?} for {state:?}");
     }
-    assert_eq!(outcomes.len(), 7, "some verdict never arose: {outcomes:?}");
+    assert_eq!(outcomes.len(), 7, "some decision never arose: {outcomes:?}");
 }
 
 #[test]

@@ -74,7 +74,7 @@ pub enum SelectError {
 
 pub type SelectResult = Result<Vec<Selection>, SelectError>;
 
-/// A choice for each want, in order. `root_known` is whether [`Candidate::system`] can be trusted.
+/// A choice for each request, in order. `root_known` is whether [`Candidate::system`] can be trusted.
 pub fn assign(
     requests: &[DiskRequest],
     disks: &[Candidate],
@@ -179,9 +179,10 @@ impl<'a> Pool<'a> {
                 return Ok(selection(candidate, None));
             }
             let held = pin.disks.iter().map(|pinned| pinned.uuid).collect();
-            match is_slot(selector, candidate) {
-                true => Ok(selection(candidate, Some(held))),
-                false => Err(late.clone()),
+            if is_slot(selector, candidate) {
+                Ok(selection(candidate, Some(held)))
+            } else {
+                Err(late.clone())
             }
         };
         found.into_iter().map(accept).collect()
@@ -348,11 +349,10 @@ fn named<'a>(selector: &Selector, disks: &'a [Candidate]) -> Vec<&'a Candidate> 
             let bare = name.as_str().trim_start_matches("/dev/");
             let declared =
                 those(&|candidate| candidate.identity.declared_name.as_deref() == Some(bare));
-            match declared.is_empty() {
-                true => {
-                    those(&|candidate| candidate.paths.iter().any(|path| path == name.as_str()))
-                }
-                false => declared,
+            if declared.is_empty() {
+                those(&|candidate| candidate.paths.iter().any(|path| path == name.as_str()))
+            } else {
+                declared
             }
         }
         Selector::VolumeId(id) => those(&|candidate| has_volume_id(candidate, id.as_str())),

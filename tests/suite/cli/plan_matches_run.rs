@@ -23,7 +23,8 @@ case "$*" in *start*kubelet.service | *start*k3s-agent.service)
     for file in var/lib/joined/kubeconfig var/lib/rancher/k3s/agent/kubelet.kubeconfig; do
         [ -e $file ] || install -D testbed/kubeconfig $file
     done
-    touch run/kubelet-started
+    touch run/kubelet-started ;;
+enable*) mkdir -p etc/systemd/system/multi-user.target.wants && ln -s none etc/systemd/system/multi-user.target.wants/$2
 esac
 "#;
 

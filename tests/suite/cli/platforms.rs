@@ -243,13 +243,13 @@ fn every_scenario_is_played_or_refused(cloud: Cloud) {
             scenario,
         ];
         let ran = Ran::of(nodeboot().args(arguments).arg(&config));
-        match can_happen {
-            true => ran
-                .exits(0)
+        if can_happen {
+            ran.exits(0)
                 .says(words)
                 .says("volume /a")
-                .never_says("warning"),
-            false => ran.exits(2).says("cannot happen"),
+                .never_says("warning")
+        } else {
+            ran.exits(2).says("cannot happen")
         };
     }
 }

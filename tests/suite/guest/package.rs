@@ -100,9 +100,10 @@ fn assert_settled(site: &Site, guest: &Guest, name: &str, trace: &str) {
     let journal = guest.sh("journalctl -b -o cat _PID=1; dmesg");
     assert!(!journal.contains("ordering cycle"), "{journal}");
     // Before a first run from cloud-init, nothing holds back the image's own bare kubelet.
-    let guarded = match journal.contains("Starting nodeboot.service") {
-        true => &journal,
-        false => journal.split_once("Started nodeboot-watch").unwrap().1,
+    let guarded = if journal.contains("Starting nodeboot.service") {
+        &journal
+    } else {
+        journal.split_once("Started nodeboot-watch").unwrap().1
     };
     assert_eq!(guarded.matches("Started kubelet.service").count(), 1);
     assert_eq!(guest.sh("cat /var/trace"), trace);

@@ -37,9 +37,10 @@ pub fn multipart(parts: &[&str]) -> String {
     let mut text =
         "MIME-Version: 1.0\nContent-Type: multipart/mixed; boundary=\"//\"\n\n".to_owned();
     for part in parts {
-        let kind = match part.starts_with("#!") {
-            true => "text/x-shellscript; charset=\"us-ascii\"",
-            false => "application/node.eks.aws",
+        let kind = if part.starts_with("#!") {
+            "text/x-shellscript; charset=\"us-ascii\""
+        } else {
+            "application/node.eks.aws"
         };
         text += &format!("--//\nContent-Type: {kind}\n\n{part}\n");
     }

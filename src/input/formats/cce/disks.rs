@@ -16,12 +16,11 @@ pub fn fill(node: &Field<'_>, layer: &mut Node, notes: &mut Notes) {
         return;
     };
     let source = written.or(volumes.clone());
-    let disks = match layout.is_local {
-        true => {
-            let all = source.gives_value(Value::Bool(true));
-            vec![Node::table([("instance-store", all)], source.origin)]
-        }
-        false => data_disks(&volumes, layout.is_striped, notes),
+    let disks = if layout.is_local {
+        let all = source.gives_value(Value::Bool(true));
+        vec![Node::table([("instance-store", all)], source.origin)]
+    } else {
+        data_disks(&volumes, layout.is_striped, notes)
     };
     if disks.is_empty() {
         return;

@@ -134,9 +134,10 @@ fn node_config(user_data: &Field<'_>, notes: &mut Notes) -> Vec<Node> {
     let text = data.script().unwrap_or_default();
     // Only in a `|` block do the text's lines follow the file's.
     let is_block = data.text() == Some(&text) && text.ends_with('\n');
-    let origin = match is_block {
-        true => data.origin.clone(),
-        false => data.origin.within(&data.key),
+    let origin = if is_block {
+        data.origin.clone()
+    } else {
+        data.origin.within(&data.key)
     };
     let documents = yaml::documents_within(&text, &origin, &mut notes.budget);
     let documents = notes.accept(documents).unwrap_or_default();

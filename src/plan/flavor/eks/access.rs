@@ -41,9 +41,10 @@ pub fn kubeconfig(node: &EksNode) -> String {
     let arguments = json!(token_arguments(&node.cluster.token_name, region));
     let is_plain = |c: char| c.is_ascii_alphanumeric() || ":/.-".contains(c);
     let endpoint = &node.cluster.endpoint;
-    let server = match endpoint.starts_with("http") && endpoint.chars().all(is_plain) {
-        true => endpoint.trim_end_matches(':').to_owned(),
-        false => json!(endpoint).to_string(),
+    let server = if endpoint.starts_with("http") && endpoint.chars().all(is_plain) {
+        endpoint.trim_end_matches(':').to_owned()
+    } else {
+        json!(endpoint).to_string()
     };
     let command = json!(node.inputs.host.own_program());
     let environment = match node.inputs.spec.metadata.tokens {

@@ -14,7 +14,7 @@ use crate::spec::{Fact, KeyProblem, ValueProblem};
 
 const NVIDIA_VENDOR: &str = "0x10de";
 pub const ENVIRONMENT: &str = "/etc/eks/kubelet/environment";
-pub const VARIABLE: &str = "NODEADM_KUBELET_ARGS";
+const VARIABLE: &str = "NODEADM_KUBELET_ARGS";
 
 /// Flags that went within the supported range, and the version that first lacks each.
 const DEPARTED_FLAGS: [(&str, Version); 3] = [
@@ -34,9 +34,10 @@ pub fn environment(node: &EksNode, drop_in: Option<&Value>) -> Result<String, Ke
         return Err(problem.at(&["kubelet", "flags"]));
     }
     let words = Vec::from_iter(words.iter().map(|word| protect(word)));
-    let alpha = match drop_in.is_some() && node.version < Version(1, 30) {
-        true => "KUBELET_CONFIG_DROPIN_DIR_ALPHA=on\n",
-        false => "",
+    let alpha = if drop_in.is_some() && node.version < Version(1, 30) {
+        "KUBELET_CONFIG_DROPIN_DIR_ALPHA=on\n"
+    } else {
+        ""
     };
     // As nodeadm leaves it, with no line end: scripts add flags by appending to the file.
     Ok(format!("{alpha}{VARIABLE}={}", words.join(" ")))
@@ -94,9 +95,10 @@ fn own_flags(node: &EksNode, has_drop_in: bool) -> Result<Vec<String>, KeyProble
 }
 
 fn address<'a>(node: &EksNode<'a>) -> Result<Option<&'a str>, KeyProblem> {
-    let (fact, family) = match node.cluster.services.is_ipv6() {
-        true => (Fact::Ipv6, "IPv6"),
-        false => (Fact::Ipv4, "IPv4"),
+    let (fact, family) = if node.cluster.services.is_ipv6() {
+        (Fact::Ipv6, "IPv6")
+    } else {
+        (Fact::Ipv4, "IPv4")
     };
     let address = node.inputs.facts.get(&fact);
     if address.is_none() && node.kubelet.flag("node-ip").is_none() {

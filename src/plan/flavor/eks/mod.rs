@@ -202,9 +202,10 @@ impl Cluster {
             problem.at(&["cluster", key])
         };
         let given = spec.cluster.clone().unwrap_or_default();
-        let outpost_id = match spec.eks.outpost {
-            true => spec.eks.cluster_id.clone(),
-            false => found(facts, DerivedFact::OutpostClusterId),
+        let outpost_id = if spec.eks.outpost {
+            spec.eks.cluster_id.clone()
+        } else {
+            found(facts, DerivedFact::OutpostClusterId)
         };
         let found_endpoint =
             || Some(found::<Endpoint>(facts, DerivedFact::ClusterEndpoint)?.to_string());

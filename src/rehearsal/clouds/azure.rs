@@ -7,7 +7,7 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use serde_json::{Value, json};
 
-use super::server::{Model, Reply, Request};
+use crate::rehearsal::server::{Model, Reply, Request};
 use crate::spec::Fact;
 
 pub const ASSET_TAG: &str = "7783-7084-3265-9085-8269-3286-77";

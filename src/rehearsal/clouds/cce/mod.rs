@@ -9,8 +9,8 @@ use serde_json::{Value, json};
 
 pub use group::{GROUP_ID, Group, api_error};
 
-use super::server::{Model, Reply, Request};
 use crate::platform::cce::signer;
+use crate::rehearsal::server::{Model, Reply, Request};
 use crate::spec::Fact;
 
 pub const SERVER_ID: &str = "0d4c5e2a-7b1f-4c38-9a60-3e8f21b7c954";

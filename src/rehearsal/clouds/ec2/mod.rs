@@ -11,7 +11,7 @@ use serde_json::json;
 pub use describe::{Described, ec2_error, eks_error};
 pub use group::{Call, Group, api_error};
 
-use super::server::{Model, Reply, Request};
+use crate::rehearsal::server::{Model, Reply, Request};
 use crate::spec::{Fact, Facts};
 
 pub const INSTANCE_ID: &str = "i-0123456789abcdef0";
@@ -204,10 +204,14 @@ impl Ec2 {
         let is_ec2 = request
             .parameter("Version")
             .is_some_and(|it| it == "2016-11-15");
-        let refuse = |status, code, ec2_code, message| match is_ec2 {
-            true => ec2_error(status, ec2_code, message),
-            false if request.path.starts_with("/clusters/") => eks_error(403, code, message),
-            false => api_error(status, code, message),
+        let refuse = |status, code, ec2_code, message| {
+            if is_ec2 {
+                ec2_error(status, ec2_code, message)
+            } else if request.path.starts_with("/clusters/") {
+                eks_error(403, code, message)
+            } else {
+                api_error(status, code, message)
+            }
         };
         if request.header("x-amz-security-token") != Some(&self.session_token) {
             refuse(

@@ -1,5 +1,9 @@
 //! The simulated clouds behind one set of events, so that a scenario names none of them.
 
+pub mod azure;
+pub mod cce;
+pub mod ec2;
+
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
@@ -7,12 +11,12 @@ use anyhow::{Result, bail};
 use serde_json::json;
 use url::Url;
 
-use super::azure::{Azure, VM_NAME};
-use super::cce::Cce;
-use super::ec2::Ec2;
 use super::server::Server;
 use crate::host::http::Client;
 use crate::spec::{Cloud, Facts, Lifecycle, Transition};
+use azure::{Azure, VM_NAME};
+use cce::Cce;
+use ec2::Ec2;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum Scenario {
