@@ -53,12 +53,11 @@ async fn boot(
             }
             planned => planned?,
         };
-        match planned.situation.mode {
-            BootMode::Leave => {
-                let why = "this instance is being terminated, so its kubelet is not started";
-                return Err(BootFailure::Refused(anyhow!(why)));
+        match (planned.situation.mode, &planned.plan.end) {
+            (BootMode::Leave, End::Failed(why)) => {
+                return Err(BootFailure::Refused(anyhow!("{why}")));
             }
-            BootMode::Return => return Ok(RunResult::Parked),
+            (BootMode::Return, _) => return Ok(RunResult::Parked),
             _ => {}
         }
         let launch = supervisor.begin(&planned).await?;

@@ -1,7 +1,6 @@
 //! How a run or a watch was started.
 
-use std::path::PathBuf;
-
+use super::sources::NamedFile;
 use crate::host::Host;
 use crate::plan::inputs::Skip;
 use crate::platform::Endpoints;
@@ -13,7 +12,7 @@ pub struct Options {
     pub cloud: Cloud,
     pub endpoints: Endpoints,
     /// In place of the machine's own files, if any are named.
-    pub config: Vec<PathBuf>,
+    pub config: Vec<NamedFile>,
     pub reads_user_data: bool,
     pub skip: Vec<Skip>,
     /// nodeboot's own unit started it, so nobody is waiting for it to return.

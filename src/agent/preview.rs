@@ -6,7 +6,7 @@ use super::failure::BootFailure;
 use super::options::Options;
 use super::resolve::{Planned, Resolver};
 use crate::apply::inspection::Inspection;
-use crate::host::progress::Timeline;
+use crate::host::progress::{self, Timeline};
 
 pub struct Preview {
     pub planned: Planned,
@@ -23,10 +23,9 @@ impl Preview {
             let found = (planned
                 .instance
                 .executor(&planned.life)
-                .inspect(&planned.plan.steps))
+                .inspect(&planned.plan))
             .await?;
-            (planned.plan.warnings.iter().chain(&found.warnings))
-                .for_each(crate::host::progress::warn);
+            (planned.plan.warnings.iter().chain(&found.warnings)).for_each(progress::warn);
             anyhow::Ok((planned, found))
         });
         let (planned, found) = Box::pin(inspecting).await?;

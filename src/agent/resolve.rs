@@ -255,13 +255,13 @@ impl Resolver {
 
     /// Whether the sources or the image have changed since `planned` was made.
     pub fn is_outdated(&self, planned: &Planned) -> bool {
-        sources::again(&self.options, &self.files) != self.files
+        sources::files(&self.options.host, &self.options.config) != self.files
             || make(&planned.instance, &planned.situation).as_ref() != Ok(&planned.plan)
     }
 
     /// Reads the machine's own files again. The user data cannot have changed.
     pub fn reload(&mut self) {
-        self.files = sources::again(&self.options, &self.files);
+        self.files = sources::files(&self.options.host, &self.options.config);
         self.loaded = plan::load(&sources::with_user_data(
             &self.files,
             self.user_data.clone().flatten(),
@@ -278,8 +278,9 @@ impl Resolver {
             listener(&self.instance(identity.clone()));
             Ok::<_, Error>(identity)
         };
-        let (user_data, identity) =
-            tokio::try_join!(async { Ok(self.read_user_data().await) }, identity)?;
+        // The identity goes first: where both come in one read, its failure then ends both.
+        let (identity, user_data) =
+            tokio::try_join!(biased; identity, async { Ok(self.read_user_data().await) })?;
         self.identity = Some(identity.clone());
         if let Some(source) = self.user_data.insert(user_data?.map(Source::user_data)) {
             self.loaded = plan::load(&sources::with_user_data(&self.files, Some(source.clone())));
@@ -355,7 +356,11 @@ impl Resolver {
         self.loaded.has_cloud_init_parts && flavors.all(|flavor| flavor.can_await_cloud_init())
     }
 
-    fn is_cloud_init_busy(&self) -> bool {
+    pub fn has_read_user_data(&self) -> bool {
+        self.user_data.is_some()
+    }
+
+    pub fn is_cloud_init_busy(&self) -> bool {
         cloud_init::is_running(&self.options.host) && !cloud_init::has_finished(&self.options.host)
     }
 }

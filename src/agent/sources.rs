@@ -1,10 +1,10 @@
 //! Where configuration comes from.
 
+use std::ffi::OsString;
 use std::fs::{self, File};
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
-use super::options::Options;
 use crate::apply::cloud_init;
 use crate::host::Host;
 use crate::input::source::{SIZE_LIMIT, Source};
@@ -28,7 +28,7 @@ const LEFTOVERS: [&str; 9] = [
 ];
 
 /// Reads one byte past the limit, and no further.
-pub fn file(path: &Path) -> Source {
+fn file(path: &Path) -> Source {
     let bytes = File::open(path).and_then(|file| {
         let mut bytes = Vec::new();
         file.take(SIZE_LIMIT as u64 + 1).read_to_end(&mut bytes)?;
@@ -40,14 +40,33 @@ pub fn file(path: &Path) -> Source {
     }
 }
 
-pub fn named(paths: &[PathBuf]) -> Vec<Source> {
-    paths.iter().map(|path| file(path)).collect()
+/// A file from the command line. A pipe can be read only once, so that is done at once.
+#[derive(Clone)]
+pub struct NamedFile {
+    path: PathBuf,
+    piped: Option<Source>,
+}
+
+impl From<OsString> for NamedFile {
+    fn from(path: OsString) -> Self {
+        let path = PathBuf::from(path);
+        let piped = path
+            .metadata()
+            .is_ok_and(|found| !found.is_file())
+            .then(|| file(&path));
+        Self { path, piped }
+    }
+}
+
+pub fn named(files: &[NamedFile]) -> Vec<Source> {
+    let read = |named: &NamedFile| named.piped.clone().unwrap_or_else(|| file(&named.path));
+    files.iter().map(read).collect()
 }
 
 /// The files that were named, or else the machine's own, weakest first.
-pub fn files(host: &Host, paths: &[PathBuf]) -> Vec<Source> {
-    if !paths.is_empty() {
-        return named(paths);
+pub fn files(host: &Host, given: &[NamedFile]) -> Vec<Source> {
+    if !given.is_empty() {
+        return named(given);
     }
     let main = Some(host.path(MAIN_FILE)).filter(|path| path.symlink_metadata().is_ok());
     let mut sources = Vec::from_iter(main.as_deref().map(file));
@@ -57,14 +76,6 @@ pub fn files(host: &Host, paths: &[PathBuf]) -> Vec<Source> {
         ["yaml", "yml", "json"].iter().any(|known| ending == *known)
     }));
     sources
-}
-
-/// The same files as they are now. One that was named may be a pipe, which is read only once.
-pub fn again(options: &Options, earlier: &[Source]) -> Vec<Source> {
-    if options.config.iter().all(|path| path.is_file()) {
-        return files(&options.host, &options.config);
-    }
-    earlier.to_vec()
 }
 
 /// Puts user data in its place among the sources that [`files`] gave.

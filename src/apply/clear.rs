@@ -5,7 +5,8 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 
-use super::file::{self, stale, write};
+use super::cleanup;
+use super::file::{self, write};
 use super::inspection::{FileAction, Inspection};
 use super::inventory::Inventory;
 use super::node::registration;
@@ -40,13 +41,17 @@ pub async fn inspect(host: &Host) -> Result<Clearing> {
         removed.extend(CHECKPOINTS.map(str::to_owned));
     }
     for (path, mut entry) in entries {
+        write::remove_draft(&mut found, &path)?;
+        if removed.contains(&path) || host.path(&path).is_dir() {
+            continue;
+        }
         // Edited or not, a file that holds this node's secrets or identity must go.
         let is_private = entry.masked.is_some();
         entry
             .original
             .take_if(|original| is_private && original.is_private());
         if entry.original.is_none() || is_private || entry.wrote(found.file(&path)?.as_ref()) {
-            stale::undo(&mut found, &path, &entry)?;
+            cleanup::undo(&mut found, &path, &entry)?;
         }
         removed.extend((entry.is_of_whole_file() && entry.original.is_none()).then_some(path));
     }

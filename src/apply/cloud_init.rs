@@ -49,14 +49,16 @@ pub async fn provisioned(host: &Host) -> Result<()> {
     wait(CloudInitStage::Provisioned, check).await
 }
 
-/// Waits for cloud-init to finish, and gives the names of its modules that failed.
+/// Waits for it to finish, and gives the names of its modules that failed.
 pub async fn finished(host: &Host) -> Result<Vec<String>> {
-    let check = async || {
-        let written = files::read(&host.path(RESULT))?;
-        let result = written.and_then(|bytes| serde_json::from_slice(&bytes).ok());
-        Ok(result.as_ref().map(failed_modules))
-    };
-    wait(CloudInitStage::Finished, check).await
+    wait(CloudInitStage::Finished, async || result(host)).await
+}
+
+/// The names of its modules that failed, once it has finished.
+fn result(host: &Host) -> Result<Option<Vec<String>>> {
+    let written = files::read(&host.path(RESULT))?;
+    let result = written.and_then(|bytes| serde_json::from_slice(&bytes).ok());
+    Ok(result.as_ref().map(failed_modules))
 }
 
 async fn wait<T>(
@@ -103,50 +105,54 @@ impl Record for ScriptsFailed {
     const NAME: &'static str = "cloud-init-failed";
 }
 
-pub(super) fn inspect(found: &mut Inspection, stage: CloudInitStage) {
+pub(super) fn inspect(found: &mut Inspection, stage: CloudInitStage) -> Result<()> {
     let host = &found.state.host;
     if is_running(host) && !has_finished(host) {
         found
             .changes
             .push(Change::Wait(format!("for {}", awaited(stage))));
-    } else if stage == CloudInitStage::Finished && !is_running(host) && !is_our_caller(host) {
+    }
+    if stage == CloudInitStage::Provisioned || is_our_caller(host) {
+        return Ok(());
+    }
+    let failed = result(host)?.unwrap_or_default().join(", ");
+    if !is_running(host) {
         let warning = "the user data has parts for cloud-init, which is not running";
         found.warnings.push(warning.to_owned());
+    } else if !failed.is_empty() {
+        found.failure = Some(format!(
+            "{failed} failed; see /var/log/cloud-init-output.log"
+        ));
+    } else if found.state.find::<ScriptsFailed>()?.is_some() {
+        found.failure = Some(format!(
+            "its scripts failed on an earlier boot, and it does not repeat them; once the node \
+             is put right, remove {INSTANCE_FOLDER}/{}.json",
+            ScriptsFailed::NAME
+        ));
     }
+    Ok(())
 }
 
 /// Once it has finished, this fails if the user data's other parts did.
 pub(super) async fn apply(state: &State, stage: CloudInitStage) -> Result<()> {
-    let (host, mut found) = (&state.host, Inspection::new(state)?);
-    inspect(&mut found, stage);
-    found.warnings.iter().for_each(progress::warn);
+    let host = &state.host;
     if stage == CloudInitStage::Provisioned {
-        return provisioned(host).await;
-    }
-    if !is_running(host) {
+        provisioned(host).await?;
+    } else if !is_running(host) {
         progress::skipped(if is_our_caller(host) {
             "it started this run"
         } else {
             "not running"
         });
-        return Ok(());
-    }
-    let failed = finished(host).await?;
-    if failed.iter().any(|module| module == "scripts_user") {
+    } else if finished(host)
+        .await?
+        .iter()
+        .any(|module| module == "scripts_user")
+    {
         state.save(&ScriptsFailed {}).await?;
     }
-    if !failed.is_empty() {
-        bail!(
-            "{} failed; see /var/log/cloud-init-output.log",
-            failed.join(", ")
-        );
-    }
-    if state.find::<ScriptsFailed>()?.is_some() {
-        bail!(
-            "its scripts failed on an earlier boot, and it does not repeat them; once the node \
-             is put right, remove {INSTANCE_FOLDER}/{}.json",
-            ScriptsFailed::NAME
-        );
-    }
-    Ok(())
+    let mut found = Inspection::new(state)?;
+    inspect(&mut found, stage)?;
+    found.warnings.iter().for_each(progress::warn);
+    found.failure.map_or(Ok(()), |why| bail!(why))
 }

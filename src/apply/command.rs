@@ -14,7 +14,7 @@ pub async fn apply(state: &State, command: &Command) -> Result<()> {
         let program = Program::new(command.program).args(&command.arguments);
         let output = state.host.output(program.timeout(command.timeout)).await?;
         output.success(command.summary)?;
-        progress::note(command.summary);
+        progress::add_note(command.summary);
     } else if matches!(command.condition, Condition::NotJoined(_)) {
         progress::skipped("already joined");
     }

@@ -26,6 +26,8 @@ pub struct Inspection {
     /// In the order in which they would be made.
     pub changes: Vec<Change>,
     pub warnings: Vec<String>,
+    /// Why the boot would fail, where that can be foreseen.
+    pub failure: Option<String>,
 }
 
 pub enum Change {
@@ -78,6 +80,7 @@ impl Inspection {
             credentials: BTreeSet::new(),
             changes: Vec::new(),
             warnings: Vec::new(),
+            failure: None,
         })
     }
 

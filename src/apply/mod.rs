@@ -1,6 +1,7 @@
 //! The executor. Each kind of resource has `inspect`, which changes nothing, and `apply`, which
 //! calls that same `inspect` and acts on what it finds.
 
+mod cleanup;
 pub mod clear;
 pub mod cloud_init;
 mod command;
@@ -25,6 +26,7 @@ use crate::host::state::State;
 use crate::host::{Host, progress};
 use crate::lifecycle::state::LifecycleState;
 use crate::plan::resource::{Blame, Resource, Step};
+use crate::plan::{End, Plan};
 use crate::platform::Platform;
 use inspection::Inspection;
 
@@ -70,23 +72,38 @@ impl Executor {
         self
     }
 
-    /// What applying the steps in turn would do.
-    pub async fn inspect(&self, steps: &[Step]) -> Result<Inspection> {
+    /// What following the Plan would do, up to the first failure that can be foreseen.
+    pub async fn inspect(&self, plan: &Plan) -> Result<Inspection> {
         let mut found = Inspection::preview(&self.state)?;
-        for resource in steps.iter().flat_map(|step| &step.resources) {
-            match resource {
-                Resource::Files(files) => file::inspect(&mut found, files).await?,
-                Resource::OnlyFiles(files) => file::stale::inspect(&mut found, files)?,
-                Resource::Unit(unit) => unit::inspect(&mut found, unit),
-                Resource::Command(command) => drop(command::inspect(&mut found, command)),
-                Resource::Script(script) => drop(script::inspect(self, &mut found, script)?),
-                Resource::Volumes(volumes) => volumes::inspect(self, &mut found, volumes).await?,
-                Resource::CloudInit(stage) => cloud_init::inspect(&mut found, *stage),
-                Resource::Registration(node) => node::registration::inspect(&mut found, node)?,
-                Resource::Ready(node) => node::inspect(&mut found, node),
+        if let End::Failed(why) = &plan.end {
+            found.failure = Some(why.clone());
+        }
+        for step in &plan.steps {
+            self.inspect_all(&mut found, &step.resources).await?;
+            let tolerated = found.failure.take_if(|_| step.blame == Blame::Nobody);
+            found.warnings.extend(tolerated);
+            if found.failure.is_some() {
+                break;
             }
         }
         Ok(found)
+    }
+
+    async fn inspect_all(&self, found: &mut Inspection, resources: &[Resource]) -> Result<()> {
+        for resource in resources {
+            match resource {
+                Resource::Files(files) => file::inspect(found, files).await?,
+                Resource::Cleanup(cleanup) => cleanup::inspect(found, cleanup)?,
+                Resource::Unit(unit) => unit::inspect(found, unit),
+                Resource::Command(command) => drop(command::inspect(found, command)),
+                Resource::Script(script) => drop(script::inspect(self, found, script)?),
+                Resource::Volumes(volumes) => volumes::inspect(self, found, volumes).await?,
+                Resource::CloudInit(stage) => cloud_init::inspect(found, *stage)?,
+                Resource::Registration(node) => node::registration::inspect(found, node)?,
+                Resource::Ready(node) => node::inspect(found, node),
+            }
+        }
+        Ok(())
     }
 
     pub async fn apply(&self, resources: &[Resource]) -> Result<()> {
@@ -94,7 +111,7 @@ impl Executor {
         for resource in resources {
             match resource {
                 Resource::Files(files) => file::apply(state, files).await?,
-                Resource::OnlyFiles(files) => file::stale::apply(state, files).await?,
+                Resource::Cleanup(cleanup) => cleanup::apply(state, cleanup).await?,
                 Resource::Unit(unit) => unit::apply(state, unit).await?,
                 Resource::Command(command) => command::apply(state, command).await?,
                 Resource::Script(script) => script::apply(self, script).await?,

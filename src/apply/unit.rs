@@ -16,7 +16,7 @@ pub async fn apply(state: &State, unit: &Unit) -> Result<()> {
     inspect(&mut found, unit);
     call_all(&found).await?;
     if let Unit::Start { name, .. } = unit {
-        progress::note(name);
+        progress::add_note(name);
     }
     found.queue.save(state).await
 }

@@ -32,6 +32,12 @@ pub async fn inspect(executor: &Executor, found: &mut Inspection, volumes: &Volu
             services.inspect_stop(found, &name).await?;
         }
     }
+    // A disk that is only late may yet come.
+    let refusal = expected
+        .volumes
+        .iter()
+        .find(|change| change.action == "refuse");
+    found.failure = refusal.map(|change| format!("volume {}: {}", change.volume, change.reason));
     found
         .changes
         .extend(expected.volumes.into_iter().map(Change::Volume));

@@ -4,11 +4,12 @@ use std::path::PathBuf;
 use std::rc::Rc;
 
 use anyhow::Result;
-use clap::Args;
+use clap::{Args, ValueHint};
 use url::Url;
 
 use crate::agent::options::Options;
-use crate::agent::{sources, units};
+use crate::agent::sources::{self, NamedFile};
+use crate::agent::units;
 use crate::host::Host;
 use crate::plan;
 use crate::platform::{self, Endpoints, Platform};
@@ -84,8 +85,8 @@ impl Machine {
 #[derive(Args)]
 pub struct Sources {
     /// Read this file instead of those in /etc/nodeboot; repeat it to layer several
-    #[arg(long, value_name = "PATH")]
-    config: Vec<PathBuf>,
+    #[arg(long, value_name = "PATH", value_hint = ValueHint::AnyPath)]
+    config: Vec<NamedFile>,
     /// Do not read the instance's user data
     #[arg(long)]
     no_user_data: bool,

@@ -1,14 +1,14 @@
 //! `diff`: what a node would do on going from one configuration to another, worked out offline.
 
 use std::collections::BTreeSet;
-use std::path::PathBuf;
 
 use anyhow::Result;
-use clap::Args;
+use clap::{Args, ValueHint};
 use serde_json::Value;
 
 use super::arguments::SimulatedMachine;
 use super::changes;
+use crate::agent::sources::NamedFile;
 use crate::rehearsal::clouds::Scenario;
 use crate::rehearsal::comparison::compare;
 use crate::rehearsal::simulation::Configuration;
@@ -17,9 +17,11 @@ use crate::spec::Spec;
 #[derive(Args)]
 pub struct Diff {
     /// The configuration that the node was booted from
-    old: PathBuf,
+    #[arg(value_hint = ValueHint::AnyPath)]
+    old: NamedFile,
     /// The configuration that it is given
-    new: PathBuf,
+    #[arg(value_hint = ValueHint::AnyPath)]
+    new: NamedFile,
     #[command(flatten)]
     machine: SimulatedMachine,
 }
@@ -27,8 +29,8 @@ pub struct Diff {
 impl Diff {
     pub async fn execute(self) -> Result<String> {
         let (old, new) = (
-            Configuration::read(&[self.old])?,
-            Configuration::read(&[self.new])?,
+            Configuration::read(vec![self.old])?,
+            Configuration::read(vec![self.new])?,
         );
         let scratch = tempfile::Builder::new().prefix("nodeboot-").tempdir()?;
         let (request, root) = (

@@ -39,10 +39,10 @@ struct Shown<'a> {
     files: Vec<ShownFile<'a>>,
     units: Vec<String>,
     restarts: Vec<&'a str>,
-    /// The programs that would run and the waits, in order, apart from those of volumes and scripts.
+    /// The calls to systemd, the commands and the waits, in order.
     actions: Vec<String>,
     hooks: Vec<ShownHook>,
-    /// Why the boot would fail before its first step.
+    /// Why the boot would fail, where that can be foreseen.
     error: Option<&'a str>,
     warnings: &'a [String],
 }
@@ -60,7 +60,7 @@ struct ShownFile<'a> {
     path: &'a str,
     mode: String,
     action: FileAction,
-    content: String,
+    content: &'a str,
 }
 
 #[derive(Serialize)]
@@ -97,7 +97,8 @@ impl<'a> Shown<'a> {
             Vec::from_iter(scripts.map(|script| ShownScript::of(script, &found.changes)));
         scripts.sort_by_key(|script| script.stage);
         let pending = instance.pending(Transition::Launch, &planned.life);
-        let completes_hooks = matches!(plan.end, End::InService | End::Park { .. });
+        let completes_hooks =
+            found.failure.is_none() && matches!(plan.end, End::InService | End::Park { .. });
         let hooks = instance
             .lifecycle()
             .hooks
@@ -111,13 +112,7 @@ impl<'a> Shown<'a> {
             path: &file.path,
             mode: format!("{:04o}", file.mode),
             action: file.action,
-            content: Vec::from_iter(
-                file.after
-                    .iter()
-                    .flat_map(|text| text.split('\n'))
-                    .map(changes::masked),
-            )
-            .join("\n"),
+            content: file.after.as_deref().unwrap_or_default(),
         });
         let (mut volumes, mut actions) = (Vec::new(), Vec::new());
         for change in &found.changes {
@@ -151,7 +146,7 @@ impl<'a> Shown<'a> {
             restarts: found.restarts(),
             actions,
             hooks: hooks.collect(),
-            error: plan.failure(),
+            error: found.failure.as_deref(),
             warnings,
         }
     }

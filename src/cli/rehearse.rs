@@ -8,12 +8,13 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
-use clap::Args;
+use clap::{Args, ValueHint};
 use tracing::Level;
 
 use super::arguments::SimulatedMachine;
 use super::print;
 use super::waterfall::{Painter, draw};
+use crate::agent::sources::NamedFile;
 use crate::host::Host;
 use crate::input::BadConfiguration;
 use crate::rehearsal::clouds::Scenario;
@@ -23,8 +24,8 @@ use crate::rehearsal::simulation::Configuration;
 #[derive(Args)]
 pub struct Rehearse {
     /// Configuration, layered in the order given
-    #[arg(required = true)]
-    files: Vec<PathBuf>,
+    #[arg(required = true, value_hint = ValueHint::AnyPath)]
+    files: Vec<NamedFile>,
     #[command(flatten)]
     machine: SimulatedMachine,
     #[arg(long, default_value = "boot")]
@@ -63,7 +64,7 @@ impl Rehearse {
             lines_drawn: Cell::new(0),
         };
         let request = self.machine.request(self.scenario, self.run_scripts);
-        let configuration = Configuration::read(&self.files)?;
+        let configuration = Configuration::read(self.files)?;
         tokio::select! {
             played = scenario::play(&request, &configuration, &root, &screen) => played?,
             never = screen.animate() => match never {},

@@ -111,14 +111,16 @@ pub fn list(folder: &Path) -> Vec<PathBuf> {
     Vec::from_iter(BTreeSet::from_iter(entries.map(|entry| entry.path())))
 }
 
+/// Where a file is written before it takes its place. The name is fixed so that killed runs leave
+/// no growing litter, and its ending keeps readers of drop-in folders from seeing it.
+pub fn draft_of(path: &Path) -> PathBuf {
+    let name = path.file_name().unwrap_or_default();
+    path.with_file_name(format!(".{}.nodeboot-draft", name.display()))
+}
+
 fn draft(path: &Path, wanted: &Snapshot) -> io::Result<(PathBuf, Option<File>)> {
-    let (Some(folder), Some(name)) = (path.parent(), path.file_name()) else {
-        return Err(io::ErrorKind::InvalidFilename.into());
-    };
-    fs::create_dir_all(folder)?;
-    // The name is fixed so that killed runs leave no growing litter. Its suffix keeps readers
-    // of drop-in folders from seeing it.
-    let draft = folder.join(format!(".{}.nodeboot-draft", name.display()));
+    let draft = draft_of(path);
+    draft.parent().map_or(Ok(()), fs::create_dir_all)?;
     absent_as_none(fs::remove_file(&draft))?;
     if let Some(target) = &wanted.link {
         return symlink(target, &draft).map(|()| (draft, None));

@@ -180,6 +180,15 @@ pub fn note(detail: impl Into<String>) {
     edit(|step| step.detail = detail.into());
 }
 
+/// Adds to what the current step did.
+pub fn add_note(detail: &str) {
+    let _ = CURRENT.try_with(|current| current.stop_waiting());
+    edit(|step| {
+        let separator = if step.detail.is_empty() { "" } else { ", " };
+        step.detail += &format!("{separator}{detail}");
+    });
+}
+
 /// Says that the current step had nothing to do, and why.
 pub fn skipped(why: impl Into<String>) {
     edit(|step| (step.outcome, step.detail) = (Outcome::Skipped, why.into()));

@@ -90,7 +90,7 @@ pub fn load(sources: &[Source], gaps: fn(&Spec) -> Vec<KeyProblem>) -> Loaded {
     loaded
 }
 
-/// These sections pass through to other programs, so no type says which of their words are booleans.
+/// These sections pass through to other programs, so no type says which words are booleans.
 fn resolve_booleans(layer: &mut Node) {
     for (section, key) in [
         ("kubelet", "config"),

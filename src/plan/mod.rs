@@ -56,16 +56,6 @@ pub enum End {
     Failed(String),
 }
 
-impl Plan {
-    /// Why the boot fails before its first step, if it does.
-    pub fn failure(&self) -> Option<&str> {
-        match &self.end {
-            End::Failed(why) => Some(why),
-            _ => None,
-        }
-    }
-}
-
 /// The facts that scripts get beyond those that cost no request of their own.
 const SCRIPT_FACTS: [Fact; 6] = [
     Fact::Hostname,

@@ -52,8 +52,7 @@ pub struct Step {
 pub enum Resource {
     /// Written together.
     Files(Vec<File>),
-    /// Removes every managed file but these.
-    OnlyFiles(Vec<File>),
+    Cleanup(Cleanup),
     Unit(Unit),
     Command(Command),
     Script(Script),
@@ -63,6 +62,15 @@ pub enum Resource {
     Registration(Box<Node>),
     /// Waits for the Node to be Ready, and gives it its labels and annotations.
     Ready(Box<Node>),
+}
+
+/// Undoes what has left the configuration: all but what is listed here.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Cleanup {
+    pub files: Vec<File>,
+    /// Files that the flavor's own programs write, where another flavor has nodeboot do so.
+    pub adopted_paths: Vec<String>,
+    pub kubelet_unit: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq)]

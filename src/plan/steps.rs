@@ -3,7 +3,7 @@
 use super::file::{Content, File, Tracking};
 use super::flavor::{Installer, Setup, gated_units};
 use super::inputs::{BootMode, Inputs, Situation, Skip};
-use super::resource::{Blame, CloudInitStage, Node, Phase, Resource, Step, Unit, Volumes};
+use super::resource::{Blame, Cleanup, CloudInitStage, Node, Phase, Resource, Step, Unit, Volumes};
 use super::{End, Plan, azure, expect, gate, system};
 use crate::spec::expect::OnMismatch;
 use crate::spec::script::OnFailure;
@@ -40,7 +40,9 @@ pub(super) fn plan(inputs: &Inputs, node: Option<Node>, setup: Setup) -> Plan {
             .filter(|it| !it.met)
             .map(ToString::to_string),
     );
-    let end = if matches!(situation.mode, BootMode::Leave | BootMode::Return) {
+    let end = if situation.mode == BootMode::Leave {
+        End::Failed("this instance is being terminated, so its kubelet is not started".to_owned())
+    } else if situation.mode == BootMode::Return {
         End::Prepared
     } else if spec.expect.on_mismatch == OnMismatch::Fail && !unmet.is_empty() {
         End::Failed(format!(
@@ -120,7 +122,12 @@ impl Builder<'_> {
         let is_partial =
             situation.is_fallback || situation.may_gain_source || self.awaits_installer();
         if situation.is_repeatable() && !is_partial {
-            let cleanup = [Resource::OnlyFiles(files), self.apply_settings()];
+            let cleanup = Cleanup {
+                files,
+                adopted_paths: setup.adopted_paths.clone(),
+                kubelet_unit: node.map(|node| node.kubelet.unit.clone()),
+            };
+            let cleanup = [Resource::Cleanup(cleanup), self.apply_settings()];
             self.add(Phase::Cleanup, None, Blame::Node, cleanup);
         }
     }

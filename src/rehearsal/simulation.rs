@@ -16,6 +16,7 @@ use super::network::SimulatedNetwork;
 use super::server::Server;
 use crate::agent::options::Options;
 use crate::agent::report::RunResult;
+use crate::agent::sources::NamedFile;
 use crate::agent::units::PartsHold;
 use crate::agent::{boot, sources};
 use crate::apply::cloud_init;
@@ -40,18 +41,30 @@ pub struct Request {
 
 /// Files that are valid as far as they go.
 pub struct Configuration {
+    files: Vec<NamedFile>,
     sources: Vec<Source>,
     pub loaded: Loaded,
 }
 
 impl Configuration {
-    pub fn read(paths: &[PathBuf]) -> Result<Self> {
-        let sources = sources::named(paths);
+    pub fn read(files: Vec<NamedFile>) -> Result<Self> {
+        let sources = sources::named(&files);
         let loaded = plan::load(&sources);
         if !loaded.problems.is_empty() {
             bail!(BadConfiguration::of(&loaded.problems));
         }
-        Ok(Self { sources, loaded })
+        if !loaded.found && !loaded.has_cloud_init_parts {
+            let names =
+                Vec::from_iter(sources.iter().map(|source| source.name.as_str())).join(", ");
+            bail!(BadConfiguration::new(format!(
+                "no configuration was found in {names}"
+            )));
+        }
+        Ok(Self {
+            files,
+            sources,
+            loaded,
+        })
     }
 }
 
@@ -124,11 +137,8 @@ impl Simulation {
             "/stand-ins.toml",
             stand_ins(&configuration.loaded, scenario).as_bytes(),
         )?;
-        let paths = configuration
-            .sources
-            .iter()
-            .map(|source| source.name.clone().into());
-        self.options.config = paths.chain(layer).collect();
+        let layer = layer.map(|path| path.into_os_string().into());
+        self.options.config = configuration.files.iter().cloned().chain(layer).collect();
         self.hand_to_cloud_init(configuration)
     }
 

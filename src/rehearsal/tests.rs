@@ -13,7 +13,8 @@ fn launched(text: &str) -> (TempDir, Simulation) {
         tempfile::NamedTempFile::new().unwrap(),
     );
     std::fs::write(&file, text).unwrap();
-    let configuration = Configuration::read(&[file.path().into()]).unwrap();
+    let configuration =
+        Configuration::read(vec![file.path().as_os_str().to_owned().into()]).unwrap();
     let request = Request {
         cloud: Cloud::Aws,
         instance_type: None,

@@ -119,7 +119,7 @@ impl<'a> Inventory<'a> {
         wait: Span,
         optional: bool,
     ) -> Result<Option<Vec<Selection>>> {
-        let mut account = String::new();
+        let mut missing = (String::new(), String::new());
         let check = async || {
             let (choice, scan) = self.choice(title).await?;
             let awaited = match choice {
@@ -134,23 +134,25 @@ impl<'a> Inventory<'a> {
             };
             progress::waiting(&awaited);
             let seen = Vec::from_iter(scan.disks.iter().map(|it| DiskSummary::of(it).to_string()));
-            account = format!(
-                "{awaited} did not appear within {wait}; the disks seen: {}",
-                seen.join("; ")
+            missing = (
+                format!("{awaited} did not appear within {wait}"),
+                seen.join("; "),
             );
             Ok(None)
         };
-        match retry::poll(RESCAN, wait.duration(), check).await? {
-            Some(outcome) => Ok(outcome),
-            None if optional => {
-                progress::warn(format!(
-                    "going on without optional volume {title}: {account}"
-                ));
-                progress::skipped(account.split("; the disks").next().unwrap_or_default());
-                Ok(None)
-            }
-            None => bail!(account),
+        if let Some(outcome) = retry::poll(RESCAN, wait.duration(), check).await? {
+            return Ok(outcome);
         }
+        let (error, seen) = missing;
+        let account = format!("{error}; the disks seen: {seen}");
+        if !optional {
+            bail!(account);
+        }
+        progress::warn(format!(
+            "going on without optional volume {title}: {account}"
+        ));
+        progress::skipped(error);
+        Ok(None)
     }
 
     fn give(&self, title: &str, selections: Vec<Selection>) -> Result<Vec<Selection>> {

@@ -56,7 +56,7 @@ impl Place {
     pub fn may_be_in_use(&self, in_the_way: &[PathBuf]) -> bool {
         !in_the_way.is_empty()
             || carry::has_entries(&self.real)
-            || owners_of(self.point.path()).count() > 0
+            || owners_of(self.point.path()).next().is_some()
     }
 
     /// nodeboot's own earlier mounts on and beneath this place, innermost first. Anyone else's

@@ -16,12 +16,13 @@ const CONFIGURATION: &str = "
 kubelet.ready-timeout = '3m'
 lifecycle = { group = 'workers', hooks = [{ name = 'ready', on = 'launch', heartbeat-timeout = '50s' }] }";
 
-fn launched() -> (TempDir, Simulation) {
+fn launched(cloud: Cloud) -> (TempDir, Simulation) {
     let (root, file) = (TempDir::new().unwrap(), NamedTempFile::new().unwrap());
     std::fs::write(&file, CONFIGURATION).unwrap();
-    let configuration = Configuration::read(&[file.path().into()]).unwrap();
+    let configuration =
+        Configuration::read(vec![file.path().as_os_str().to_owned().into()]).unwrap();
     let request = Request {
-        cloud: Cloud::Aws,
+        cloud,
         instance_type: None,
         scenario: Scenario::Boot,
         runs_scripts: false,
@@ -48,7 +49,7 @@ fn actions(simulation: &Simulation) -> Vec<String> {
 
 #[tokio::test(start_paused = true)]
 async fn heartbeats_come_at_half_the_timeout_for_as_long_as_ready_is_awaited() {
-    let (_root, simulation) = launched();
+    let (_root, simulation) = launched(Cloud::Aws);
     let started = Instant::now();
     let error = format!("{:#}", simulation.boot().await.unwrap_err());
     assert!(error.contains("not Ready within 3m"), "{error}");
@@ -65,7 +66,7 @@ async fn heartbeats_come_at_half_the_timeout_for_as_long_as_ready_is_awaited() {
 #[tokio::test(start_paused = true)]
 async fn a_missing_permission_fails_the_boot_before_the_kubelet_starts() {
     for (delay, starts) in [(200, false), (300, true)] {
-        let (root, simulation) = launched();
+        let (root, simulation) = launched(Cloud::Aws);
         ec2(&simulation).intercept(move |request| {
             let denial = api_error(403, "AccessDenied", "no").after(Duration::from_millis(delay));
             request.parameter("Action").map(|_| denial)
@@ -84,7 +85,7 @@ async fn an_outage_of_user_data_or_of_a_look_up_is_covered_by_heartbeats_and_aba
         "/instance-life-cycle",
         "/target-lifecycle-state",
     ] {
-        let (_root, simulation) = launched();
+        let (_root, simulation) = launched(Cloud::Aws);
         ec2(&simulation)
             .intercept(move |request| request.path.ends_with(item).then(|| Reply::new(503, "")));
         let error = format!("{:#}", simulation.boot().await.unwrap_err());
@@ -93,5 +94,20 @@ async fn an_outage_of_user_data_or_of_a_look_up_is_covered_by_heartbeats_and_aba
             "{error}"
         );
         assert_eq!(actions(&simulation), [HEARTBEAT; 4], "{item}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn metadata_that_is_down_is_given_up_on_after_one_timeout_on_every_cloud() {
+    for cloud in [Cloud::Aws, Cloud::Azure, Cloud::Cce] {
+        let ((_root, simulation), started) = (launched(cloud), Instant::now());
+        let down = |_: &_| Some(Reply::new(500, ""));
+        match &simulation.cloud {
+            SimulatedCloud::Ec2(server) => server.intercept(down),
+            SimulatedCloud::Azure(server) => server.intercept(down),
+            SimulatedCloud::Cce(server) => server.intercept(down),
+        }
+        simulation.boot().await.unwrap_err();
+        assert_eq!(started.elapsed().as_secs(), 120, "{cloud:?}");
     }
 }

@@ -70,18 +70,16 @@ async fn report(
 
 /// Takes back a node that pods may have landed on. Says whether the launch is still ours to
 /// judge: once its hooks have closed, the node is in service and is left alone.
-async fn withdraw(
-    Launch {
+async fn withdraw(launch: &Launch) -> bool {
+    let Launch {
         instance,
         pending,
         executor,
         ..
-    }: &Launch,
-) -> bool {
-    if instance.kubelet.is_none() {
-        return true;
-    }
-    if !pending.is_empty() && !pending.probe().await.unwrap_or(true) {
+    } = launch;
+    // A run with no Plan has changed nothing, so it needs to be sure.
+    let is_planned = launch.planned_at.is_some();
+    if !pending.is_empty() && !pending.probe().await.ok().flatten().unwrap_or(is_planned) {
         return false;
     }
     if let Some(lifecycle) = &instance.spec.lifecycle {

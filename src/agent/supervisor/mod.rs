@@ -5,7 +5,6 @@
 mod failure_path;
 pub mod signals;
 
-use std::convert::Infallible;
 use std::future::pending;
 use std::rc::Rc;
 use std::time::Duration;
@@ -221,7 +220,7 @@ pub async fn with_heartbeats<T>(hooks: &PendingHooks, work: impl Future<Output =
     let heartbeats = async { tokio::join!(first, hooks.keep_alive(Instant::now())).1 };
     tokio::select! {
         value = work => value,
-        never = heartbeats => match never as Infallible {},
+        never = heartbeats => match never {},
     }
 }
 

@@ -37,8 +37,8 @@ const LOOK_UP_TIMEOUT: Duration = Duration::from_secs(10);
 pub struct Watcher {
     resolver: Resolver,
     instance: Instance,
-    /// cloud-init may yet add a source.
-    is_provisional: bool,
+    /// When to read the configuration again, if a source is missing or cloud-init may add one.
+    reread_due: Option<Instant>,
     /// Logged when it changes, not at every poll.
     error: Option<String>,
     /// When a held instance's hooks next need a heartbeat. `None` once they have closed.
@@ -59,8 +59,10 @@ impl Watcher {
             instance = configure(&mut resolver).await;
         }
         let instance = instance?;
+        let is_partial =
+            (has_lifecycle && resolver.may_gain_source()) || lacks_user_data(&resolver, &instance);
         Ok(instance.spec.lifecycle.is_some().then(|| Self {
-            is_provisional: has_lifecycle && resolver.may_gain_source(),
+            reread_due: is_partial.then(Instant::now),
             resolver,
             instance,
             error: None,
@@ -97,12 +99,10 @@ impl Watcher {
 
     /// One poll, and the action that it calls for, if any.
     pub async fn turn(&mut self) -> Result<Option<RunResult>> {
-        if self.is_provisional && cloud_init::has_finished(&self.instance.options.host) {
-            self.is_provisional = false;
-            self.resolver.reload();
-            let later = configure(&mut self.resolver).await.ok();
-            self.instance =
-                (later.filter(|it| it.spec.lifecycle.is_some())).unwrap_or(self.instance.clone());
+        if self.reread_due.is_some_and(|due| due <= Instant::now())
+            && !self.resolver.is_cloud_init_busy()
+        {
+            Box::pin(self.reread()).await;
         }
         let notices = self.read_notices().await;
         let life: LifecycleState = self.instance.state.load()?;
@@ -121,6 +121,19 @@ impl Watcher {
             Some(action) => Box::pin(self.act(&action, &life)).await.map(Some),
             None => Ok(None),
         }
+    }
+
+    /// Brief and rare, since no notice is seen meanwhile.
+    async fn reread(&mut self) {
+        self.resolver.reload();
+        let later = timeout(Duration::from_secs(3), configure(&mut self.resolver)).await;
+        if let Ok(Ok(later)) = later
+            && later.spec.lifecycle.is_some()
+        {
+            self.instance = later;
+        }
+        let is_partial = lacks_user_data(&self.resolver, &self.instance);
+        self.reread_due = is_partial.then(|| Instant::now() + Duration::from_secs(60));
     }
 
     async fn read_notices(&mut self) -> Notices {
@@ -242,10 +255,14 @@ impl Watcher {
             .min();
         // A third, since a heartbeat that fails is not repeated until the next.
         self.hold_due = shortest.map(|timeout| Instant::now() + timeout / 3);
-        if tolerate(pending.probe().await) != Some(true) {
+        if matches!(tolerate(pending.probe().await), None | Some(Some(false))) {
             self.hold_due = None;
         }
     }
+}
+
+fn lacks_user_data(resolver: &Resolver, instance: &Instance) -> bool {
+    instance.fallback_reason.is_none() && !resolver.has_read_user_data()
 }
 
 /// Today's configuration, or the last good one, or else what is sound of today's.
@@ -258,10 +275,8 @@ async fn configure(resolver: &mut Resolver) -> Result<Instance> {
         Ok(instance) => return Ok(instance),
         Err(failure) => failure,
     };
-    // After an outage the whole configuration may yet be had, so systemd is to try again.
     let sound = known
         .into_inner()
-        .filter(|_| !matches!(failure, BootFailure::Outside(_)));
-    let sound = sound.filter(|instance| instance.spec.lifecycle.is_some());
+        .filter(|instance| instance.spec.lifecycle.is_some());
     (resolver.fall_back(failure).await).or_else(|failure| sound.ok_or_else(|| failure.into_error()))
 }

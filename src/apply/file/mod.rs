@@ -1,6 +1,6 @@
 //! Files: what each must become, and its entry in the manifest.
 
-pub mod stale;
+mod masking;
 pub mod write;
 
 use anyhow::{Context, Result};
@@ -93,6 +93,12 @@ fn replace(found: &mut Inspection, file: &File, filled: Filled) -> Result<()> {
             ..updated(entry, file, current, &wanted)
         };
         found.manifest()?.0.insert(file.path.clone(), entry);
+    } else if let (Some(mut entry), Some(current)) =
+        (entry.filter(|it| it.digests.is_empty()), current)
+    {
+        // Release 0.1.0 kept no digest, and this file may never be written again.
+        entry.digests.push(digest(&current.bytes));
+        found.manifest()?.0.insert(file.path.clone(), entry);
     }
     Ok(())
 }
@@ -108,6 +114,8 @@ fn updated(
     let is_right = current.as_ref().is_some_and(|it| it.has_content_of(wanted));
     // A file that already has this node's secrets cannot be the image's.
     let original = current.clone().filter(|_| !(is_private && is_right));
+    // Nor can one that ends with the boot.
+    let original = original.filter(|_| !file.path.starts_with("/run/"));
     let mut entry = entry.unwrap_or(Entry {
         original,
         ..Entry::default()

@@ -1,7 +1,10 @@
 //! The one way in which a file is put in place or removed.
 
+use std::path::Path;
+
 use anyhow::Result;
 
+use super::masking::mask;
 use crate::apply::inspection::{Change, FileAction, FileChange, Inspection};
 use crate::apply::manifest::{Entry, Manifest};
 use crate::host::files::{self, PUBLIC, Snapshot};
@@ -22,18 +25,21 @@ impl Write<'_> {
     /// Notes the write, and what systemd is owed for it. `entry` is the file's in the manifest.
     pub fn add_to(self, found: &mut Inspection, entry: Option<&Entry>) -> Result<()> {
         let current = found.file(self.path)?;
-        let text_of = |file: Option<&Snapshot>| match file {
-            Some(file) if file.is_private() => None,
-            _ => String::from_utf8(file.cloned().unwrap_or_default().bytes).ok(),
+        let text_of = |file: Option<&Snapshot>| {
+            String::from_utf8(file.cloned().unwrap_or_default().bytes).ok()
         };
-        let before = match entry.filter(|entry| entry.masked.is_some()) {
-            Some(entry) if current.is_some() => entry
-                .masked
-                .clone()
-                .filter(|_| entry.wrote(current.as_ref())),
+        let foreign = |file: Option<&Snapshot>| {
+            mask(&text_of(file).filter(|_| !file.is_some_and(Snapshot::is_private))?)
+        };
+        let has_secrets = self.wanted.iter().any(Snapshot::is_private)
+            || entry.is_some_and(|it| it.masked.is_some())
+            || current.iter().any(Snapshot::is_private);
+        let before = match entry {
+            Some(entry) if entry.wrote(current.as_ref()) => (entry.masked.clone())
+                .or_else(|| text_of(current.as_ref()).filter(|_| !has_secrets)),
             // Someone else's version of a private file may hold secrets of the same kind.
-            _ if current.is_some() && self.wanted.iter().any(Snapshot::is_private) => None,
-            _ => text_of(current.as_ref()),
+            _ if current.is_some() && has_secrets => None,
+            _ => foreign(current.as_ref()),
         };
         found.changes.push(Change::File(FileChange {
             path: self.path.to_owned(),
@@ -44,7 +50,7 @@ impl Write<'_> {
                 .map_or(0, |it| it.mode),
             action: self.action,
             before,
-            after: self.masked.or_else(|| text_of(self.wanted.as_ref())),
+            after: self.masked.or_else(|| foreign(self.wanted.as_ref())),
         }));
         if !matches!(self.action, FileAction::Keep | FileAction::MayReplace) {
             found.queue.reload |= self.path.contains("/systemd/") || self.path == fstab::PATH;
@@ -69,6 +75,11 @@ pub fn remove(found: &mut Inspection, path: &str) -> Result<()> {
         read_by,
     }
     .add_to(found, None)
+}
+
+/// The same for what a killed write of `path` left, which may hold a secret.
+pub fn remove_draft(found: &mut Inspection, path: &str) -> Result<()> {
+    remove(found, &files::draft_of(Path::new(path)).to_string_lossy())
 }
 
 /// Notes new bytes for a file that others write too. It keeps its mode, owner and any link to it.

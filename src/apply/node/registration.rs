@@ -15,6 +15,8 @@ use crate::plan::resource::{Kubelet, Node};
 #[serde(default, rename_all = "kebab-case")]
 pub(super) struct Registration {
     kubelet: Option<Kubelet>,
+    /// Every unit that has run the kubelet here, and that has not been stopped for another.
+    units: BTreeSet<String>,
     /// The files that the kubelet makes for itself, and that an image must not carry.
     credentials: BTreeSet<String>,
     /// Those that the Node was last given.
@@ -48,6 +50,27 @@ pub(in crate::apply) fn credentials(host: &Host) -> Result<BTreeSet<String>> {
     })
 }
 
+/// The units of earlier flavors' kubelets.
+pub(in crate::apply) fn other_units(
+    state: &State,
+    planned: Option<&String>,
+) -> Result<Vec<String>> {
+    let units = state.load::<Registration>()?.units.into_iter();
+    Ok(units.filter(|unit| Some(unit) != planned).collect())
+}
+
+/// Forgets those units, once they have been stopped.
+pub(in crate::apply) async fn keep_only(state: &State, planned: Option<&String>) -> Result<()> {
+    if other_units(state, planned)?.is_empty() {
+        return Ok(());
+    }
+    let forget = |record: &mut Registration| {
+        record.units.retain(|unit| Some(unit) == planned);
+        record.kubelet.take_if(|_| planned.is_none());
+    };
+    state.update(forget).await
+}
+
 pub(in crate::apply) fn inspect(found: &mut Inspection, node: &Node) -> Result<()> {
     found.credentials = credentials(&found.state.host)?;
     found.credentials.extend(node.credential_files.clone());
@@ -66,6 +89,7 @@ pub(in crate::apply) async fn apply(state: &State, node: &Node) -> Result<()> {
     inspect(&mut found, node)?;
     write::commit(&found).await?;
     let claim = |record: &mut Registration| {
+        record.units.insert(node.kubelet.unit.clone());
         (record.kubelet, record.credentials) = (Some(node.kubelet.clone()), found.credentials);
     };
     state.update(claim).await

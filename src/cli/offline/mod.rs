@@ -4,11 +4,9 @@ mod check;
 mod convert;
 mod size;
 
-use std::path::PathBuf;
-
 use anyhow::Result;
 
-use crate::agent::sources;
+use crate::agent::sources::{self, NamedFile};
 use crate::input::{self, BadConfiguration, Loaded};
 use crate::plan;
 use crate::spec::Spec;
@@ -18,14 +16,14 @@ pub enum Command {
     /// Validate configuration offline, reporting every problem with its file, line and fix
     Check {
         /// Layered in the order given
-        #[arg(required = true)]
-        files: Vec<PathBuf>,
+        #[arg(required = true, value_hint = clap::ValueHint::AnyPath)]
+        files: Vec<NamedFile>,
     },
     /// Print any accepted input as native TOML, and on stderr the fields that have no effect
     Convert {
         /// Layered in the order given
-        #[arg(required = true)]
-        files: Vec<PathBuf>,
+        #[arg(required = true, value_hint = clap::ValueHint::AnyPath)]
+        files: Vec<NamedFile>,
         /// Print MIME user data, which also keeps any parts for cloud-init
         #[arg(long)]
         mime: bool,
@@ -46,7 +44,7 @@ impl Command {
 }
 
 /// Configuration that is valid as far as it goes.
-fn load(files: &[PathBuf]) -> Result<Loaded> {
+fn load(files: &[NamedFile]) -> Result<Loaded> {
     let loaded = plan::load(&sources::named(files));
     for warning in &loaded.warnings {
         tracing::warn!("{warning}");

@@ -59,20 +59,22 @@ impl PendingHooks {
         self.0.is_empty()
     }
 
-    /// One heartbeat each, to show up a missing permission. Says whether any hook may be open.
-    /// Throttling is no news and is not retried: the allowance is needed for completions.
-    pub async fn probe(&self) -> Result<bool> {
+    /// One heartbeat each, to show up a missing permission. Says whether any hook is open, or
+    /// `None` if that is not known. Throttling is not retried, since completions need the allowance.
+    pub async fn probe(&self) -> Result<Option<bool>> {
         let probes = self.iter().map(async |PendingHook { cloud, hook, .. }| {
             match cloud.heartbeat(hook.name.as_str()).await {
-                Ok(answer) => Ok(answer == Answer::Accepted),
+                Ok(answer) => Ok(Some(answer == Answer::Accepted)),
                 Err(Failure::Permanent(error)) => Err(error.context(format!("hook {}", hook.name))),
                 Err(Failure::Transient(error)) => {
                     tracing::warn!("a heartbeat for {} failed: {error:#}", hook.name);
-                    Ok(true)
+                    Ok(None)
                 }
             }
         });
-        Ok(try_join_all(probes).await?.contains(&true))
+        let answers = try_join_all(probes).await?;
+        let is_open = answers.contains(&Some(true));
+        Ok((is_open || !answers.contains(&None)).then_some(is_open))
     }
 
     /// Sends each hook a heartbeat at every half of its timeout, counted from `since`.

@@ -15,7 +15,7 @@ use crate::spec::{Cluster, KeyProblem, Kubelet, Spec};
 
 const UNIT: &str = KUBELET_UNIT.name();
 const CONFIG: &str = "/etc/kubernetes/kubelet/config.json";
-const AUTHORITY: &str = "/etc/kubernetes/pki/ca.crt";
+pub const AUTHORITY: &str = "/etc/kubernetes/pki/ca.crt";
 const BOOTSTRAP_KUBECONFIG: &str = "/etc/kubernetes/bootstrap-kubelet.conf";
 const KUBECONFIG: &str = "/var/lib/kubelet/kubeconfig";
 const CERTIFICATES: &str = "/var/lib/kubelet/pki";

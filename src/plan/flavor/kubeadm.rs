@@ -72,6 +72,7 @@ impl Flavor for Kubeadm {
             kubeconfig: KUBECONFIG.to_owned(),
             bootstrap_kubeconfig,
             credential_files: credentials.map(str::to_owned).into(),
+            adopted_paths: vec![generic::AUTHORITY.to_owned()],
             join: source.map(|source| join(source, kubelet, &identity)),
             ..Setup::default()
         };

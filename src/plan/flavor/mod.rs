@@ -89,6 +89,8 @@ pub struct Setup {
     pub kubeconfig: String,
     pub bootstrap_kubeconfig: Option<String>,
     pub credential_files: Vec<String>,
+    /// Files that its own programs write, and that are not removed as an earlier flavor's.
+    pub adopted_paths: Vec<String>,
     /// Applied first when the node starts.
     pub before_runtime: Vec<Resource>,
     /// Applied when the runtime is up and the kubelet is not yet.

@@ -20,8 +20,7 @@ use super::notices;
 use crate::host::retry::Failure::{self, Permanent, Transient};
 use crate::platform::hooks::{Answer, HookResult, HookState, Hooks};
 use crate::platform::notice::Target;
-use crate::spec::Facts;
-use crate::spec::{Fact, Lifecycle};
+use crate::spec::{Fact, Facts, Lifecycle};
 
 pub struct AutoScaling {
     imds: Rc<Imds>,

@@ -69,15 +69,11 @@ impl Caller {
 
     /// As in the SDKs, credentials in the environment come first.
     pub async fn credentials(&self) -> Result<Credentials> {
-        match credentials::from_environment(&self.variables) {
-            Some(credentials) => Ok(credentials),
-            None => {
-                (self
-                    .signing
-                    .credentials(async || credentials::of_role(&self.imds).await))
-                .await
-            }
+        if let Some(credentials) = credentials::from_environment(&self.variables) {
+            return Ok(credentials);
         }
+        let fetch = async || credentials::of_role(&self.imds).await;
+        self.signing.credentials(fetch).await
     }
 
     /// `service` is spelt as in the name of its variable.

@@ -8,8 +8,7 @@ use serde::Deserialize;
 
 use super::imds::{Imds, listing, scalar};
 use crate::platform::metadata::word;
-use crate::spec::Fact;
-use crate::spec::Facts;
+use crate::spec::{Fact, Facts};
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]

@@ -1,4 +1,4 @@
-//! Carries the AWS SDK's requests over nodeboot's transport, so that the binary has one HTTP and TLS stack.
+//! Carries the AWS SDK's requests over nodeboot's transport, so that there is one HTTP stack.
 
 use std::fmt;
 

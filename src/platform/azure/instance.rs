@@ -7,8 +7,7 @@ use base64::engine::general_purpose::STANDARD;
 use serde_json::Value;
 
 use crate::platform::metadata::{scalar, word};
-use crate::spec::Fact;
-use crate::spec::Facts;
+use crate::spec::{Fact, Facts};
 
 pub struct Instance {
     /// The resource's name, by which events name it. In a scale set it is not the host name.

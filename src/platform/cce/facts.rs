@@ -7,8 +7,7 @@ use serde_json::Value;
 use tokio::sync::OnceCell;
 
 use crate::platform::metadata::{Service, listing, word};
-use crate::spec::Fact;
-use crate::spec::Facts;
+use crate::spec::{Fact, Facts};
 
 pub const DOCUMENT: [&str; 3] = ["openstack", "latest", "meta_data.json"];
 

@@ -74,7 +74,7 @@ pub enum SelectError {
 
 pub type SelectResult = Result<Vec<Selection>, SelectError>;
 
-/// A choice for each request, in order. `root_known` is whether [`Candidate::system`] can be trusted.
+/// A choice for each request, in order. `root_known` says if [`Candidate::system`] can be trusted.
 pub fn assign(
     requests: &[DiskRequest],
     disks: &[Candidate],

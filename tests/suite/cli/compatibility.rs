@@ -112,6 +112,22 @@ fn a_node_of_the_release_is_cleared_of_its_secrets() {
 }
 
 #[test]
+fn a_file_of_the_release_is_removed_with_its_setting_and_its_reader_restarted() {
+    let machine = in_service();
+    machine.configure(&configuration(""));
+    machine.nodeboot("run").exits(0).never_says("warning");
+    assert!(!machine.path(PROXY_FILE).exists());
+    assert_eq!(
+        machine.systemctl(),
+        [
+            "daemon-reload",
+            "restart containerd.service",
+            "start kubelet.service"
+        ]
+    );
+}
+
+#[test]
 fn a_restart_that_the_release_owed_is_made() {
     let machine = left_by_release("restart-owed", "InService", |machine| {
         machine.nodeboot("run").exits(0);

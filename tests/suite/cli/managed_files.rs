@@ -185,3 +185,78 @@ fn a_plain_vms_service_gets_its_environment_and_loses_it_again() {
     assert!(!machine.path(file).exists());
     assert_eq!(machine.systemctl(), [calls, calls].concat());
 }
+
+#[test]
+fn an_earlier_flavors_kubelet_is_stopped_once_and_before_its_unit_goes() {
+    for next in ["version = 1", "kubelet.flavor = 'k3s'"] {
+        let machine = Machine::new(CLUSTER);
+        std::fs::remove_file(machine.path("usr/lib/systemd/system/kubelet.service")).unwrap();
+        machine.nodeboot("run").exits(0);
+        machine.write(
+            "var/lib/rancher/k3s/agent/kubelet.kubeconfig",
+            &machine.read("testbed/kubeconfig"),
+        );
+        machine.configure(next);
+        machine
+            .nodeboot("plan --diff")
+            .exits(0)
+            .says("kubelet.service: stops");
+        for _ in 0..2 {
+            machine.nodeboot("run").exits(0);
+            assert!(
+                !machine.kubelet_runs()
+                    && !machine.path("etc/systemd/system/kubelet.service").exists()
+            );
+        }
+        assert_eq!(
+            machine
+                .systemctl()
+                .iter()
+                .filter(|call| call.starts_with("stop"))
+                .count(),
+            1
+        );
+    }
+}
+
+#[test]
+fn the_ca_that_kubeadm_shares_with_an_earlier_flavor_stays() {
+    let machine = Machine::new(CLUSTER);
+    machine.nodeboot("run").exits(0);
+    machine.write(
+        "etc/kubernetes/kubelet.conf",
+        &machine.read("testbed/kubeconfig"),
+    );
+    machine.configure("kubelet.flavor = 'kubeadm'");
+    machine.nodeboot("run").exits(0).says("stale files");
+    assert!(machine.path("etc/kubernetes/pki/ca.crt").exists());
+}
+
+#[test]
+fn the_images_own_comes_back_once_an_edited_file_is_out_of_the_way() {
+    let machine = Machine::new(&[CLUSTER, PROXY].concat());
+    machine.write(PROXY_FILE, "[Service]\n");
+    machine.nodeboot("run").exits(0);
+    machine.configure(CLUSTER);
+    std::fs::remove_file(machine.path(PROXY_FILE)).unwrap();
+    std::fs::create_dir(machine.path(PROXY_FILE)).unwrap();
+    machine
+        .nodeboot("run")
+        .exits(0)
+        .says("has left the configuration");
+    machine.nodeboot("clear").exits(2).says("Would remove");
+    std::fs::remove_dir(machine.path(PROXY_FILE)).unwrap();
+    machine.nodeboot("run").exits(0);
+    assert_eq!(machine.read(PROXY_FILE), "[Service]\n");
+}
+
+#[test]
+fn what_a_killed_write_left_goes_with_its_file() {
+    for command in ["run", "clear --yes"] {
+        let machine = after_losing_its_proxy();
+        let draft = PROXY_FILE.replace("environment.conf", ".environment.conf.nodeboot-draft");
+        std::fs::rename(machine.path(PROXY_FILE), machine.path(&draft)).unwrap();
+        machine.nodeboot(command).exits(0);
+        assert!(!machine.path(&draft).exists(), "{command}");
+    }
+}

@@ -1,9 +1,10 @@
 //! `plan`, `plan --diff` and `diff`, and what `check` says a boot will lack.
 
+use nodeboot::testing::spec::Cloud;
 use serde_json::json;
 
 use crate::support::eks::whole_node_config;
-use crate::support::{CANARY, CLUSTER, Machine, Ran, on_files, script, tracer};
+use crate::support::{CANARY, CLUSTER, LIFECYCLE, Machine, Ran, Vm, on_files, script, tracer};
 
 fn diff(old: &str, new: &str) -> Ran {
     on_files("diff", &[old, new])
@@ -25,7 +26,7 @@ fn plan_keeps_a_file_that_a_script_has_edited_and_names_what_would_restart() {
         .never_says("restart");
     assert_eq!(
         machine.nodeboot("plan --diff").exits(0).stdout,
-        "Nothing would change.\n"
+        "No file or volume would change, and nothing would restart.\n"
     );
 
     machine.configure(&["kubelet.max-pods = 7", CLUSTER, &edit].concat());
@@ -68,7 +69,7 @@ fn a_diff_shows_no_secret_of_the_configuration_or_of_the_image() {
         "etc/systemd/system/containerd.service.d/environment.conf",
         CANARY,
     );
-    shown("(private, so not shown)");
+    shown("may hold a secret");
     machine.cloud.model().user_data = None;
     machine.configure("version = 1");
     shown("config.toml\trestore");
@@ -122,7 +123,7 @@ fn diff_finds_nothing_between_a_file_and_its_conversion() {
     let saved_on_windows = format!("\u{feff}{}", converted.replace('\n', "\r\n"));
     diff(&original, &saved_on_windows)
         .exits(0)
-        .says("Nothing would change.")
+        .says("No file or volume would change, and nothing would restart.")
         .never_says("setting")
         .says("b: read without its byte-order mark");
 }
@@ -157,4 +158,57 @@ fn check_says_that_a_kubeadm_token_needs_an_endpoint_as_run_does() {
         .nodeboot("run")
         .exits(2)
         .says("cluster.endpoint");
+}
+
+#[test]
+fn nodeboots_own_text_is_shown_as_it_is_whatever_its_keys_are_called() {
+    let machine = Machine::new(&["kubelet.labels = { 'a.example/auth' = 'oidc' }\nkubelet.config.featureGates.BoundToken = true", CLUSTER].concat());
+    (machine.nodeboot("plan --diff").exits(0))
+        .says("a.example/auth=oidc,")
+        .says("\"BoundToken\": true");
+}
+
+#[test]
+fn plan_ends_where_the_boot_would_fail() {
+    let volume = "volumes = [{ serial = 'data', mount = '/data' }]";
+    let vm = Vm::on(
+        Cloud::Aws,
+        &[volume, CLUSTER, LIFECYCLE, &tracer("late", "post-ready")].concat(),
+    );
+    vm.add_disk("vda", 1 << 30, &[]);
+    vm.mount_root("vda");
+    vm.add_disk("vdb", 1 << 30, &[("serial", "data"), ("ro", "1")]);
+    let plan = vm.nodeboot("plan --json").json();
+    assert!(
+        plan["error"]
+            .as_str()
+            .unwrap()
+            .starts_with("volume /data: "),
+        "{plan:#}"
+    );
+    assert_eq!(
+        [&plan["hooks"][0]["owed"], &plan["scripts"][0]["runs"]],
+        [false; 2]
+    );
+    assert!(plan["restarts"] == json!([]) && !plan["files"].to_string().contains("config.json"));
+    vm.nodeboot("plan --diff")
+        .exits(0)
+        .says("fails           volume /data: ");
+    vm.nodeboot("run").exits(1).says("volume /data: ");
+    let plan = vm.nodeboot("plan --json").json();
+    assert!(plan["error"].as_str().unwrap().contains("being terminated"));
+}
+
+#[test]
+fn diff_and_rehearse_read_pipes_and_name_an_empty_file() {
+    for words in ["diff <(echo kubelet.max-pods = 4)", "rehearse"] {
+        let script = format!("$0 {words} <(echo kubelet.max-pods = 5)");
+        let mut bash = std::process::Command::new("bash");
+        Ran::of(bash.args(["-c", &script, env!("CARGO_BIN_EXE_nodeboot")]))
+            .exits(0)
+            .says("\"maxPods\": 5");
+    }
+    diff("", CLUSTER)
+        .exits(2)
+        .says("no configuration was found in a");
 }

@@ -3,8 +3,7 @@
 use nodeboot::testing::clouds::{CloudEvent, SimulatedCloud};
 use nodeboot::testing::cluster::Pod;
 use nodeboot::testing::server::Reply;
-use nodeboot::testing::spec::Cloud;
-use nodeboot::testing::spec::{Fact, word};
+use nodeboot::testing::spec::{Cloud, Fact, word};
 
 use crate::support::{CANARY, CLUSTER, LIFECYCLE, Ran, Vm, eventually, nodeboot, script, tracer};
 

@@ -1,7 +1,7 @@
 //! Hooks are guarded from the moment that `[lifecycle]` is known, with or without a plan.
 
 use nodeboot::testing::cluster::Pod;
-use nodeboot::testing::ec2::ec2_error;
+use nodeboot::testing::ec2::{api_error, ec2_error};
 use nodeboot::testing::server::Reply;
 use nodeboot::testing::spec::{Fact, Transition};
 
@@ -189,4 +189,45 @@ fn an_instance_that_is_held_for_a_bad_configuration_is_kept_alive() {
     machine.configure(&[CLUSTER, &held].concat());
     machine.nodeboot("run").exits(0);
     assert_eq!(machine.completions(), ["ready CONTINUE"]);
+}
+
+#[test]
+fn a_refused_look_up_leaves_a_running_node_alone_unless_its_hook_is_known_to_be_open() {
+    for is_hook_readable in [false, true] {
+        let machine = needing_a_look_up(&["kubelet.ready-timeout = '1s'", LIFECYCLE].concat())
+            .without_network_plugin();
+        machine.nodeboot("run").exits(1).says("not Ready");
+        machine.turn_ready();
+        machine.cluster.model().pods = vec![Pod::named("web")];
+        machine.cloud.intercept(move |request| {
+            let is_denied =
+                request.parameter("Action")? == "DescribeInstances" || !is_hook_readable;
+            is_denied
+                .then(|| api_error(403, "AccessDenied", "no"))
+                .map(|other| match request.parameter("Version").as_deref() {
+                    Some("2016-11-15") => ec2_error(403, "UnauthorizedOperation", "no"),
+                    _ => other,
+                })
+        });
+        machine.nodeboot("run").exits(1);
+        assert_eq!(machine.kubelet_runs(), !is_hook_readable);
+        assert_eq!(machine.cluster.model().pods.is_empty(), is_hook_readable);
+        assert_eq!(machine.completions() == ["ready ABANDON"], is_hook_readable);
+    }
+}
+
+#[test]
+fn watch_answers_from_the_machines_own_files_while_user_data_is_down() {
+    let machine = Machine::in_group(
+        &["metadata.timeout = '1s'", LIFECYCLE].concat(),
+        "Terminated",
+    );
+    (machine.cloud).intercept(|request| {
+        request
+            .path
+            .ends_with("user-data")
+            .then(|| Reply::new(500, ""))
+    });
+    let _watch = machine.start("watch");
+    eventually("the hook", || machine.completions() == ["drain CONTINUE"]);
 }

@@ -1,5 +1,4 @@
-use nodeboot::testing::spec::MaxPods;
-use nodeboot::testing::spec::{Selector, Size};
+use nodeboot::testing::spec::{MaxPods, Selector, Size};
 
 use super::*;
 

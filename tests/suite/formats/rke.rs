@@ -1,5 +1,4 @@
-use nodeboot::testing::spec::{CloudConfig, LoadBalancerSku, VmType};
-use nodeboot::testing::spec::{Hidden, Secret};
+use nodeboot::testing::spec::{CloudConfig, Hidden, LoadBalancerSku, Secret, VmType};
 
 use super::*;
 

@@ -1,8 +1,7 @@
 //! Huawei's and Open Telekom Cloud's sample replies.
 
 use nodeboot::testing::server::Reply;
-use nodeboot::testing::spec::Cloud;
-use nodeboot::testing::spec::Fact;
+use nodeboot::testing::spec::{Cloud, Fact};
 use serde_json::{Value, json};
 
 use super::sample;

@@ -6,8 +6,7 @@ use anyhow::Context;
 use nodeboot::testing::capacity::{InstanceType, work_out};
 use nodeboot::testing::input::{Origin, yaml_documents};
 use nodeboot::testing::server::Reply;
-use nodeboot::testing::spec::Fact;
-use nodeboot::testing::spec::PodNetwork;
+use nodeboot::testing::spec::{Fact, PodNetwork};
 use serde::Deserialize;
 use serde_json::{Value, json};
 

@@ -9,8 +9,7 @@ use nodeboot::testing::cce::Cce;
 use nodeboot::testing::clouds::{CloudEvent, SimulatedCloud};
 use nodeboot::testing::cluster::Pod;
 use nodeboot::testing::server::{Reply, Request, Server};
-use nodeboot::testing::spec::Spec;
-use nodeboot::testing::spec::{Cloud, Facts};
+use nodeboot::testing::spec::{Cloud, Facts, Spec};
 
 use super::{CANARY, LIFECYCLE, Machine, Ran, Running, eventually};
 

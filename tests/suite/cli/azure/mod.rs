@@ -10,8 +10,7 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use nodeboot::testing::azure::PROVIDER_ID;
 use nodeboot::testing::server::Reply;
-use nodeboot::testing::spec::Cloud;
-use nodeboot::testing::spec::Fact;
+use nodeboot::testing::spec::{Cloud, Fact};
 use serde_json::{Value, json};
 
 use crate::support::{CANARY, CLUSTER, Vm, tracer};

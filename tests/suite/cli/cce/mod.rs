@@ -4,8 +4,7 @@ mod hooks;
 mod installer;
 
 use nodeboot::testing::server::Reply;
-use nodeboot::testing::spec::Cloud;
-use nodeboot::testing::spec::Fact;
+use nodeboot::testing::spec::{Cloud, Fact};
 use serde_json::json;
 
 use crate::support::{CLUSTER, Vm};

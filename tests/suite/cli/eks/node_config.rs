@@ -277,6 +277,7 @@ fn a_converted_node_config_gives_the_same_plan_and_both_can_be_rehearsed() {
     let plan = |user_data: &str| {
         let machine = Machine::eks(user_data);
         machine.set_hardware(4, 16_000);
+        machine.write("proc/self/mountinfo", "");
         let mut plan = machine.nodeboot("plan --json").json();
         // They name the lines of their source.
         plan["warnings"].take();

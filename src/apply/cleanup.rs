@@ -1,55 +1,72 @@
-//! Managed files that have left the configuration: removed, or the image's own put back.
+//! What has left the configuration: its kubelet is stopped, and its files are removed or the
+//! image's own put back.
 
 use std::collections::BTreeSet;
 
 use anyhow::Result;
 
-use super::write::{self, Write};
-use crate::apply::inspection::{FileAction, Inspection};
-use crate::apply::manifest::Entry;
-use crate::apply::node::registration;
+use super::file::write::{self, Write};
+use super::inspection::{FileAction, Inspection};
+use super::manifest::Entry;
+use super::node::registration;
+use super::unit;
 use crate::host::files::Snapshot;
 use crate::host::progress;
 use crate::host::state::State;
-use crate::plan::file::{Content, File};
+use crate::plan::file::Content;
+use crate::plan::resource::{Cleanup, Unit};
 
-pub async fn apply(state: &State, planned: &[File]) -> Result<()> {
+pub async fn apply(state: &State, cleanup: &Cleanup) -> Result<()> {
     let mut found = Inspection::new(state)?;
-    found.credentials = registration::credentials(&state.host)?;
-    inspect(&mut found, planned)?;
+    inspect(&mut found, cleanup)?;
+    let undoing = async {
+        // A unit whose file has gone can no longer be named.
+        unit::call_all(&found).await?;
+        registration::keep_only(state, cleanup.kubelet_unit.as_ref()).await?;
+        write::commit(&found).await
+    };
     if found.writes.is_empty() {
-        return write::commit(&found).await;
+        return undoing.await;
     }
     let removal = async {
         progress::note(Vec::from_iter(found.writes.keys().cloned()).join(", "));
-        write::commit(&found).await
+        undoing.await
     };
     progress::step("stale files", removal).await
 }
 
-pub fn inspect(found: &mut Inspection, planned: &[File]) -> Result<()> {
+pub fn inspect(found: &mut Inspection, cleanup: &Cleanup) -> Result<()> {
+    for name in registration::other_units(&found.state, cleanup.kubelet_unit.as_ref())? {
+        unit::inspect(found, &Unit::Stop { name, unless: None });
+    }
+    found
+        .credentials
+        .extend(registration::credentials(&found.state.host)?);
     for (path, entry) in found.manifest()?.0.clone() {
-        match planned
-            .iter()
-            .find(|file| file.path == path)
-            .map(|file| &file.content)
-        {
+        let planned = cleanup.files.iter().find(|file| file.path == path);
+        match planned.map(|file| &file.content) {
             Some(Content::Lines(lines)) => keep_lines(found, &path, &entry, lines)?,
-            Some(_) => {}
-            None => {
-                let current = found.file(&path)?;
-                if !entry.is_of_whole_file() || entry.wrote(current.as_ref()) {
-                    undo(found, &path, &entry)?;
-                } else if current.is_none() || is_same(current.as_ref(), entry.original.as_ref()) {
-                    found.manifest()?.0.remove(&path);
-                } else if !found.credentials.contains(&path) {
-                    found.warnings.push(format!(
-                        "{path} has left the configuration, but is kept, because it may have \
-                         been edited; remove it if it is not needed"
-                    ));
-                }
-            }
+            None if !cleanup.adopted_paths.contains(&path) => inspect_stale(found, &path, &entry)?,
+            _ => {}
         }
+    }
+    Ok(())
+}
+
+fn inspect_stale(found: &mut Inspection, path: &str, entry: &Entry) -> Result<()> {
+    write::remove_draft(found, path)?;
+    let is_safe = found.file(path).is_ok_and(|current| {
+        let current = current.as_ref();
+        current.is_none() || entry.wrote(current) || is_same(current, entry.original.as_ref())
+    });
+    if is_safe || !entry.is_of_whole_file() {
+        return undo(found, path, entry);
+    }
+    if !found.credentials.contains(path) {
+        found.warnings.push(format!(
+            "{path} has left the configuration, but is kept, because it is not known to be as \
+             nodeboot wrote it; remove it if it is not needed"
+        ));
     }
     Ok(())
 }

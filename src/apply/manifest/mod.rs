@@ -1,5 +1,7 @@
 //! The manifest: every file that nodeboot manages, with what it wrote and what was there before.
 
+mod migration;
+
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
@@ -25,7 +27,7 @@ impl Record for Manifest {
 pub struct Entry {
     /// What was there before, if anything.
     pub original: Option<Snapshot>,
-    /// Of what nodeboot wrote last, and before that. It is saved first, so the file may have either.
+    /// Of nodeboot's last two texts. It is saved before a write, so the file may have either.
     pub digests: Vec<String>,
     /// The lines that nodeboot added, where the file is someone else's.
     pub lines: Option<BTreeSet<String>>,
@@ -56,51 +58,17 @@ pub fn plan_digest(instance: &str, bytes: &[u8]) -> String {
     digest(&[instance.as_bytes(), b"\n", bytes].concat())
 }
 
-/// Release 0.1.0's list of the files that it created.
-#[derive(Default, Serialize, Deserialize)]
-struct CreatedFiles(BTreeSet<String>);
-
-impl Record for CreatedFiles {
-    const FOLDER: &'static str = INSTANCE_FOLDER;
-    const NAME: &'static str = "belongings";
-    const IS_SHARED: bool = true;
-}
-
-/// Release 0.1.0's copy of the files that scripts may edit.
-#[derive(Default, Serialize, Deserialize)]
-struct EditableFiles(BTreeMap<String, String>);
-
-impl Record for EditableFiles {
-    const FOLDER: &'static str = INSTANCE_FOLDER;
-    const NAME: &'static str = "kubelet-files";
-}
-
 impl Manifest {
     /// The manifest as it is saved, and as it is with release 0.1.0's records migrated.
     pub fn load(host: &Host) -> Result<(Self, Self)> {
-        let shared = State::shared(host);
-        if let Some(saved) = shared.find::<Self>()? {
-            return Ok((saved.clone(), saved));
+        match State::shared(host).find::<Self>()? {
+            Some(saved) => Ok((saved.clone(), saved)),
+            None => Ok((Self::default(), migration::read(host)?)),
         }
-        let created = shared.load::<CreatedFiles>()?.0.into_iter();
-        let mut entries = BTreeMap::from_iter(created.map(|path| (path, Entry::default())));
-        if let Some(state) = State::of_last_writer::<EditableFiles>(host)? {
-            for (path, text) in state.load::<EditableFiles>()?.0 {
-                let original = Snapshot::of(&host.path(&path))?;
-                let entry = entries.entry(path).or_insert(Entry {
-                    original,
-                    ..Entry::default()
-                });
-                entry.digests = vec![digest(text.as_bytes())];
-                entry.planned = Some(plan_digest(&state.instance, text.as_bytes()));
-            }
-        }
-        Ok((Self::default(), Self(entries)))
     }
 
     pub async fn save(&self, state: &State) -> Result<()> {
         state.save(self).await?;
-        state.remove::<CreatedFiles>().await?;
-        state.remove::<EditableFiles>().await
+        migration::remove_records(state).await
     }
 }
