@@ -12,7 +12,7 @@ use super::report::{self, RunResult};
 use super::resolve::{Planned, Resolver};
 use super::supervisor::{Launch, Supervisor};
 use super::units::PartsHold;
-use crate::apply::{cloud_init, script};
+use crate::apply::{self, cloud_init, script};
 use crate::host::progress::{self, step, tolerate};
 use crate::host::systemd::systemctl;
 use crate::kube::node::Severity;
@@ -40,6 +40,7 @@ async fn boot(
     supervisor: &Supervisor<'_>,
 ) -> Result<RunResult, BootFailure> {
     let mut resolver = Resolver::new(options).map_err(BootFailure::Refused)?;
+    apply::warm_up();
     let listener = |instance: &Instance| supervisor.adopt(instance);
     for _ in 0..MOST_PLANS {
         let planned = match resolver.resolve(&listener).await {

@@ -8,7 +8,6 @@ use futures_util::future::join_all;
 
 use super::options::Options;
 use crate::apply::Executor;
-use crate::apply::script::variable_name;
 use crate::host::progress;
 use crate::host::state::State;
 use crate::lifecycle::hooks::PendingHooks;
@@ -93,17 +92,14 @@ impl Instance {
             .kubelet
             .as_ref()
             .map(|kubelet| kubelet.node_name.as_str());
-        let executor = Executor::new(&self.state, self.platform.clone(), life)
+        Executor::new(&self.state, self.platform.clone(), life, &self.facts)
             .with("NODEBOOT_NODE_NAME", name.unwrap_or_default())
             .with("NODEBOOT_PLATFORM", &word(&self.options.cloud))
             .with("NODEBOOT_PHASE", &word(&life.phase))
             .with(
                 "NODEBOOT_ROOT",
                 &self.options.host.path("/").to_string_lossy(),
-            );
-        (self.facts.iter()).fold(executor, |executor, (fact, value)| {
-            executor.with(&variable_name(fact), value)
-        })
+            )
     }
 
     /// The hooks of this kind that the present transition still owes.

@@ -186,9 +186,12 @@ impl Resolver {
         let (options, host) = (&self.options, &self.options.host);
         let (mode, life) = instance.next_boot().map_err(BootFailure::Node)?;
         let has_unawaited_parts = self.loaded.has_cloud_init_parts && !instance.awaits_cloud_init;
+        let is_unit_enabled = systemd::is_enabled(host, RUN_UNIT);
         let situation = Situation {
             cloud: options.cloud,
-            is_cloud_detected: platform::detect(host).ok() == Some(options.cloud),
+            must_name_cloud: !is_unit_enabled
+                && options.skip.is_empty()
+                && platform::detect(host).ok() != Some(options.cloud),
             needs_provisioning: self.platform.provisioning().is_some(),
             mode,
             owes_launch: life.owes_launch(),
@@ -199,7 +202,7 @@ impl Resolver {
             may_gain_source: cloud_init::is_our_caller(host)
                 || (has_unawaited_parts && self.is_cloud_init_busy()),
             is_by_unit: options.is_by_unit,
-            is_unit_enabled: systemd::is_enabled(host, RUN_UNIT),
+            is_unit_enabled,
             is_gate_open: host.path(gate::KEY).exists(),
         };
         let plan = make(&instance, &situation).map_err(|problems| {

@@ -1,6 +1,7 @@
 //! What inspecting resources has found, and the machine as it would be once they were applied.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
 
 use anyhow::Result;
 
@@ -21,6 +22,8 @@ pub struct Inspection {
     pub(super) writes: BTreeMap<String, Option<Snapshot>>,
     /// Those of them that others write too, and that are written through any link.
     pub(super) shared: BTreeSet<String>,
+    /// Records to save along with them.
+    pub(super) records: Vec<(PathBuf, Vec<u8>)>,
     /// The kubelet's own files, which are not in the manifest.
     pub(super) credentials: BTreeSet<String>,
     /// In the order in which they would be made.
@@ -77,6 +80,7 @@ impl Inspection {
             manifest: None,
             writes: BTreeMap::new(),
             shared: BTreeSet::new(),
+            records: Vec::new(),
             credentials: BTreeSet::new(),
             changes: Vec::new(),
             warnings: Vec::new(),

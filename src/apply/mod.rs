@@ -28,6 +28,7 @@ use crate::lifecycle::state::LifecycleState;
 use crate::plan::resource::{Blame, Resource, Step};
 use crate::plan::{End, Plan};
 use crate::platform::Platform;
+use crate::spec::Facts;
 use inspection::Inspection;
 
 #[derive(Clone)]
@@ -35,12 +36,19 @@ pub struct Executor {
     state: State,
     platform: Option<Rc<dyn Platform>>,
     life: LifecycleState,
-    /// For scripts.
+    /// Both become variables for scripts.
+    facts: Facts,
     variables: Vec<(String, String)>,
     /// Cuts scripts' timeouts short where the machine will not wait.
     pub deadline: Option<Instant>,
     /// The Node has been Ready in this run.
     pub was_ready: Cell<bool>,
+}
+
+/// Starts the worker for writes and probes the processor for SHA-256, once the caller waits for
+/// something. Each takes a tenth of a millisecond, which is then off the boot's path.
+pub fn warm_up() {
+    tokio::spawn(async { drop(tokio::task::spawn_blocking(|| manifest::digest(&[]))) });
 }
 
 impl Executor {
@@ -50,25 +58,31 @@ impl Executor {
             state: State::shared(host),
             platform: None,
             life: LifecycleState::default(),
+            facts: Facts::default(),
             variables: Vec::new(),
             deadline: None,
             was_ready: Cell::new(false),
         }
     }
 
-    pub fn new(state: &State, platform: Rc<dyn Platform>, life: &LifecycleState) -> Self {
+    pub fn new(
+        state: &State,
+        platform: Rc<dyn Platform>,
+        life: &LifecycleState,
+        facts: &Facts,
+    ) -> Self {
         Self {
             state: state.clone(),
             platform: Some(platform),
             life: life.clone(),
+            facts: facts.clone(),
             ..Self::offline(&state.host)
         }
     }
 
     /// Adds a variable for scripts.
     pub fn with(mut self, name: &str, value: &str) -> Self {
-        self.variables
-            .push((name.to_owned(), value.replace('\0', "")));
+        self.variables.push((name.to_owned(), value.to_owned()));
         self
     }
 
@@ -99,7 +113,9 @@ impl Executor {
                 Resource::Script(script) => drop(script::inspect(self, found, script)?),
                 Resource::Volumes(volumes) => volumes::inspect(self, found, volumes).await?,
                 Resource::CloudInit(stage) => cloud_init::inspect(found, *stage)?,
-                Resource::Registration(node) => node::registration::inspect(found, node)?,
+                Resource::Kubelet(node, files) => {
+                    node::registration::inspect(found, node, files).await?
+                }
                 Resource::Ready(node) => node::inspect(found, node),
             }
         }
@@ -117,7 +133,9 @@ impl Executor {
                 Resource::Script(script) => script::apply(self, script).await?,
                 Resource::Volumes(volumes) => Box::pin(volumes::apply(self, volumes)).await?,
                 Resource::CloudInit(stage) => cloud_init::apply(state, *stage).await?,
-                Resource::Registration(node) => node::registration::apply(state, node).await?,
+                Resource::Kubelet(node, files) => {
+                    node::registration::apply(state, node, files).await?
+                }
                 Resource::Ready(node) => Box::pin(node::apply(self, node)).await?,
             }
         }

@@ -37,6 +37,7 @@ pub struct Cli {
 const EXIT_STATUS: &str = "Exit status: 0 done, 1 a step failed, 2 bad usage or bad configuration.";
 
 #[derive(Subcommand)]
+#[command(defer = true)]
 enum Command {
     /// Do one boot: returns when the node is in service, or parked in a warm pool
     Run(run::Run),

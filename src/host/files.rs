@@ -41,7 +41,10 @@ impl Snapshot {
     }
 
     pub fn of(path: &Path) -> Result<Option<Self>> {
-        let link = fs::read_link(path).ok();
+        let link = match fs::read_link(path) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
+            link => link.ok(),
+        };
         let (Some(bytes), Ok(found)) = (read(path)?, fs::metadata(path)) else {
             return Ok(link.is_some().then(|| Self {
                 link,

@@ -72,15 +72,15 @@ impl State {
     }
 
     pub async fn save<T: Record>(&self, data: &T) -> Result<()> {
-        self.write(self.host.writer().await, data).await
+        self.write(self.turn::<T>().await, data).await
     }
 
     /// Holds the turn to write from the load to the save, so concurrent steps lose no update.
     pub async fn update<T: Record + Default>(&self, change: impl FnOnce(&mut T)) -> Result<()> {
-        let writer = self.host.writer().await;
+        let turn = self.turn::<T>().await;
         let mut data = self.load()?;
         change(&mut data);
-        self.write(writer, &data).await
+        self.write(turn, &data).await
     }
 
     pub async fn remove<T: Record>(&self) -> Result<()> {
@@ -92,14 +92,31 @@ impl State {
         writer.run(move || files::remove(&path)).await
     }
 
-    async fn write<T: Record>(&self, writer: Writer, data: &T) -> Result<()> {
+    /// The record's path and bytes, for a caller that writes it along with other files.
+    pub fn encode<T: Record>(&self, data: &T) -> Result<(PathBuf, Vec<u8>)> {
         let stamped = Stamped {
             format: FORMAT,
             instance: self.instance.clone(),
             data,
         };
-        let (path, json) = (path::<T>(&self.host), serde_json::to_vec_pretty(&stamped)?);
-        (writer.run(move || files::write(&path, &json, files::PRIVATE))).await
+        Ok((path::<T>(&self.host), serde_json::to_vec_pretty(&stamped)?))
+    }
+
+    /// A record of this boot is only in memory, so it needs neither a turn nor a worker.
+    async fn turn<T: Record>(&self) -> Option<Writer> {
+        if T::FOLDER == BOOT_FOLDER {
+            return None;
+        }
+        Some(self.host.writer().await)
+    }
+
+    async fn write<T: Record>(&self, turn: Option<Writer>, data: &T) -> Result<()> {
+        let (path, json) = self.encode(data)?;
+        let write = move || files::write(&path, &json, files::PRIVATE);
+        match turn {
+            Some(writer) => writer.run(write).await,
+            None => write(),
+        }
     }
 }
 

@@ -39,8 +39,8 @@ impl<'a> Inputs<'a> {
 #[derive(Clone)]
 pub struct Situation {
     pub cloud: Cloud,
-    /// DMI names the same cloud, so nodeboot's units need not be told.
-    pub is_cloud_detected: bool,
+    /// nodeboot's units are yet to be enabled, and DMI would not tell them this cloud.
+    pub must_name_cloud: bool,
     pub needs_provisioning: bool,
     pub mode: BootMode,
     pub owes_launch: bool,

@@ -58,8 +58,8 @@ pub enum Resource {
     Script(Script),
     Volumes(Volumes),
     CloudInit(CloudInitStage),
-    /// Makes the kubelet this instance's own, and drops the credentials of any other.
-    Registration(Box<Node>),
+    /// Its files. It becomes this instance's own, and loses the credentials of any other.
+    Kubelet(Box<Node>, Vec<File>),
     /// Waits for the Node to be Ready, and gives it its labels and annotations.
     Ready(Box<Node>),
 }

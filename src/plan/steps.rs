@@ -183,7 +183,7 @@ impl Builder<'_> {
         let call = |words: &[&'static str]| Resource::Unit(Unit::Call(words.into()));
         if self.enables_own_units() {
             // Where DMI does not tell, the units would fail on every later boot.
-            if !situation.is_cloud_detected {
+            if situation.must_name_cloud {
                 let text = format!(
                     "[Service]\nEnvironment=NODEBOOT_PLATFORM={}\n",
                     word(&situation.cloud)
@@ -268,14 +268,20 @@ impl Builder<'_> {
         if self.may_files_be_edited() {
             (files.iter_mut()).for_each(|file| file.tracking = Tracking::Editable);
         }
-        let write = [Resource::Files(files.clone()), self.apply_settings()];
-        if let Some(node) = self.node {
-            let resources = [Resource::Registration(Box::new(node.clone()))]
-                .into_iter()
-                .chain(write);
-            self.add(Phase::Files, Some("kubelet files"), Blame::Node, resources);
-        } else if !files.is_empty() {
-            self.add(Phase::Files, Some("system files"), Blame::Node, write);
+        let (name, write) = match self.node {
+            Some(node) => (
+                "kubelet files",
+                Resource::Kubelet(Box::new(node.clone()), files.clone()),
+            ),
+            None => ("system files", Resource::Files(files.clone())),
+        };
+        if self.node.is_some() || !files.is_empty() {
+            self.add(
+                Phase::Files,
+                Some(name),
+                Blame::Node,
+                [write, self.apply_settings()],
+            );
         }
         files.extend(cloud_file);
         files

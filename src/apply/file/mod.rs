@@ -17,12 +17,23 @@ use write::Write;
 pub async fn apply(state: &State, files: &[File]) -> Result<()> {
     let mut found = Inspection::new(state)?;
     inspect(&mut found, files).await?;
-    write::commit(&found).await?;
+    commit(&found, files).await
+}
+
+/// Makes the writes that were found for `files`, and says so on the current step.
+pub async fn commit(found: &Inspection, files: &[File]) -> Result<()> {
+    write::commit(found).await?;
     if files
         .iter()
         .any(|file| file.tracking != Tracking::Untracked)
     {
-        match (found.writes.len(), files) {
+        match (
+            files
+                .iter()
+                .filter(|file| found.writes.contains_key(&file.path))
+                .count(),
+            files,
+        ) {
             (0, _) => progress::skipped("already right"),
             (_, [only]) => progress::note(&only.path),
             (count, _) => progress::note(format!("wrote {count} of {}", files.len())),

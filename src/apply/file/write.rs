@@ -6,8 +6,8 @@ use anyhow::Result;
 
 use super::masking::mask;
 use crate::apply::inspection::{Change, FileAction, FileChange, Inspection};
-use crate::apply::manifest::{Entry, Manifest};
-use crate::host::files::{self, PUBLIC, Snapshot};
+use crate::apply::manifest::{Entry, Manifest, migration};
+use crate::host::files::{self, PRIVATE, PUBLIC, Snapshot};
 use crate::host::progress;
 use crate::storage::fstab;
 
@@ -118,14 +118,10 @@ pub async fn commit(found: &Inspection) -> Result<()> {
     let (state, host) = (&found.state, &found.state.host);
     found.warnings.iter().for_each(progress::warn);
     let mut saved = None;
-    if !found.writes.is_empty() {
+    if !found.writes.is_empty() || !found.records.is_empty() {
         found.queue.save(state).await?;
-        if let Some((before, after)) = &found.manifest {
-            saved
-                .insert(intent(before, after, found))
-                .save(state)
-                .await?;
-        }
+        saved = (found.manifest.as_ref()).map(|(before, after)| intent(before, after, found));
+        let record = saved.as_ref().map(|it| state.encode(it)).transpose()?;
         let (mut replaced, mut removed) = (Vec::new(), Vec::new());
         for (path, wanted) in found.writes.clone() {
             let target = found
@@ -140,18 +136,23 @@ pub async fn commit(found: &Inspection) -> Result<()> {
                 None => removed.push(real),
             }
         }
+        let records = found.records.iter().cloned();
+        replaced.extend(records.map(|(path, json)| (path, Snapshot::new(json, PRIVATE))));
         let write = move || {
-            files::replace_all(&replaced)?;
-            removed.iter().try_for_each(|path| files::remove(path))
+            (record.iter()).try_for_each(|(path, json)| files::write(path, json, PRIVATE))?;
+            // A record may say that these have gone.
+            removed.iter().try_for_each(|path| files::remove(path))?;
+            files::replace_all(&replaced)
         };
         host.writer().await.run(write).await?;
     }
-    match &found.manifest {
-        Some((before, after)) if saved.as_ref().unwrap_or(before) != after => {
-            after.save(state).await
+    if let Some((before, after)) = &found.manifest {
+        if saved.as_ref().unwrap_or(before) != after {
+            state.save(after).await?;
         }
-        _ => Ok(()),
+        migration::remove_records(state).await?;
     }
+    Ok(())
 }
 
 /// The manifest that is true whether or not each write has been made.

@@ -1,6 +1,6 @@
 //! The manifest: every file that nodeboot manages, with what it wrote and what was there before.
 
-mod migration;
+pub mod migration;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -26,15 +26,19 @@ impl Record for Manifest {
 #[serde(default, rename_all = "kebab-case")]
 pub struct Entry {
     /// What was there before, if anything.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub original: Option<Snapshot>,
     /// Of nodeboot's last two texts. It is saved before a write, so the file may have either.
     pub digests: Vec<String>,
     /// The lines that nodeboot added, where the file is someone else's.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub lines: Option<BTreeSet<String>>,
     pub read_by: Option<String>,
     /// For a file with secrets, its text without them.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub masked: Option<String>,
     /// For a file that scripts may edit, the [`plan_digest`] of the text that they were given.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub planned: Option<String>,
 }
 
@@ -65,10 +69,5 @@ impl Manifest {
             Some(saved) => Ok((saved.clone(), saved)),
             None => Ok((Self::default(), migration::read(host)?)),
         }
-    }
-
-    pub async fn save(&self, state: &State) -> Result<()> {
-        state.save(self).await?;
-        migration::remove_records(state).await
     }
 }

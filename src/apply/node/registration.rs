@@ -5,13 +5,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
-use crate::apply::file::write;
+use crate::apply::file::{self, write};
 use crate::apply::inspection::Inspection;
 use crate::host::Host;
 use crate::host::state::{INSTANCE_FOLDER, Record, State};
+use crate::plan::file::File;
 use crate::plan::resource::{Kubelet, Node};
 
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "kebab-case")]
 pub(super) struct Registration {
     kubelet: Option<Kubelet>,
@@ -71,7 +72,11 @@ pub(in crate::apply) async fn keep_only(state: &State, planned: Option<&String>)
     state.update(forget).await
 }
 
-pub(in crate::apply) fn inspect(found: &mut Inspection, node: &Node) -> Result<()> {
+pub(in crate::apply) async fn inspect(
+    found: &mut Inspection,
+    node: &Node,
+    files: &[File],
+) -> Result<()> {
     found.credentials = credentials(&found.state.host)?;
     found.credentials.extend(node.credential_files.clone());
     if found.state.inherited::<Registration>()? {
@@ -81,16 +86,18 @@ pub(in crate::apply) fn inspect(found: &mut Inspection, node: &Node) -> Result<(
             write::remove(found, path)?;
         }
     }
-    Ok(())
+    let saved = found.state.find::<Registration>()?;
+    let mut record = saved.clone().unwrap_or_default();
+    record.units.insert(node.kubelet.unit.clone());
+    (record.kubelet, record.credentials) = (Some(node.kubelet.clone()), found.credentials.clone());
+    if saved.as_ref() != Some(&record) {
+        found.records.push(found.state.encode(&record)?);
+    }
+    file::inspect(found, files).await
 }
 
-pub(in crate::apply) async fn apply(state: &State, node: &Node) -> Result<()> {
+pub(in crate::apply) async fn apply(state: &State, node: &Node, files: &[File]) -> Result<()> {
     let mut found = Inspection::new(state)?;
-    inspect(&mut found, node)?;
-    write::commit(&found).await?;
-    let claim = |record: &mut Registration| {
-        record.units.insert(node.kubelet.unit.clone());
-        (record.kubelet, record.credentials) = (Some(node.kubelet.clone()), found.credentials);
-    };
-    state.update(claim).await
+    inspect(&mut found, node, files).await?;
+    file::commit(&found, files).await
 }

@@ -18,7 +18,7 @@ use crate::spec::{Fact, Script, Stage, word};
 use ledger::{ThisBoot, ThisInstance};
 
 /// `instance.zone-id` is `NODEBOOT_INSTANCE_ZONE_ID`.
-pub fn variable_name(fact: &Fact) -> String {
+fn variable_name(fact: &Fact) -> String {
     let name = fact
         .to_string()
         .replace(|c: char| !c.is_ascii_alphanumeric(), "_");
@@ -110,7 +110,10 @@ async fn execute(executor: &Executor, script: &Script, reboot_request: &Path) ->
     program
         .variables
         .extend(host.variables.configured().clone());
-    program.variables.extend(executor.variables.clone());
+    let facts =
+        (executor.facts.iter()).map(|(fact, value)| (variable_name(fact), value.to_owned()));
+    let given = facts.chain(executor.variables.clone());
+    (program.variables).extend(given.map(|(name, value)| (name, value.replace('\0', ""))));
     program.variables.extend([
         ("NODEBOOT_STAGE".to_owned(), word(&script.stage)),
         (

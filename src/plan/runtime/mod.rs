@@ -57,13 +57,15 @@ impl<'a> Containerd<'a> {
         let own = &self.inputs.spec.containerd;
         let mut config = self.defaults(self.schema()?);
         merge_patch(&mut config, &own.config.clone().into());
-        let text = as_toml(&config)?;
-        mask_secrets(&mut config);
-        let masked = as_toml(&config)?;
-        let content = if masked == text {
+        let (text, mut masked) = (as_toml(&config)?, config.clone());
+        mask_secrets(&mut masked);
+        let content = if masked == config {
             Content::Text(text)
         } else {
-            Content::Private { text, masked }
+            Content::Private {
+                text,
+                masked: as_toml(&masked)?,
+            }
         };
         let mut base_spec = base_spec::stock();
         merge_patch(&mut base_spec, &own.base_runtime_spec.clone().into());

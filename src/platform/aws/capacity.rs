@@ -26,8 +26,10 @@ pub struct InstanceType {
 
 impl InstanceType {
     pub fn built_in(name: &str) -> Option<Self> {
-        let is_it = |row: &&str| row.split_once(' ').is_some_and(|(first, _)| first == name);
-        let mut columns = TYPES.lines().find(is_it)?.split(' ').skip(1);
+        let (_, rest) = TYPES
+            .split_once(&format!("\n{name} "))
+            .filter(|_| !name.contains([' ', '\n']))?;
+        let mut columns = rest.lines().next()?.split(' ');
         Some(Self {
             enis: columns.next()?.parse().ok()?,
             addresses_per_eni: columns.next()?.parse().ok()?,
