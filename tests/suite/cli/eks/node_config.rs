@@ -277,14 +277,20 @@ fn a_converted_node_config_gives_the_same_plan_and_both_can_be_rehearsed() {
     let plan = |user_data: &str| {
         let machine = Machine::eks(user_data);
         machine.set_hardware(4, 16_000);
-        machine.write("proc/self/mountinfo", "");
+        machine.write("sys/block/vda/dev", "254:0");
+        machine.write("sys/block/vda/size", "2048");
+        machine.write(
+            "proc/self/mountinfo",
+            "1 0 254:0 / / rw - ext4 /dev/vda rw\n",
+        );
         let mut plan = machine.nodeboot("plan --json").json();
         // They name the lines of their source.
         plan["warnings"].take();
+        assert_eq!(plan["error"], json!(null));
         plan
     };
     assert_eq!(plan(&original), plan(&native));
-    assert_eq!(plan(&native)["files"].as_array().unwrap().len(), 18);
+    assert_eq!(plan(&native)["files"].as_array().unwrap().len(), 16);
     for text in [&original, &native] {
         let rehearsed = offline("rehearse --instance-type m6id.2xlarge", text).exits(0);
         rehearsed
