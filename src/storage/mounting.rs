@@ -17,13 +17,14 @@ use super::run::Run;
 use crate::host::block::access::on_thread;
 use crate::host::block::mounts::Mounts;
 use crate::host::process::Program;
-use crate::host::progress;
 use crate::host::systemd::systemctl;
+use crate::host::{progress, retry};
 use crate::plan::systemd::unit_name;
 use crate::spec::volume::MountPoint;
 
 /// A mount may have a long log to replay, and an unmount much to write.
 const TIMEOUT: Duration = Duration::from_secs(600);
+const BUSY_TIMEOUT: Duration = Duration::from_secs(5);
 
 struct Mounting<'a> {
     run: &'a Run<'a>,
@@ -63,11 +64,20 @@ pub async fn place(run: &Run<'_>, job: &Job<'_>, provided: &Provided) -> Result<
     Ok(mounting.notes.join(", "))
 }
 
+/// Another program can keep a mount busy for a moment, as one does that looks at every mount.
 pub async fn unmount(run: &Run<'_>, target: &Path) -> Result<()> {
-    if Mounts::read(run.host)?.at(target).is_some() {
-        (run.tool(Program::new("umount").arg(target).timeout(TIMEOUT))).await?;
+    if Mounts::read(run.host)?.at(target).is_none() {
+        return Ok(());
     }
-    Ok(())
+    let mut outcome = Ok(String::new());
+    let attempt = async || {
+        outcome = run
+            .tool(Program::new("umount").arg(target).timeout(TIMEOUT))
+            .await;
+        Ok(outcome.is_ok().then_some(()))
+    };
+    retry::poll(Duration::from_millis(100), BUSY_TIMEOUT, attempt).await?;
+    outcome.map(drop)
 }
 
 impl Mounting<'_> {

@@ -104,3 +104,23 @@ fn a_volume_too_small_for_the_copy_is_not_mounted() {
     assert_eq!(rig.mounts(), ["/var tmpfs none"]);
     assert_eq!(manifest(&rig), original);
 }
+
+#[test]
+#[ignore = "needs root and loop devices; run tests/run"]
+fn a_mount_that_is_busy_for_a_moment_does_not_fail_the_carry() {
+    let (rig, disk) = (
+        Rig::new("{ serial = 'one', mount = '/data' }"),
+        Loop::blank(),
+    );
+    rig.attach("vdb", &disk, "one");
+    rig.write("data/old", "precious");
+    let tried = rig.path("testbed/tried");
+    let tried = tried.display();
+    rig.wrap(
+        "umount",
+        &format!("[ -e {tried} ] || {{ touch {tried}; cd \"$1\"; }}"),
+    );
+    rig.run().exits(0).says("carried /data over");
+    assert_eq!(rig.read("testbed/calls").matches("umount").count(), 2);
+    assert_eq!(rig.read("data/old"), "precious");
+}
