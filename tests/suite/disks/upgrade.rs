@@ -1,5 +1,7 @@
 //! Volumes that release 0.1.0 made: its record, fstab lines, guards and the UUIDs on its disks.
 
+use std::sync::Mutex;
+
 use serde::{Deserialize, Serialize};
 
 use super::rig::{Loop, Rig};
@@ -8,6 +10,9 @@ use crate::support::fixtures::{Tree, recorded};
 const VOLUMES: &str = "
     { serial = 'one', mount = '/data', bind = ['/var/lib/containerd'], wipe = true },
     { serial = 'two', mount = '/logs', filesystem = 'ext4' }";
+
+/// The kernel will not mount two xfs filesystems with one UUID, so these tests take turns.
+static UUIDS: Mutex<()> = Mutex::new(());
 
 #[derive(Serialize, Deserialize)]
 struct Stored {
@@ -48,6 +53,7 @@ fn left_by_release() -> (Rig, [Loop; 2]) {
 #[test]
 #[ignore = "needs root and loop devices; run tests/run"]
 fn the_releases_volumes_are_mounted_again_with_no_wipe_and_no_rewrite() {
+    let _turn = UUIDS.lock();
     let (rig, _disks) = left_by_release();
     let files = rig.tree(&["etc"]);
     rig.reboot();
@@ -59,6 +65,7 @@ fn the_releases_volumes_are_mounted_again_with_no_wipe_and_no_rewrite() {
 #[test]
 #[ignore = "needs root and loop devices; run tests/run"]
 fn the_releases_uuid_alone_shows_that_a_wipe_was_done() {
+    let _turn = UUIDS.lock();
     let (rig, _disks) = left_by_release();
     rig.replace_root();
     rig.run().exits(0).never_says("formatted");
