@@ -45,7 +45,7 @@ async fn boot(
     for _ in 0..MOST_PLANS {
         let planned = match resolver.resolve(&listener).await {
             // Nothing is wrong but what is missing, and cloud-init may yet supply that.
-            Err(_) if resolver.validate().is_err() && resolver.may_gain_source() => {
+            Err(_) if resolver.validate().is_err() && resolver.awaits_source() => {
                 hold.release();
                 let waited = step("cloud-init", cloud_init::finished(&options.host)).await;
                 waited.map_err(BootFailure::Node)?;

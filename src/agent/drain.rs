@@ -6,6 +6,7 @@ use anyhow::Result;
 use tokio::time::Instant;
 
 use super::instance::Instance;
+use crate::apply::node::access;
 use crate::host::progress::{self, step};
 use crate::kube::drain::{Deadline, OUTAGE_TIMEOUT, evict_all};
 use crate::kube::node::{self, Severity};
@@ -15,9 +16,7 @@ use crate::lifecycle::state::LifecycleState;
 /// The API server and the Node's name, if the kubelet has joined.
 fn connect(instance: &Instance) -> Option<(Api, &str)> {
     let kubelet = instance.kubelet.as_ref()?;
-    let access = instance
-        .executor(&LifecycleState::default())
-        .access(kubelet);
+    let access = access(&instance.options.host, &instance.platform, kubelet);
     Some((access.open().ok()?, &kubelet.node_name))
 }
 

@@ -20,7 +20,7 @@ use crate::host::systemd;
 use crate::input::{BadConfiguration, Loaded, Source};
 use crate::lifecycle::state::LifecycleState;
 use crate::plan::inputs::{Inputs, Situation};
-use crate::plan::steps::RUN_UNIT;
+use crate::plan::systemd::RUN_UNIT;
 use crate::plan::{self, Plan, flavor, gate};
 use crate::platform::{self, Platform};
 use crate::spec::{Environment, Facts, KeyProblem, Metadata, Span, Spec};
@@ -114,7 +114,7 @@ impl Resolver {
     pub async fn configure(&mut self, listener: Listener<'_>) -> Result<Instance, BootFailure> {
         let reading = async {
             let identity = self.read_metadata(listener).await?;
-            let sources = sources::with_user_data(&self.files, self.user_data.clone().flatten());
+            let sources = self.sources();
             let names = sources
                 .iter()
                 .filter_map(|source| source.name.rsplit('/').next());
@@ -250,7 +250,7 @@ impl Resolver {
     }
 
     /// Whether cloud-init has parts still to run, which may add a source.
-    pub fn may_gain_source(&self) -> bool {
+    pub fn awaits_source(&self) -> bool {
         self.awaits_cloud_init()
             && self.loaded.problems.is_empty()
             && cloud_init::is_running(&self.options.host)
@@ -265,10 +265,11 @@ impl Resolver {
     /// Reads the machine's own files again. The user data cannot have changed.
     pub fn reload(&mut self) {
         self.files = sources::files(&self.options.host, &self.options.config);
-        self.loaded = plan::load(&sources::with_user_data(
-            &self.files,
-            self.user_data.clone().flatten(),
-        ));
+        self.loaded = plan::load(&self.sources());
+    }
+
+    fn sources(&self) -> Vec<Source> {
+        sources::with_user_data(&self.files, self.user_data.clone().flatten())
     }
 
     /// One round of requests after the token. The files alone may say enough to supervise it.
@@ -285,8 +286,12 @@ impl Resolver {
         let (identity, user_data) =
             tokio::try_join!(biased; identity, async { Ok(self.read_user_data().await) })?;
         self.identity = Some(identity.clone());
-        if let Some(source) = self.user_data.insert(user_data?.map(Source::user_data)) {
-            self.loaded = plan::load(&sources::with_user_data(&self.files, Some(source.clone())));
+        if self
+            .user_data
+            .insert(user_data?.map(Source::user_data))
+            .is_some()
+        {
+            self.loaded = plan::load(&self.sources());
         }
         Ok(identity)
     }

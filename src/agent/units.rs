@@ -12,7 +12,7 @@ use crate::host::lock::Lock;
 use crate::plan::flavor::gated_units;
 use crate::plan::gate;
 use crate::plan::resource::{Resource, Unit};
-use crate::plan::steps::{RUN_UNIT, WATCH_UNIT};
+use crate::plan::systemd::{RUN_UNIT, WATCH_UNIT};
 
 /// While this is held, nodeboot-files.service keeps cloud-init's scripts waiting. They run after
 /// the kubelet's files are written and before it starts.

@@ -73,20 +73,18 @@ fn inspect_stale(found: &mut Inspection, path: &str, entry: &Entry) -> Result<()
 
 /// Notes that the file is to be as it was before nodeboot, and forgets it.
 pub fn undo(found: &mut Inspection, path: &str, entry: &Entry) -> Result<()> {
+    let current = found.file(path)?;
     if !entry.is_of_whole_file() {
         keep_lines(found, path, entry, &[])?;
-    } else if !is_same(found.file(path)?.as_ref(), entry.original.as_ref()) {
+    } else if !is_same(current.as_ref(), entry.original.as_ref()) {
         let write = Write {
-            path,
-            action: entry
-                .original
-                .as_ref()
-                .map_or(FileAction::Remove, |_| FileAction::Restore),
+            action: (entry.original.as_ref()).map_or(FileAction::Remove, |_| FileAction::Restore),
             wanted: entry.original.clone(),
-            masked: None,
+            entry: Some(entry),
             read_by: entry.read_by.as_deref(),
+            ..Write::removal(path, current.as_ref())
         };
-        write.add_to(found, Some(entry))?;
+        write.add_to(found);
     }
     found.manifest()?.0.remove(path);
     Ok(())

@@ -98,7 +98,7 @@ impl Inspection {
     pub(super) fn manifest(&mut self) -> Result<&mut Manifest> {
         let both = match self.manifest.take() {
             Some(both) => both,
-            None => Manifest::load(&self.state.host)?,
+            None => Manifest::load(&self.state.host).map(|it| (it.clone(), it))?,
         };
         Ok(&mut self.manifest.insert(both).1)
     }
@@ -113,6 +113,23 @@ impl Inspection {
     pub(super) fn exists(&self, path: &str) -> bool {
         let written = self.writes.get(path).map(Option::is_some);
         written.unwrap_or_else(|| self.state.host.path(path).exists())
+    }
+
+    /// A file that changes twice is listed once, from its first text to its last.
+    pub(super) fn list_file(&mut self, file: FileChange) {
+        let listed = self.changes.iter_mut().find_map(|change| match change {
+            Change::File(listed) if listed.path == file.path => Some(listed),
+            _ => None,
+        });
+        let Some(listed) = listed else {
+            return self.changes.push(Change::File(file));
+        };
+        listed.action = match (listed.action, file.action) {
+            (first, FileAction::Keep) | (first @ FileAction::Create, FileAction::Replace) => first,
+            (FileAction::Remove, FileAction::Create) => FileAction::Replace,
+            (_, last) => last,
+        };
+        (listed.mode, listed.after) = (file.mode, file.after);
     }
 
     pub(super) fn call(&mut self, words: &[&str]) {

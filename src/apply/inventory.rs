@@ -18,7 +18,7 @@ pub struct Inventory<'a> {
 impl<'a> Inventory<'a> {
     /// With managed files as they were before nodeboot. Writing them reports a damaged manifest.
     pub fn of_image(host: &'a Host) -> Self {
-        let (_, manifest) = Manifest::load(host).unwrap_or_default();
+        let manifest = Manifest::load(host).unwrap_or_default();
         Self { host, manifest }
     }
 

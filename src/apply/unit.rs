@@ -7,9 +7,8 @@ use crate::host::progress;
 use crate::host::state::State;
 use crate::host::systemd::systemctl;
 use crate::plan::resource::Unit;
-use crate::plan::steps::RUN_UNIT;
-use crate::plan::system::{MANAGER, RESOLVER_UNIT};
-use crate::plan::systemd::UNIT_FOLDERS;
+use crate::plan::system::{Restart, Restarts};
+use crate::plan::systemd::unit_paths;
 
 pub async fn apply(state: &State, unit: &Unit) -> Result<()> {
     let mut found = Inspection::new(state)?;
@@ -36,7 +35,7 @@ pub fn inspect(found: &mut Inspection, unit: &Unit) {
     match unit {
         Unit::Reload if found.queue.reload => reload(found),
         Unit::Reload => {}
-        Unit::ApplySettings { later } => apply_settings(found, later),
+        Unit::ApplySettings(restarts) => apply_settings(found, restarts),
         Unit::Start { name, waits } => {
             let verb = if found.queue.restarts.remove(name) {
                 "restart"
@@ -63,27 +62,25 @@ pub fn reload(found: &mut Inspection) {
     found.queue.reload = false;
 }
 
-/// The environment and the resolver take effect at once, since cloud-init's parts rely on them.
-fn apply_settings(found: &mut Inspection, later: &[String]) {
-    if found.queue.restarts.iter().all(|unit| later.contains(unit)) {
+fn apply_settings(found: &mut Inspection, restarts: &Restarts) {
+    let is_later = |unit: &String| restarts.of(unit) == Restart::AtItsStart;
+    if found.queue.restarts.iter().all(is_later) {
         return;
     }
     reload(found);
     let owed = std::mem::take(&mut found.queue.restarts);
     for unit in &owed {
-        // Restarting one of these would end this run, or repeat the user data.
-        let is_booting = unit == RUN_UNIT || unit.starts_with("cloud-");
-        if unit == RESOLVER_UNIT {
-            found.call(&["try-restart", unit]);
-        } else if later.is_empty() && !is_booting && is_installed(found, unit) {
-            // On a plain VM nothing holds a service back, so it may have started already.
-            found.call(&["try-restart", "--no-block", unit]);
+        match restarts.of(unit) {
+            Restart::Now => found.call(&["try-restart", unit]),
+            Restart::InBackground if is_installed(found, unit) => {
+                found.call(&["try-restart", "--no-block", unit])
+            }
+            _ => {}
         }
     }
-    let is_owed = |unit: &&String| owed.contains(*unit) || owed.contains(MANAGER);
-    found.queue.restarts = later.iter().filter(is_owed).cloned().collect();
+    found.queue.restarts = restarts.still_owed(&owed);
 }
 
 fn is_installed(found: &Inspection, unit: &str) -> bool {
-    (UNIT_FOLDERS.iter()).any(|folder| found.exists(&format!("{folder}/{unit}")))
+    unit_paths(unit).any(|path| found.exists(&path))
 }

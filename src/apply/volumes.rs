@@ -6,96 +6,91 @@ use std::path::Path;
 
 use anyhow::Result;
 use async_trait::async_trait;
+use tokio::sync::{Mutex, MutexGuard};
 
 use super::file::{self, write};
 use super::inspection::{Change, FileAction, Inspection};
 use super::inventory::Inventory;
 use super::{Executor, unit};
-use crate::host::progress;
-use crate::host::state::State;
-use crate::host::systemd::{self, systemctl};
+use crate::host::{progress, systemd};
 use crate::plan::guard;
 use crate::plan::resource::Volumes;
-use crate::storage::{self, Run, System, fstab};
+use crate::storage::fstab::{self, Fstab};
+use crate::storage::{self, FstabEdit, Run, System};
 
 pub async fn apply(executor: &Executor, volumes: &Volumes) -> Result<()> {
-    let services = Services::new(&executor.state, volumes);
-    let prepared = storage::prepare(&services.run(executor)?).await;
+    let mut found = Inspection::new(&executor.state)?;
+    let services = Services::new(executor, volumes, &mut found);
+    let prepared = storage::prepare(&services.run()?).await;
     storage::all_errors([prepared, services.resume().await]).map(drop)
 }
 
 pub async fn inspect(executor: &Executor, found: &mut Inspection, volumes: &Volumes) -> Result<()> {
-    let services = Services::new(&executor.state, volumes);
-    let expected = storage::inspect(&services.run(executor)?).await?;
-    for place in &expected.vacated {
-        for name in services.users_to_stop(Path::new(place)) {
-            services.inspect_stop(found, &name).await?;
-        }
-    }
+    let services = Services::new(executor, volumes, found);
+    let changes = storage::inspect(&services.run()?).await?;
+    services.resume().await?;
     // A disk that is only late may yet come.
-    let refusal = expected
-        .volumes
-        .iter()
-        .find(|change| change.action == "refuse");
+    let refusal = changes.iter().find(|change| change.action == "refuse");
     found.failure = refusal.map(|change| format!("volume {}: {}", change.volume, change.reason));
-    found
-        .changes
-        .extend(expected.volumes.into_iter().map(Change::Volume));
-    services.inspect_guards(found, &expected.guarded).await?;
-    if let Some(bytes) = expected.fstab {
-        services.inspect_fstab(found, bytes)?;
-    }
-    services.inspect_resume(found);
+    (found.changes).extend(changes.into_iter().map(Change::Volume));
     Ok(())
 }
 
 impl Executor {
     /// Lets go of instance store before a hibernation blanks it under its mounts.
     pub async fn release_instance_store(&self, volumes: &Volumes) -> Result<()> {
-        let services = Services::new(&self.state, volumes);
-        storage::release_instance_store(&services.run(self)?).await
+        let mut found = Inspection::new(&self.state)?;
+        let services = Services::new(self, volumes, &mut found);
+        storage::release_instance_store(&services.run()?).await
     }
 }
 
-/// The services that keep their files on volumes.
+/// The services that keep their files on volumes. A preview collects the changes that volumes ask
+/// for, and a run makes each at once.
 struct Services<'a> {
-    state: &'a State,
+    executor: &'a Executor,
     volumes: &'a Volumes,
+    found: Mutex<&'a mut Inspection>,
     stopped: RefCell<BTreeSet<String>>,
     has_changed_files: Cell<bool>,
 }
 
 impl<'a> Services<'a> {
-    fn new(state: &'a State, volumes: &'a Volumes) -> Self {
-        let (stopped, has_changed_files) = Default::default();
+    fn new(executor: &'a Executor, volumes: &'a Volumes, found: &'a mut Inspection) -> Self {
         Self {
-            state,
+            executor,
             volumes,
-            stopped,
-            has_changed_files,
+            found: Mutex::new(found),
+            stopped: RefCell::default(),
+            has_changed_files: Cell::default(),
         }
     }
 
-    fn run(&'a self, executor: &'a Executor) -> Result<Run<'a>> {
-        let namer = executor.platform()?.disks();
-        Run::new(&self.state.host, self.state, namer, self.volumes, self)
+    fn run(&self) -> Result<Run<'_>> {
+        let (state, namer) = (&self.executor.state, self.executor.platform()?.disks());
+        Run::new(state, namer, self.volumes, self)
     }
 
-    /// Each unit is given once, and those that others rely on last.
-    fn users_to_stop(&self, place: &Path) -> Vec<String> {
-        let users = guard::users_of(place, &self.volumes.consumers)
-            .into_iter()
-            .rev();
-        let mut stopped = self.stopped.borrow_mut();
-        users
-            .map(str::to_owned)
-            .filter(|name| stopped.insert(name.clone()))
-            .collect()
+    /// Where to note the next change.
+    async fn inspection(&self) -> Result<MutexGuard<'_, &'a mut Inspection>> {
+        let mut found = self.found.lock().await;
+        if !found.is_preview {
+            **found = Inspection::new(&self.executor.state)?;
+        }
+        Ok(found)
     }
 
-    /// Says whether the unit is running. One that is not may be queued to start, so is stopped too.
-    async fn inspect_stop(&self, found: &mut Inspection, name: &String) -> Result<bool> {
-        let host = &self.state.host;
+    async fn commit(&self, found: &Inspection, earlier_writes: usize) -> Result<()> {
+        (self.has_changed_files).update(|so_far| so_far || found.writes.len() > earlier_writes);
+        if found.is_preview {
+            return Ok(());
+        }
+        write::commit(found).await
+    }
+
+    /// One that is not running may be queued to start, so it is stopped too.
+    async fn stop(&self, name: &String) -> Result<()> {
+        let (mut found, host) = (self.inspection().await?, &self.executor.state.host);
         let state = self.unless_systemd_is_absent(systemd::active_state(host, name).await)?;
         let is_running = matches!(&*state, "active" | "activating" | "reloading");
         // The boot starts the consumers; any other may have been turned down by its guard.
@@ -105,54 +100,41 @@ impl<'a> Services<'a> {
             found.queue.starts.insert(0, name.clone());
         }
         found.call(&["stop", name]);
-        Ok(is_running)
+        if found.is_preview {
+            return Ok(());
+        }
+        found.queue.save(&found.state).await?;
+        // One that is not running may not exist.
+        let stopped = unit::call_all(&found).await;
+        if is_running { stopped } else { Ok(()) }
     }
 
-    async fn inspect_guards(
-        &self,
-        found: &mut Inspection,
-        places: &BTreeSet<String>,
-    ) -> Result<()> {
-        let inventory = Inventory::as_it_is(&self.state.host);
-        let count = found.writes.len();
-        file::inspect(
-            found,
-            &guard::files(&inventory, places, &self.volumes.consumers),
-        )
-        .await?;
-        self.has_changed_files
-            .update(|so_far| so_far || found.writes.len() > count);
-        Ok(())
-    }
-
-    fn inspect_fstab(&self, found: &mut Inspection, bytes: Vec<u8>) -> Result<()> {
-        self.has_changed_files.set(true);
-        write::edit(found, fstab::PATH, bytes, FileAction::Replace, None)
-    }
-
-    /// A reload that is owed only for other files is left for their units' start.
-    fn inspect_resume(&self, found: &mut Inspection) {
+    /// Has systemd read what changed, and starts what this run or a killed one stopped. A reload
+    /// that is owed only for other files is left for their units' start.
+    async fn resume(&self) -> Result<()> {
+        let mut found = self.inspection().await?;
         let starts = std::mem::take(&mut found.queue.starts);
         if found.queue.reload && (self.has_changed_files.get() || !starts.is_empty()) {
-            unit::reload(found);
+            unit::reload(&mut found);
         }
         for name in &starts {
             // It may be ordered after whatever is running nodeboot.
             found.call(&["start", "--no-block", name]);
         }
+        self.call_all(&found).await
     }
 
-    /// Has systemd read what changed, and starts what this run or a killed one stopped.
-    async fn resume(&self) -> Result<()> {
-        let mut found = Inspection::new(self.state)?;
-        self.inspect_resume(&mut found);
-        self.unless_systemd_is_absent(unit::call_all(&found).await)?;
-        found.queue.save(self.state).await
+    async fn call_all(&self, found: &Inspection) -> Result<()> {
+        if found.is_preview {
+            return Ok(());
+        }
+        self.unless_systemd_is_absent(unit::call_all(found).await)?;
+        found.queue.save(&found.state).await
     }
 
     fn unless_systemd_is_absent<T: Default>(&self, outcome: Result<T>) -> Result<T> {
         match outcome {
-            Err(error) if !systemd::is_running(&self.state.host) => {
+            Err(error) if !systemd::is_running(&self.executor.state.host) => {
                 progress::warn(format!("systemd is not running: {error:#}"));
                 Ok(T::default())
             }
@@ -164,37 +146,45 @@ impl<'a> Services<'a> {
 #[async_trait(?Send)]
 impl System for Services<'_> {
     async fn guard(&self, places: &BTreeSet<String>) -> Result<()> {
-        let mut found = Inspection::new(self.state)?;
-        self.inspect_guards(&mut found, places).await?;
-        write::commit(&found).await
+        let inventory = Inventory::as_it_is(&self.executor.state.host);
+        let mut found = self.inspection().await?;
+        let guards = guard::files(&inventory, places, &self.volumes.consumers);
+        let earlier_writes = found.writes.len();
+        file::inspect(&mut found, &guards).await?;
+        self.commit(&found, earlier_writes).await
     }
 
+    /// Each unit is stopped once, and those that others rely on last.
     async fn stop_users_of(&self, place: &Path) -> Result<()> {
-        for name in self.users_to_stop(place) {
-            let stop = async {
-                let mut found = Inspection::new(self.state)?;
-                let is_running = self.inspect_stop(&mut found, &name).await?;
-                found.queue.save(self.state).await?;
-                // One that is not running may not exist.
-                unit::call_all(&found)
-                    .await
-                    .or_else(|error| if is_running { Err(error) } else { Ok(()) })
-            };
-            // Another volume must not take it, or those after it, for stopped.
-            stop.await
-                .inspect_err(|_| self.stopped.borrow_mut().clear())?;
+        let users = guard::users_of(place, &self.volumes.consumers);
+        for name in users.into_iter().rev().map(str::to_owned) {
+            if !self.stopped.borrow().contains(&name) {
+                self.stop(&name).await?;
+                self.stopped.borrow_mut().insert(name);
+            }
         }
         Ok(())
     }
 
-    async fn write_fstab(&self, bytes: Vec<u8>) -> Result<()> {
-        let mut found = Inspection::new(self.state)?;
-        self.inspect_fstab(&mut found, bytes)?;
-        write::commit(&found).await
+    async fn edit_fstab(&self, edit: FstabEdit<'_>) -> Result<()> {
+        let mut found = self.inspection().await?;
+        let current = Fstab::from(found.file(fstab::PATH)?.unwrap_or_default().bytes);
+        let earlier_writes = found.writes.len();
+        if let Some(bytes) = edit(&current) {
+            write::edit(&mut found, fstab::PATH, bytes, FileAction::Replace, None)?;
+        }
+        self.commit(&found, earlier_writes).await
+    }
+
+    async fn stop_mount(&self, unit: &str) -> Result<()> {
+        let mut found = self.inspection().await?;
+        found.call(&["stop", "--", unit]);
+        self.call_all(&found).await
     }
 
     async fn reload(&self) -> Result<()> {
-        let reloaded = systemctl(&self.state.host, &["daemon-reload"]).await;
-        self.unless_systemd_is_absent(reloaded).map(drop)
+        let mut found = self.inspection().await?;
+        unit::reload(&mut found);
+        self.call_all(&found).await
     }
 }

@@ -5,7 +5,7 @@ use clap::Args;
 use serde::Serialize;
 
 use super::arguments::Sources;
-use super::changes;
+use super::changes::{self, row};
 use crate::agent::preview::Preview;
 use crate::apply::inspection::{Change, FileAction};
 use crate::plan::End;
@@ -152,65 +152,41 @@ impl<'a> Shown<'a> {
     }
 
     fn text(&self) -> String {
-        let mut text = String::new();
-        let mut rows = |subject: &str, all: &mut dyn Iterator<Item = String>| {
-            text.extend(all.map(|words| changes::row(subject, &words)));
-        };
-        rows(
-            "instance",
-            &mut [format!("{}: {}", self.instance, self.mode)].into_iter(),
-        );
-        rows(
-            "expect",
-            &mut self.expectations.iter().map(ToString::to_string),
-        );
-        rows("volume", &mut self.volumes.iter().map(ToString::to_string));
+        let mut text = row("instance", &format!("{}: {}", self.instance, self.mode));
+        text += &rows("expect", self.expectations);
+        text += &rows("volume", &self.volumes);
         if let Some(node) = self.node {
-            rows("node", &mut [node.name.to_string()].into_iter());
-            rows("provider id", &mut node.provider_id.iter().cloned());
-            rows(
-                "max pods",
-                &mut node.max_pods.iter().map(ToString::to_string),
-            );
-            rows("label", &mut node.label_pairs().into_iter());
-            rows("taint", &mut node.taints.iter().map(ToString::to_string));
-            rows(
-                "annotation",
-                &mut node.annotations.keys().map(ToString::to_string),
-            );
+            text += &row("node", node.name.as_str());
+            text += &rows("provider id", &node.provider_id);
+            text += &rows("max pods", node.max_pods);
+            text += &rows("label", node.label_pairs());
+            text += &rows("taint", &node.taints);
+            text += &rows("annotation", node.annotations.keys());
         }
-        rows(
-            "file",
-            &mut self
-                .files
-                .iter()
-                .map(|file| format!("{}: {}", file.path, word(&file.action))),
-        );
-        rows("action", &mut self.actions.iter().cloned());
-        rows(
-            "restart",
-            &mut self.restarts.iter().map(ToString::to_string),
-        );
+        for file in &self.files {
+            text += &row("file", &format!("{}: {}", file.path, word(&file.action)));
+        }
+        text += &rows("action", &self.actions);
+        text += &rows("restart", &self.restarts);
         for script in &self.scripts {
-            rows(
-                &word(&script.stage),
-                &mut [format!("{}: {}", script.name, script.reason)].into_iter(),
-            );
+            let words = format!("{}: {}", script.name, script.reason);
+            text += &row(&word(&script.stage), &words);
         }
-        rows(
-            "hook",
-            &mut self.hooks.iter().map(|hook| {
-                let when = match (hook.on, hook.owed) {
-                    (Transition::Terminate, _) => "left to `watch`",
-                    (Transition::Launch, true) => "completed at the end of this run",
-                    (Transition::Launch, false) => "not completed by this run",
-                };
-                format!("{}: {when}", hook.name)
-            }),
-        );
-        rows("fails", &mut self.error.iter().map(ToString::to_string));
-        text
+        for hook in &self.hooks {
+            let when = match (hook.on, hook.owed) {
+                (Transition::Terminate, _) => "left to `watch`",
+                (Transition::Launch, true) => "completed at the end of this run",
+                (Transition::Launch, false) => "not completed by this run",
+            };
+            text += &row("hook", &format!("{}: {when}", hook.name));
+        }
+        text + &rows("fails", self.error)
     }
+}
+
+fn rows(subject: &str, items: impl IntoIterator<Item = impl ToString>) -> String {
+    let items = items.into_iter();
+    items.map(|item| row(subject, &item.to_string())).collect()
 }
 
 impl<'a> ShownScript<'a> {

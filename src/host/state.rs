@@ -83,12 +83,16 @@ impl State {
         self.write(turn, &data).await
     }
 
+    /// Whether any instance has written `T`.
+    pub fn exists<T: Record>(&self) -> bool {
+        path::<T>(&self.host).exists()
+    }
+
     pub async fn remove<T: Record>(&self) -> Result<()> {
-        let path = path::<T>(&self.host);
-        if !path.exists() {
+        if !self.exists::<T>() {
             return Ok(());
         }
-        let writer = self.host.writer().await;
+        let (path, writer) = (path::<T>(&self.host), self.host.writer().await);
         writer.run(move || files::remove(&path)).await
     }
 

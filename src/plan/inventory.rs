@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use super::systemd::UNIT_FOLDERS;
+use super::systemd::unit_paths;
 use crate::spec::{DerivedFact, Facts};
 
 /// A view of the machine that can only be read. Files appear as they were before nodeboot wrote
@@ -30,7 +30,7 @@ pub trait HostInventory {
     fn root_disk_bytes(&self) -> Option<u64>;
 
     fn has_unit(&self, name: &str) -> bool {
-        (UNIT_FOLDERS.iter()).any(|folder| self.exists(&format!("{folder}/{name}")))
+        unit_paths(name).any(|path| self.exists(&path))
     }
 
     fn contains(&self, path: &str, words: &str) -> bool {

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::file::File;
 use super::identity::Identity;
+use super::system::Restarts;
 use crate::spec::volume::{DiskChoice, Selector};
 use crate::spec::{Script, Span, Spec, TaintKey, Volume, VolumeGroup};
 
@@ -77,9 +78,8 @@ pub struct Cleanup {
 pub enum Unit {
     /// Reloads systemd if a unit's files have changed.
     Reload,
-    /// Puts changes to systemd's own settings and the resolver's into effect at once. `later`
-    /// are the units that this boot goes on to start.
-    ApplySettings { later: Vec<String> },
+    /// Puts changes to systemd's own settings and to other services' files into effect.
+    ApplySettings(Restarts),
     /// Starts it, or restarts it if its files have changed.
     Start { name: String, waits: bool },
     /// Stops it, if it is installed and there is no such file.

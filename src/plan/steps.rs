@@ -4,14 +4,13 @@ use super::file::{Content, File, Tracking};
 use super::flavor::{Installer, Setup, gated_units};
 use super::inputs::{BootMode, Inputs, Situation, Skip};
 use super::resource::{Blame, Cleanup, CloudInitStage, Node, Phase, Resource, Step, Unit, Volumes};
+use super::system::Restarts;
+use super::systemd::{RUN_UNIT, WATCH_UNIT};
 use super::{End, Plan, azure, expect, gate, system};
 use crate::spec::expect::OnMismatch;
 use crate::spec::script::OnFailure;
 use crate::spec::volume::Selector;
 use crate::spec::{Script, Stage, word};
-
-pub const RUN_UNIT: &str = "nodeboot.service";
-pub const WATCH_UNIT: &str = "nodeboot-watch.service";
 
 struct Builder<'a> {
     inputs: &'a Inputs<'a>,
@@ -340,11 +339,8 @@ impl Builder<'_> {
     }
 
     fn apply_settings(&self) -> Resource {
-        let later = self
-            .node
-            .map(|node| node.kubelet.units())
-            .unwrap_or_default();
-        Resource::Unit(Unit::ApplySettings { later })
+        let on_node = self.node.map(|node| Restarts::OnNode(node.kubelet.units()));
+        Resource::Unit(Unit::ApplySettings(on_node.unwrap_or(Restarts::OnPlainVm)))
     }
 
     fn has_scripts(&self, stage: Stage) -> bool {

@@ -1,13 +1,56 @@
-//! The files that `[environment]` and `[resolver]` come to, under every flavor and on a plain VM.
+//! `[environment]` and `[resolver]`, under every flavor and on a plain VM: the files that they come
+//! to, and when their readers restart.
+
+use std::collections::BTreeSet;
 
 use super::file::{Content, File, HIDDEN};
-use super::systemd::quote_argument;
+use super::systemd::{RUN_UNIT, quote_argument};
 use crate::spec::system::ResolverWord;
 use crate::spec::{Environment, Hidden, Resolver, Spec};
 
 /// As a file's reader: systemd itself, and so every unit that it starts.
 pub const MANAGER: &str = "init.scope";
 pub const RESOLVER_UNIT: &str = "systemd-resolved.service";
+
+/// When each unit restarts if a file that it reads has changed.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Restarts {
+    /// These are the units that the boot goes on to start.
+    OnNode(Vec<String>),
+    OnPlainVm,
+}
+
+#[derive(PartialEq)]
+pub enum Restart {
+    Now,
+    InBackground,
+    AtItsStart,
+    Never,
+}
+
+impl Restarts {
+    pub fn of(&self, unit: &String) -> Restart {
+        match self {
+            // cloud-init's parts rely on it.
+            _ if unit == RESOLVER_UNIT => Restart::Now,
+            Self::OnNode(started) if started.contains(unit) => Restart::AtItsStart,
+            Self::OnNode(_) => Restart::Never,
+            // That would end this run, or repeat the user data.
+            Self::OnPlainVm if unit == RUN_UNIT || unit.starts_with("cloud-") => Restart::Never,
+            // Nothing holds a service back, so it may have started already.
+            Self::OnPlainVm => Restart::InBackground,
+        }
+    }
+
+    /// Those that must restart at their start, if the files of `changed` have changed.
+    pub fn still_owed(&self, changed: &BTreeSet<String>) -> BTreeSet<String> {
+        let Self::OnNode(started) = self else {
+            return BTreeSet::new();
+        };
+        let is_owed = |unit: &&String| changed.contains(*unit) || changed.contains(MANAGER);
+        started.iter().filter(is_owed).cloned().collect()
+    }
+}
 
 pub(super) fn files(spec: &Spec) -> impl Iterator<Item = File> {
     environment(&spec.environment).chain(resolver(&spec.resolver))

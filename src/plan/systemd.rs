@@ -2,6 +2,9 @@
 
 use std::fmt::Write;
 
+pub const RUN_UNIT: &str = "nodeboot.service";
+pub const WATCH_UNIT: &str = "nodeboot-watch.service";
+
 pub const RUNTIME_FOLDER: &str = "/run/systemd/system";
 
 /// Where units are looked for, strongest first.
@@ -12,6 +15,11 @@ pub const UNIT_FOLDERS: [&str; 5] = [
     "/usr/lib/systemd/system",
     "/lib/systemd/system",
 ];
+
+/// Where a unit's file may be, strongest first.
+pub fn unit_paths(unit: &str) -> impl Iterator<Item = String> {
+    (UNIT_FOLDERS.iter()).map(move |folder| format!("{folder}/{unit}"))
+}
 
 /// As `systemd-escape --path --suffix` gives it.
 pub fn unit_name(path: &str, suffix: &str) -> String {

@@ -46,10 +46,15 @@ pub struct Fstab {
     bytes: Vec<u8>,
 }
 
+impl From<Vec<u8>> for Fstab {
+    fn from(bytes: Vec<u8>) -> Self {
+        Self { bytes }
+    }
+}
+
 impl Fstab {
     pub fn read(host: &Host) -> Result<Self> {
-        let bytes = files::read(&host.path(PATH))?.unwrap_or_default();
-        Ok(Self { bytes })
+        Ok(files::read(&host.path(PATH))?.unwrap_or_default().into())
     }
 
     fn lines(&self) -> impl Iterator<Item = &[u8]> {
@@ -93,9 +98,9 @@ impl Fstab {
         Some(bytes)
     }
 
-    /// The file without nodeboot's lines for these targets, or `None` if it has none.
-    pub fn without(&self, targets: &[&Path]) -> Option<Vec<u8>> {
-        let is_named = |target: &[u8]| targets.contains(&unescape(target).as_path());
+    /// The file without nodeboot's lines for this target, or `None` if it has none.
+    pub fn without(&self, target: &Path) -> Option<Vec<u8>> {
+        let is_named = |field: &[u8]| unescape(field) == target;
         let is_kept = |line: &&[u8]| !(is_own(line) && field(line, 1).is_some_and(is_named));
         let bytes = self.lines().filter(is_kept).collect::<Vec<_>>().concat();
         (bytes != self.bytes).then_some(bytes)
@@ -117,9 +122,7 @@ mod tests {
     use super::*;
 
     fn fstab(bytes: &[u8]) -> Fstab {
-        Fstab {
-            bytes: bytes.to_vec(),
-        }
+        bytes.to_vec().into()
     }
 
     fn line(target: &str) -> Line {
@@ -145,7 +148,7 @@ mod tests {
         assert!(extended.has_conflict(&line("/t")) && !extended.has_conflict(&line("/a b")));
         let removed = [&theirs[..], b"\ntmpfs /t/ tmpfs rw\n"].concat();
         assert_eq!(extended.with(&[]).unwrap(), removed);
-        assert_eq!(extended.without(&[Path::new("/a b")]).unwrap(), removed);
-        assert_eq!(extended.without(&[Path::new("/t")]), None);
+        assert_eq!(extended.without(Path::new("/a b")).unwrap(), removed);
+        assert_eq!(extended.without(Path::new("/t")), None);
     }
 }

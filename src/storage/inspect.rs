@@ -1,8 +1,7 @@
 //! What a run would do, from the same selection and the same decision. The ledger is edited as
 //! a run would edit it, and never committed.
 
-use std::cell::RefCell;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use anyhow::Result;
 use futures_util::future::join_all;
@@ -20,15 +19,6 @@ use super::{array, filesystem, group, next_boot};
 use crate::host::block::Disk;
 use crate::spec::Span;
 use crate::spec::volume::{Filesystem, Volume, VolumeGroup};
-
-pub struct Expected {
-    pub volumes: Vec<VolumeChange>,
-    /// The places whose services would be stopped for a mount.
-    pub vacated: Vec<String>,
-    pub guarded: BTreeSet<String>,
-    /// If it would change. A filesystem that is yet to be made has a placeholder for its UUID.
-    pub fstab: Option<Vec<u8>>,
-}
 
 /// What `run` would do about one volume or group, and why.
 #[derive(Serialize)]
@@ -83,12 +73,9 @@ impl VolumeChange {
     }
 }
 
-/// Changes nothing and waits for nothing.
-pub async fn inspect(run: &Run<'_>) -> Result<Expected> {
-    let inspector = Inspector {
-        run,
-        vacated: RefCell::default(),
-    };
+/// Touches no disk and waits for nothing. It asks of [`super::run::System`] what a run would.
+pub async fn inspect(run: &Run<'_>) -> Result<Vec<VolumeChange>> {
+    let inspector = Inspector { run };
     let mut groups = BTreeMap::new();
     for group in &run.spec.volume_groups {
         let change = inspector.group(group).await;
@@ -106,20 +93,14 @@ pub async fn inspect(run: &Run<'_>) -> Result<Expected> {
     .await;
     let failed = (run.spec.volumes.iter().zip(&volumes))
         .filter_map(|(volume, changes)| changes.iter().any(|it| it.fails).then_some(volume));
-    Ok(Expected {
-        fstab: next_boot::settle(run, &Vec::from_iter(failed))?,
-        guarded: run.guarded_places(),
-        volumes: groups
-            .into_values()
-            .chain(volumes.into_iter().flatten())
-            .collect(),
-        vacated: inspector.vacated.take(),
-    })
+    next_boot::settle(run, &Vec::from_iter(failed));
+    next_boot::persist(run).await?;
+    let volumes = volumes.into_iter().flatten();
+    Ok(groups.into_values().chain(volumes).collect())
 }
 
 struct Inspector<'a> {
     run: &'a Run<'a>,
-    vacated: RefCell<Vec<String>>,
 }
 
 impl Inspector<'_> {
@@ -269,6 +250,7 @@ impl Inspector<'_> {
     /// Notes what mounting the job's filesystem takes. `uuid` is `None` for a new one.
     async fn place(&self, job: &Job<'_>, device: &Disk, uuid: Option<Uuid>) -> Result<()> {
         let run = self.run;
+        let known = (run.ledger.entry(&job.title).settled).filter(|it| Some(it.uuid) == uuid);
         let mut is_mounted = true;
         for (index, point) in job.points().enumerate() {
             let place = Place::of(run.host, point)?;
@@ -276,11 +258,13 @@ impl Inspector<'_> {
             if !place.shows(run.host, device, folder)? {
                 is_mounted &= index > 0;
                 if place.may_be_in_use(&place.mounts_in_the_way(run, device).await?) {
-                    self.vacated.borrow_mut().push(place.point.to_string());
+                    run.vacate(place.point.as_str()).await?;
+                }
+                if known.is_none() {
+                    job.forget_old_mount(run, &place).await?;
                 }
             }
         }
-        let known = (run.ledger.entry(&job.title).settled).filter(|it| Some(it.uuid) == uuid);
         let placeholder = Uuid::from_u128(run.placed.borrow().len() as u128 + 1);
         let cloned = match (uuid, known) {
             (_, Some(known)) if is_mounted || device.size == 0 => known.cloned,

@@ -8,6 +8,7 @@ use uuid::Uuid;
 use super::decision::History;
 use super::fstab::Line;
 use super::ledger::{Pin, PinnedDisk, Settled, intent_key};
+use super::mount_units;
 use super::place::Place;
 use super::run::Run;
 use super::select::Selection;
@@ -15,6 +16,7 @@ use crate::host::Host;
 use crate::host::block::Disk;
 use crate::host::block::superblock::crc32c;
 use crate::host::state::BOOT_FOLDER;
+use crate::plan::systemd::unit_name;
 use crate::spec::volume::{Filesystem, InstanceStore, MountPoint, Volume};
 
 /// A volume has several only with `instance-store = "each"`.
@@ -109,6 +111,15 @@ impl<'a> Job<'a> {
         });
         run.placed.borrow_mut().insert(self.title.clone());
         Ok(())
+    }
+
+    /// systemd would wait for the disk in an old line, and may undo a mount that lacks it.
+    pub async fn forget_old_mount(&self, run: &Run<'_>, place: &Place) -> Result<()> {
+        let unit = unit_name(place.point.as_str(), "mount");
+        let is_loaded =
+            run.former_places.contains(&place.real) && mount_units::was_generated(run.host, &unit);
+        run.ledger.edit(&self.title, |entry| entry.lines.clear());
+        (run.remove_fstab_line(place.point.path(), is_loaded.then_some(&unit))).await
     }
 
     pub fn is_read_only(&self) -> bool {

@@ -33,7 +33,7 @@ use anyhow::Result;
 pub use inspect::{VolumeChange, inspect};
 pub use prepare::prepare;
 pub use release::release_instance_store;
-pub use run::{Run, System, all_errors};
+pub use run::{FstabEdit, Run, System, all_errors};
 
 use crate::host::Host;
 use crate::host::block::{self, mounts::Mounts};

@@ -17,7 +17,6 @@ use super::run::Run;
 use crate::host::block::access::on_thread;
 use crate::host::block::mounts::Mounts;
 use crate::host::process::Program;
-use crate::host::systemd::systemctl;
 use crate::host::{progress, retry};
 use crate::plan::systemd::unit_name;
 use crate::spec::volume::MountPoint;
@@ -211,17 +210,8 @@ impl Mounting<'_> {
         for target in earlier {
             unmount(run, &target).await?;
         }
-        // systemd would wait for the disk in an old line, and may undo a mount that lacks it.
         if !self.is_known {
-            let unit = unit_name(point.as_str(), "mount");
-            let is_own = run.former_places.contains(&place.real);
-            let is_loaded = is_own && mount_units::was_generated(run.host, &unit);
-            if is_loaded {
-                systemctl(run.host, &["stop", "--", &unit]).await?;
-            }
-            run.ledger
-                .edit(&self.job.title, |entry| entry.lines.clear());
-            run.remove_fstab_lines(point.path(), is_loaded).await?;
+            self.job.forget_old_mount(run, place).await?;
         }
         make_folder(&place.real)
     }

@@ -12,9 +12,8 @@ use super::run::Run;
 use crate::host::progress;
 use crate::spec::volume::{InstanceStore, Volume};
 
-/// Settles the ledger and the guarded places, in memory, and gives fstab's bytes if they must
-/// change. A volume that failed keeps what it had.
-pub fn settle(run: &Run<'_>, failed: &[&Volume]) -> Result<Option<Vec<u8>>> {
+/// Settles the ledger and the guarded places, in memory. A volume that failed keeps what it had.
+pub fn settle(run: &Run<'_>, failed: &[&Volume]) {
     let is_failed = |title: &str| {
         let is_part = |volume: &Volume| {
             volume.instance_store == Some(InstanceStore::Each)
@@ -37,8 +36,15 @@ pub fn settle(run: &Run<'_>, failed: &[&Volume]) -> Result<Option<Vec<u8>>> {
     });
     let points = unplaced.flat_map(|volume| volume.mount_points());
     (run.awaited).replace(points.map(ToString::to_string).collect());
+}
 
-    let fstab = Fstab::read(run.host)?;
+/// Has the guards and fstab say what was settled.
+pub async fn persist(run: &Run<'_>) -> Result<()> {
+    run.system.guard(&run.guarded_places()).await?;
+    (run.system.edit_fstab(&|fstab| with_own_lines(run, fstab))).await
+}
+
+fn with_own_lines(run: &Run<'_>, fstab: &Fstab) -> Option<Vec<u8>> {
     let mut lines = run.ledger.read(lines_for_boot);
     for line in lines.extract_if(.., |line| fstab.has_conflict(line)) {
         let place = if line.kind == "swap" {
@@ -50,7 +56,7 @@ pub fn settle(run: &Run<'_>, failed: &[&Volume]) -> Result<Option<Vec<u8>>> {
             "/etc/fstab has another line for {place}; it is kept"
         ));
     }
-    Ok(fstab.with(&lines))
+    fstab.with(&lines)
 }
 
 /// The lines that systemd can act on without nodeboot, parents first.

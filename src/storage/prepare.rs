@@ -39,11 +39,7 @@ pub async fn prepare(run: &Run<'_>) -> Result<()> {
 }
 
 async fn record(run: &Run<'_>, failed: &[&Volume]) -> Result<()> {
-    let fstab = next_boot::settle(run, failed);
+    next_boot::settle(run, failed);
     run.ledger.commit().await?;
-    run.system.guard(&run.guarded_places()).await?;
-    if let Some(bytes) = fstab? {
-        run.system.write_fstab(bytes).await?;
-    }
-    Ok(())
+    next_boot::persist(run).await
 }

@@ -25,6 +25,9 @@ use crate::spec::volume::LvmName;
 /// For a program that rewrites or checks a whole disk.
 pub const LONG_JOB: Duration = Duration::from_secs(3600);
 
+/// Gives fstab's new bytes, or `None` to leave it.
+pub type FstabEdit<'a> = &'a dyn Fn(&Fstab) -> Option<Vec<u8>>;
+
 /// What volumes need done to the machine's files and units. The executor does it.
 #[async_trait(?Send)]
 pub trait System {
@@ -34,7 +37,10 @@ pub trait System {
     /// Stops whatever may be writing beneath `place`, until the volumes are done.
     async fn stop_users_of(&self, place: &Path) -> Result<()>;
 
-    async fn write_fstab(&self, bytes: Vec<u8>) -> Result<()>;
+    async fn edit_fstab(&self, edit: FstabEdit<'_>) -> Result<()>;
+
+    /// Stops a mount unit that systemd made from fstab.
+    async fn stop_mount(&self, unit: &str) -> Result<()>;
 
     async fn reload(&self) -> Result<()>;
 }
@@ -63,12 +69,12 @@ pub struct Run<'a> {
 
 impl<'a> Run<'a> {
     pub fn new(
-        host: &'a Host,
         state: &'a State,
         namer: &'a dyn DiskNamer,
         spec: &'a Volumes,
         system: &'a dyn System,
     ) -> Result<Self> {
+        let host = &state.host;
         let (ledger, fstab) = (Ledger::open(state)?, Fstab::read(host)?);
         let (mut places, mut former_uuids) = (fstab.own_targets(), fstab.own_uuids());
         ledger.read(|state| {
@@ -114,12 +120,14 @@ impl<'a> Run<'a> {
         self.system.stop_users_of(Path::new(place)).await
     }
 
-    pub(super) async fn remove_fstab_lines(&self, target: &Path, reloads: bool) -> Result<()> {
+    /// Takes nodeboot's old line for `target` out of fstab, along with the unit made from it.
+    pub(super) async fn remove_fstab_line(&self, target: &Path, unit: Option<&str>) -> Result<()> {
         let _turn = self.system_turn.lock().await;
-        if let Some(bytes) = Fstab::read(self.host)?.without(&[target]) {
-            self.system.write_fstab(bytes).await?;
+        if let Some(unit) = unit {
+            self.system.stop_mount(unit).await?;
         }
-        if reloads {
+        (self.system.edit_fstab(&|fstab| fstab.without(target))).await?;
+        if unit.is_some() {
             self.system.reload().await?;
         }
         Ok(())

@@ -41,8 +41,8 @@ pub struct Watcher {
     reread_due: Option<Instant>,
     /// Logged when it changes, not at every poll.
     error: Option<String>,
-    /// When a held instance's hooks next need a heartbeat. `None` once they have closed.
-    hold_due: Option<Instant>,
+    /// The hooks of a held instance have closed.
+    has_hold_ended: bool,
 }
 
 impl Watcher {
@@ -53,20 +53,20 @@ impl Watcher {
         let has_lifecycle = instance
             .as_ref()
             .is_ok_and(|it| it.spec.lifecycle.is_some());
-        if !has_lifecycle && resolver.may_gain_source() {
+        if !has_lifecycle && resolver.awaits_source() {
             cloud_init::finished(&options.host).await?;
             resolver.reload();
             instance = configure(&mut resolver).await;
         }
         let instance = instance?;
         let is_partial =
-            (has_lifecycle && resolver.may_gain_source()) || lacks_user_data(&resolver, &instance);
+            (has_lifecycle && resolver.awaits_source()) || lacks_user_data(&resolver, &instance);
         Ok(instance.spec.lifecycle.is_some().then(|| Self {
             reread_due: is_partial.then(Instant::now),
             resolver,
             instance,
             error: None,
-            hold_due: Some(Instant::now()),
+            has_hold_ended: false,
         }))
     }
 
@@ -99,15 +99,13 @@ impl Watcher {
 
     /// One poll, and the action that it calls for, if any.
     pub async fn turn(&mut self) -> Result<Option<RunResult>> {
-        if self.reread_due.is_some_and(|due| due <= Instant::now())
-            && !self.resolver.is_cloud_init_busy()
-        {
+        if self.is_reread_due() {
             Box::pin(self.reread()).await;
         }
         let notices = self.read_notices().await;
         let life: LifecycleState = self.instance.state.load()?;
         if self.next(&life, &notices).is_none() {
-            self.hold(&life).await;
+            Box::pin(self.hold(&life)).await;
             return Ok(None);
         }
         // A boot that holds the lock either does what is needed, or sees the notice and stops.
@@ -121,6 +119,11 @@ impl Watcher {
             Some(action) => Box::pin(self.act(&action, &life)).await.map(Some),
             None => Ok(None),
         }
+    }
+
+    fn is_reread_due(&self) -> bool {
+        self.reread_due.is_some_and(|due| due <= Instant::now())
+            && !self.resolver.is_cloud_init_busy()
     }
 
     /// Brief and rare, since no notice is seen meanwhile.
@@ -239,25 +242,24 @@ impl Watcher {
         }
     }
 
-    /// Keeps a failed instance alive for inspection, until the group's own limit ends it.
+    /// Keeps a failed instance alive for inspection, until the group's own limit ends it or there
+    /// is something else to do.
     async fn hold(&mut self, life: &LifecycleState) {
-        if life.failure != Some(LaunchFailure::Held) {
-            self.hold_due = Some(Instant::now());
-            return;
-        }
-        if self.hold_due.is_none_or(|due| Instant::now() < due) {
+        let is_held = life.failure == Some(LaunchFailure::Held);
+        self.has_hold_ended &= is_held;
+        if !is_held || self.has_hold_ended {
             return;
         }
         let pending = self.instance.pending(Transition::Launch, life);
-        let shortest = pending
-            .iter()
-            .map(|owed| owed.hook.heartbeat_timeout.duration())
-            .min();
-        // A third, since a heartbeat that fails is not repeated until the next.
-        self.hold_due = shortest.map(|timeout| Instant::now() + timeout / 3);
-        if matches!(tolerate(pending.probe().await), None | Some(Some(false))) {
-            self.hold_due = None;
-        }
+        let other_work = await_notice(&self.instance, |notices| {
+            let is_same =
+                (self.instance.state.load()).is_ok_and(|now: LifecycleState| now == *life);
+            (!is_same || self.next(life, &notices).is_some() || self.is_reread_due()).then_some(())
+        });
+        self.has_hold_ended = tokio::select! {
+            () = pending.hold_open() => true,
+            () = other_work => false,
+        };
     }
 }
 

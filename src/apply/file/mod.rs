@@ -6,7 +6,7 @@ pub mod write;
 use anyhow::{Context, Result};
 
 use super::inspection::{FileAction, Inspection};
-use super::manifest::{Entry, digest, plan_digest};
+use super::manifest::{Entry, digest, migration, plan_digest};
 use super::secret::{self, Filled};
 use crate::host::files::{PRIVATE, PUBLIC, Snapshot};
 use crate::host::progress;
@@ -23,17 +23,9 @@ pub async fn apply(state: &State, files: &[File]) -> Result<()> {
 /// Makes the writes that were found for `files`, and says so on the current step.
 pub async fn commit(found: &Inspection, files: &[File]) -> Result<()> {
     write::commit(found).await?;
-    if files
-        .iter()
-        .any(|file| file.tracking != Tracking::Untracked)
-    {
-        match (
-            files
-                .iter()
-                .filter(|file| found.writes.contains_key(&file.path))
-                .count(),
-            files,
-        ) {
+    if files.iter().any(|it| it.tracking != Tracking::Untracked) {
+        let is_written = |file: &&File| found.writes.contains_key(&file.path);
+        match (files.iter().filter(is_written).count(), files) {
             (0, _) => progress::skipped("already right"),
             (_, [only]) => progress::note(&only.path),
             (count, _) => progress::note(format!("wrote {count} of {}", files.len())),
@@ -72,15 +64,15 @@ fn replace(found: &mut Inspection, file: &File, filled: Filled) -> Result<()> {
     } else {
         PUBLIC
     };
-    let masked = file.content.masked();
     let wanted = match &filled {
         Filled::Text(text) => Snapshot::new(text.as_str(), mode),
-        Filled::AsItIs | Filled::Unknown => Snapshot::new(masked.as_str(), mode),
+        Filled::AsItIs | Filled::Unknown => Snapshot::new(file.content.masked(), mode),
     };
     let planned = (file.tracking == Tracking::Editable)
         .then(|| plan_digest(&found.state.instance, &wanted.bytes));
     let is_as_planned = planned.is_some() && entry.as_ref().is_some_and(|it| it.planned == planned);
-    let has_new_text = (entry.iter().flat_map(|it| &it.masked)).any(|earlier| *earlier != masked);
+    let earlier_text = entry.as_ref().and_then(|it| it.masked.as_ref());
+    let has_new_text = earlier_text.is_some_and(|text| *text != file.content.masked());
     let action = match (&filled, &current) {
         (_, None) => FileAction::Create,
         (Filled::AsItIs, _) => FileAction::Keep,
@@ -93,22 +85,21 @@ fn replace(found: &mut Inspection, file: &File, filled: Filled) -> Result<()> {
     let write = Write {
         path: &file.path,
         action,
+        current: current.as_ref(),
         wanted: Some(wanted.clone()),
-        masked: Some(masked),
+        content: Some(&file.content),
+        entry: entry.as_ref(),
         read_by: file.read_by.as_deref(),
     };
-    write.add_to(found, entry.as_ref())?;
+    write.add_to(found);
     if is_tracked && matches!(filled, Filled::Text(_)) {
         let entry = Entry {
             planned,
             ..updated(entry, file, current, &wanted)
         };
         found.manifest()?.0.insert(file.path.clone(), entry);
-    } else if let (Some(mut entry), Some(current)) =
-        (entry.filter(|it| it.digests.is_empty()), current)
-    {
-        // Release 0.1.0 kept no digest, and this file may never be written again.
-        entry.digests.push(digest(&current.bytes));
+    } else if let Some(mut entry) = entry {
+        migration::adopt_digest(&mut entry, current.as_ref());
         found.manifest()?.0.insert(file.path.clone(), entry);
     }
     Ok(())

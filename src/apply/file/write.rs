@@ -5,76 +5,86 @@ use std::path::Path;
 use anyhow::Result;
 
 use super::masking::mask;
-use crate::apply::inspection::{Change, FileAction, FileChange, Inspection};
+use crate::apply::inspection::{FileAction, FileChange, Inspection};
 use crate::apply::manifest::{Entry, Manifest, migration};
 use crate::host::files::{self, PRIVATE, PUBLIC, Snapshot};
 use crate::host::progress;
+use crate::plan::file::Content;
 use crate::storage::fstab;
 
 pub struct Write<'a> {
     pub path: &'a str,
     pub action: FileAction,
+    pub current: Option<&'a Snapshot>,
     /// `None` is a removal.
     pub wanted: Option<Snapshot>,
-    /// The new text without its secrets, where that is known.
-    pub masked: Option<String>,
+    /// What the Plan has for the file, if anything.
+    pub content: Option<&'a Content>,
+    /// Its entry in the manifest, before this write.
+    pub entry: Option<&'a Entry>,
     pub read_by: Option<&'a str>,
 }
 
-impl Write<'_> {
-    /// Notes the write, and what systemd is owed for it. `entry` is the file's in the manifest.
-    pub fn add_to(self, found: &mut Inspection, entry: Option<&Entry>) -> Result<()> {
-        let current = found.file(self.path)?;
+impl<'a> Write<'a> {
+    pub fn removal(path: &'a str, current: Option<&'a Snapshot>) -> Self {
+        Self {
+            path,
+            action: FileAction::Remove,
+            current,
+            wanted: None,
+            content: None,
+            entry: None,
+            read_by: None,
+        }
+    }
+
+    /// Notes the write, and what systemd is owed for it.
+    pub fn add_to(self, found: &mut Inspection) {
+        let texts = found.is_preview.then(|| self.masked_texts());
+        let (before, after) = texts.unwrap_or_default();
+        found.list_file(FileChange {
+            path: self.path.to_owned(),
+            mode: (self.wanted.as_ref().or(self.current)).map_or(0, |it| it.mode),
+            action: self.action,
+            before,
+            after,
+        });
+        if !matches!(self.action, FileAction::Keep | FileAction::MayReplace) {
+            found.queue.reload |= self.path.contains("/systemd/") || self.path == fstab::PATH;
+            found.queue.restarts.extend(self.read_by.map(str::to_owned));
+            found.writes.insert(self.path.to_owned(), self.wanted);
+        }
+    }
+
+    /// The text before and after, where it can be shown without a secret.
+    fn masked_texts(&self) -> (Option<String>, Option<String>) {
         let text_of = |file: Option<&Snapshot>| {
             String::from_utf8(file.cloned().unwrap_or_default().bytes).ok()
         };
         let foreign = |file: Option<&Snapshot>| {
             mask(&text_of(file).filter(|_| !file.is_some_and(Snapshot::is_private))?)
         };
-        let has_secrets = self.wanted.iter().any(Snapshot::is_private)
-            || entry.is_some_and(|it| it.masked.is_some())
-            || current.iter().any(Snapshot::is_private);
-        let before = match entry {
-            Some(entry) if entry.wrote(current.as_ref()) => (entry.masked.clone())
-                .or_else(|| text_of(current.as_ref()).filter(|_| !has_secrets)),
+        let has_secrets = (self.wanted.iter().chain(self.current)).any(Snapshot::is_private)
+            || self.entry.is_some_and(|it| it.masked.is_some());
+        let before = match self.entry {
+            Some(entry) if entry.wrote(self.current) => {
+                (entry.masked.clone()).or_else(|| text_of(self.current).filter(|_| !has_secrets))
+            }
             // Someone else's version of a private file may hold secrets of the same kind.
-            _ if current.is_some() && has_secrets => None,
-            _ => foreign(current.as_ref()),
+            _ if self.current.is_some() && has_secrets => None,
+            _ => foreign(self.current),
         };
-        found.changes.push(Change::File(FileChange {
-            path: self.path.to_owned(),
-            mode: self
-                .wanted
-                .as_ref()
-                .or(current.as_ref())
-                .map_or(0, |it| it.mode),
-            action: self.action,
-            before,
-            after: self.masked.or_else(|| foreign(self.wanted.as_ref())),
-        }));
-        if !matches!(self.action, FileAction::Keep | FileAction::MayReplace) {
-            found.queue.reload |= self.path.contains("/systemd/") || self.path == fstab::PATH;
-            found.queue.restarts.extend(self.read_by.map(str::to_owned));
-            found.writes.insert(self.path.to_owned(), self.wanted);
-        }
-        Ok(())
+        let planned = self.content.map(Content::masked);
+        (before, planned.or_else(|| foreign(self.wanted.as_ref())))
     }
 }
 
 /// Notes the removal of a file that is not in the manifest, if it exists.
 pub fn remove(found: &mut Inspection, path: &str) -> Result<()> {
-    if found.file(path)?.is_none() {
-        return Ok(());
+    if let Some(current) = found.file(path)? {
+        Write::removal(path, Some(&current)).add_to(found);
     }
-    let (action, wanted, masked, read_by) = (FileAction::Remove, None, None, None);
-    Write {
-        path,
-        action,
-        wanted,
-        masked,
-        read_by,
-    }
-    .add_to(found, None)
+    Ok(())
 }
 
 /// The same for what a killed write of `path` left, which may hold a secret.
@@ -91,25 +101,20 @@ pub fn edit(
     read_by: Option<&str>,
 ) -> Result<()> {
     found.shared.insert(path.to_owned());
-    let (action, wanted) = match found.file(path)? {
-        Some(current) => (
-            action,
-            Snapshot {
-                bytes,
-                link: None,
-                ..current
-            },
-        ),
+    let current = found.file(path)?;
+    let (action, mut wanted) = match current.clone() {
+        Some(current) => (action, Snapshot { bytes, ..current }),
         None => (FileAction::Create, Snapshot::new(bytes, PUBLIC)),
     };
-    Write {
-        path,
+    wanted.link = None;
+    let write = Write {
         action,
         wanted: Some(wanted),
-        masked: None,
         read_by,
-    }
-    .add_to(found, None)
+        ..Write::removal(path, current.as_ref())
+    };
+    write.add_to(found);
+    Ok(())
 }
 
 /// Makes the writes that were noted. What systemd is owed and the manifest are saved first, so
@@ -147,10 +152,13 @@ pub async fn commit(found: &Inspection) -> Result<()> {
         host.writer().await.run(write).await?;
     }
     if let Some((before, after)) = &found.manifest {
-        if saved.as_ref().unwrap_or(before) != after {
+        let is_migrating = migration::has_records(state);
+        if saved.map_or(is_migrating || before != after, |saved| saved != *after) {
             state.save(after).await?;
         }
-        migration::remove_records(state).await?;
+        if is_migrating {
+            migration::remove_records(state).await?;
+        }
     }
     Ok(())
 }

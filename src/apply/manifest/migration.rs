@@ -50,6 +50,17 @@ pub fn read(host: &Host) -> Result<Manifest> {
     Ok(Manifest(entries))
 }
 
+pub fn has_records(state: &State) -> bool {
+    state.exists::<CreatedFiles>() || state.exists::<EditableFiles>()
+}
+
+/// The release kept no digest of most files, so one that is not written again gets it here.
+pub fn adopt_digest(entry: &mut Entry, current: Option<&Snapshot>) {
+    if entry.digests.is_empty() {
+        entry.digests.extend(current.map(|it| digest(&it.bytes)));
+    }
+}
+
 pub async fn remove_records(state: &State) -> Result<()> {
     state.remove::<CreatedFiles>().await?;
     state.remove::<EditableFiles>().await

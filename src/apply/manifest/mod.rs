@@ -63,11 +63,8 @@ pub fn plan_digest(instance: &str, bytes: &[u8]) -> String {
 }
 
 impl Manifest {
-    /// The manifest as it is saved, and as it is with release 0.1.0's records migrated.
-    pub fn load(host: &Host) -> Result<(Self, Self)> {
-        match State::shared(host).find::<Self>()? {
-            Some(saved) => Ok((saved.clone(), saved)),
-            None => Ok((Self::default(), migration::read(host)?)),
-        }
+    pub fn load(host: &Host) -> Result<Self> {
+        let saved = State::shared(host).find()?;
+        saved.map_or_else(|| migration::read(host), Ok)
     }
 }

@@ -13,6 +13,7 @@ use async_trait::async_trait;
 
 use super::Executor;
 use super::inspection::{Change, Inspection};
+use crate::host::Host;
 use crate::host::progress::step;
 use crate::kube::credential::TokenSource;
 use crate::kube::kubeconfig::Access;
@@ -34,7 +35,7 @@ pub(super) fn inspect(found: &mut Inspection, plan: &Node) {
 
 pub(super) async fn apply(executor: &Executor, plan: &Node) -> Result<()> {
     let (state, name) = (&executor.state, plan.kubelet.node_name.as_str());
-    let access = executor.access(&plan.kubelet);
+    let access = access(&state.host, executor.platform()?, &plan.kubelet);
     let (api, node) = step("node ready", ready::wait(&access, state, plan)).await?;
     executor.was_ready.set(true);
     if node.is_cordoned_by_us() && executor.life.answered.is_empty() {
@@ -51,22 +52,23 @@ pub(super) async fn apply(executor: &Executor, plan: &Node) -> Result<()> {
     .await
 }
 
-impl Executor {
-    pub fn access(&self, kubelet: &Kubelet) -> Access {
-        let host = &self.state.host;
-        Access {
-            host: host.clone(),
-            kubeconfig: kubelet.kubeconfig.clone(),
-            tokens: Rc::new(CloudTokens(self.platform.clone())),
-            variables: host.variables.with(kubelet.variables.clone()),
-        }
+/// The way to the API server with the kubelet's credential. The cloud may have to give a token.
+pub fn access(host: &Host, platform: &Rc<dyn Platform>, kubelet: &Kubelet) -> Access {
+    Access {
+        host: host.clone(),
+        kubeconfig: kubelet.kubeconfig.clone(),
+        tokens: Rc::new(CloudTokens(platform.clone())),
+        variables: host.variables.with(kubelet.variables.clone()),
     }
+}
 
+impl Executor {
     /// A Node stays Ready for most of a minute after its kubelet stops. Within one boot only its
     /// heartbeat tells that from a fresh Ready, so the last one is kept.
     pub async fn stop_kubelet(&self, kubelet: &Kubelet) -> Result<()> {
         self.apply(&gate::shut(&kubelet.unit)).await?;
-        let seen = async { node::get(&self.access(kubelet).open()?, &kubelet.node_name).await };
+        let access = access(&self.state.host, self.platform()?, kubelet);
+        let seen = async { node::get(&access.open()?, &kubelet.node_name).await };
         let Ok(Some(node)) = seen.await else {
             return Ok(());
         };
@@ -80,15 +82,12 @@ impl Executor {
     }
 }
 
-struct CloudTokens(Option<Rc<dyn Platform>>);
+struct CloudTokens(Rc<dyn Platform>);
 
 #[async_trait(?Send)]
 impl TokenSource for CloudTokens {
     async fn token(&self, cluster: &str, region: &str) -> Result<ClusterToken> {
-        let managed = self
-            .0
-            .as_ref()
-            .and_then(|platform| platform.managed_cluster());
+        let managed = self.0.managed_cluster();
         managed
             .context("only EC2 gives tokens for a cluster")?
             .token(cluster, Some(region))

@@ -79,29 +79,37 @@ impl PendingHooks {
 
     /// Sends each hook a heartbeat at every half of its timeout, counted from `since`.
     pub async fn keep_alive(&self, since: Instant) -> Infallible {
-        join_all(self.iter().map(|pending| pending.keep_alive(since))).await;
+        let beats = (self.iter()).map(|it| it.send_heartbeats(since + it.period(), false));
+        join_all(beats).await;
         std::future::pending().await
+    }
+
+    /// The same from now on, for hooks that have opened. It returns once all have closed.
+    pub async fn hold_open(&self) {
+        let beats = (self.iter()).map(|it| it.send_heartbeats(Instant::now(), true));
+        join_all(beats).await;
     }
 }
 
 impl PendingHook {
-    async fn keep_alive(&self, since: Instant) {
+    fn period(&self) -> Duration {
+        self.hook.heartbeat_timeout.duration() / 2
+    }
+
+    /// Unless the hook `has_opened`, "not open" may only be early, and is no reason to stop.
+    async fn send_heartbeats(&self, mut due: Instant, has_opened: bool) {
         let name = self.hook.name.as_str();
-        let period = self.hook.heartbeat_timeout.duration() / 2;
-        let mut due = since + period;
+        let what = format!("a heartbeat for {name}");
         loop {
             sleep_until(due).await;
-            due = Instant::now() + period;
+            due = Instant::now() + self.period();
             if self.is_closed.get() {
                 return;
             }
-            // "Not open" may only be early, so it is no reason to stop.
-            let what = format!("a heartbeat for {name}");
-            if let Err(error) = api_retry(period)
-                .run(&what, async || self.cloud.heartbeat(name).await)
-                .await
-            {
-                progress::warn(format!("{error:#}"));
+            let attempt = async || self.cloud.heartbeat(name).await;
+            let answer = progress::tolerate(api_retry(self.period()).run(&what, attempt).await);
+            if has_opened && answer.is_some_and(|answer| answer != Answer::Accepted) {
+                return;
             }
         }
     }

@@ -6,7 +6,7 @@ use crate::document::tree::{Node, Origin};
 use crate::document::yaml;
 use crate::plan::inputs::Inputs;
 use crate::plan::inventory::HostInventory;
-use crate::plan::systemd::UNIT_FOLDERS;
+use crate::plan::systemd::{UNIT_FOLDERS, unit_paths};
 use crate::spec::Kubelet;
 
 #[derive(Clone, Debug, Default)]
@@ -169,8 +169,7 @@ impl ExistingKubelet {
 
 /// A unit and its drop-ins, less nodeboot's own, in the order that systemd reads them.
 pub fn unit_text(host: &dyn HostInventory, unit: &str) -> String {
-    let mut mains = UNIT_FOLDERS.iter().map(|folder| format!("{folder}/{unit}"));
-    let main = mains.find(|path| host.exists(path));
+    let main = unit_paths(unit).find(|path| host.exists(path));
     let drop_ins = (UNIT_FOLDERS.iter().rev())
         .flat_map(|folder| files_in(host, &format!("{folder}/{unit}.d"), &[".conf"]));
     let paths = main

@@ -1,6 +1,8 @@
 //! What release 0.1.0 stored and offered, as its own binary recorded it, against this build.
 
 use std::collections::BTreeSet;
+use std::fs::{self, Permissions};
+use std::os::unix::fs::PermissionsExt;
 use std::time::Duration;
 
 use nodeboot::testing::cluster::Pod;
@@ -125,6 +127,19 @@ fn a_file_of_the_release_is_removed_with_its_setting_and_its_reader_restarted() 
             "start kubelet.service"
         ]
     );
+}
+
+#[test]
+fn a_file_of_the_release_is_not_forgotten_if_its_removal_is_cut_short() {
+    let machine = in_service();
+    let folder = machine.path(PROXY_FILE).with_file_name("");
+    let allow = |mode| fs::set_permissions(&folder, Permissions::from_mode(mode)).unwrap();
+    machine.configure("version = 1\n");
+    allow(0o555);
+    machine.nodeboot("run").exits(1).says("cannot remove");
+    allow(0o755);
+    machine.nodeboot("run").exits(0);
+    assert!(!machine.path(PROXY_FILE).exists());
 }
 
 #[test]

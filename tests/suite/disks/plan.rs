@@ -7,6 +7,27 @@ use crate::support::assert_run_follows_plan;
 
 #[test]
 #[ignore = "needs root and loop devices; run tests/run"]
+fn the_units_that_systemd_made_from_old_lines_are_stopped_as_plan_said() {
+    for keys in ["", ", persist = false", ", bind = ['/var/lib/docker']"] {
+        let (old, new, rig) = (Loop::blank(), Loop::blank(), Rig::new(""));
+        rig.attach("vdb", &old, "old");
+        rig.attach("vdc", &new, "new");
+        rig.want("{ serial = 'old', mount = '/data', bind = ['/var/lib/docker'] }");
+        rig.nodeboot("run").exits(0);
+        rig.reboot();
+        rig.write("run/systemd/generator/data.mount", "");
+        rig.write("run/systemd/generator/var-lib-docker.mount", "");
+        rig.want(&format!("{{ serial = 'new', mount = '/data'{keys} }}"));
+        let plan = assert_run_follows_plan(&rig, &[]);
+        assert_eq!(plan["actions"][0], "systemctl stop -- data.mount");
+        assert_eq!(plan["actions"][1], "systemctl daemon-reload");
+        let files = plan["files"].as_array().unwrap().iter();
+        assert_eq!(files.filter(|file| file["path"] == "/etc/fstab").count(), 1);
+    }
+}
+
+#[test]
+#[ignore = "needs root and loop devices; run tests/run"]
 fn run_formats_mounts_guards_and_stops_exactly_what_plan_said() {
     let mut seen = String::new();
     for seed in 0..5 {
