@@ -1,7 +1,8 @@
 //! User data to kubelet files against `nodeadm init --skip run`, and `token` against the AWS CLI.
 //!
-//! `NODEBOOT_NODEADM` and `NODEBOOT_AWS_CLI` name the peers. Both sides run with scratch folders
-//! mounted over `/etc`, `/run` and `/var/lib`, since nodeadm cannot be given another root.
+//! `NODEBOOT_NODEADM` and `NODEBOOT_AWS_CLI` name the peers, and `NODEBOOT_EARLIER` an earlier
+//! build. Both sides run with scratch folders mounted over `/etc`, `/run` and `/var/lib`, since
+//! nodeadm cannot be given another root.
 
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
@@ -20,6 +21,7 @@ use tempfile::TempDir;
 use crate::measure::{Figure, medians, run};
 
 const ROUNDS: usize = 31;
+const COPIES: usize = 8;
 const MIB: f64 = (1 << 20) as f64;
 const MEMORY: &str = "/dev/shm";
 const DISK: &str = "/var/tmp";
@@ -67,6 +69,9 @@ pub fn figures(binary: &Path) -> Result<Vec<Figure>> {
     ];
     if let Some(nodeadm) = peer("NODEBOOT_NODEADM") {
         figures.extend(bench.against_nodeadm(binary, &nodeadm, trips)?);
+    }
+    if let Some(earlier) = peer("NODEBOOT_EARLIER") {
+        figures.extend(bench.against_earlier_build(binary, &earlier)?);
     }
     if let Some(aws) = peer("NODEBOOT_AWS_CLI") {
         let token = |program: &Path, words: &str| {
@@ -155,6 +160,30 @@ impl Bench {
                 medians(ROUNDS, [&ours, &theirs])?,
                 budget,
             ));
+        }
+        Ok(figures)
+    }
+
+    /// How a file lies in the page cache moves its time by several percent, which is more than two
+    /// builds differ by. So each side takes turns among fresh copies.
+    fn against_earlier_build(&self, binary: &Path, earlier: &Path) -> Result<Vec<Figure>> {
+        self.cloud.delay_replies(Duration::ZERO);
+        let copies = TempDir::with_prefix_in("nodeboot-bench-", DISK)?;
+        let copy = |side: &str, index: usize| copies.path().join(format!("{side}-{index}"));
+        for index in 0..COPIES {
+            fs::copy(binary, copy("this", index))?;
+            fs::copy(earlier, copy("that", index))?;
+        }
+        nix::unistd::syncfs(File::open(copies.path())?)?;
+        let mut figures = Vec::new();
+        for (folder, medium) in [(MEMORY, "tmpfs"), (DISK, "disk")] {
+            let time = |side| {
+                let program = copy(side, fastrand::usize(..COPIES));
+                self.configure(Command::new(program), OURS, folder)
+            };
+            let sides = medians(20 * ROUNDS, [&|| time("this"), &|| time("that")])?;
+            let what = format!("kubelet files on {medium}, against the earlier build");
+            figures.push(figure(&what, "ms", sides, None));
         }
         Ok(figures)
     }
