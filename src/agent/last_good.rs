@@ -17,6 +17,9 @@ pub struct LastGood {
     pub spec: Spec,
     pub facts: Facts,
     pub has_cloud_init_parts: bool,
+    /// It came from the sources that a reboot reads.
+    #[serde(default)]
+    is_usual: bool,
 }
 
 impl Record for LastGood {
@@ -33,12 +36,19 @@ impl LastGood {
         Ok(saved.filter(|saved| saved.machine == dmi::fingerprint(host)))
     }
 
+    /// What was named by hand for one run does not replace what a reboot would read.
     pub async fn save(instance: &Instance) -> Result<()> {
+        let is_usual = instance.options.has_usual_sources() || instance.options.is_by_unit;
+        let has_usual = || matches!(instance.state.find::<Self>(), Ok(Some(it)) if it.is_usual);
+        if instance.fallback_reason.is_some() || (!is_usual && has_usual()) {
+            return Ok(());
+        }
         let saved = Self {
             machine: dmi::fingerprint(&instance.options.host),
             spec: instance.spec.clone(),
             facts: instance.facts.clone(),
             has_cloud_init_parts: instance.awaits_cloud_init,
+            is_usual,
         };
         instance.state.save(&saved).await
     }

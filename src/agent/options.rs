@@ -18,3 +18,9 @@ pub struct Options {
     /// nodeboot's own unit started it, so nobody is waiting for it to return.
     pub is_by_unit: bool,
 }
+
+impl Options {
+    pub fn has_usual_sources(&self) -> bool {
+        self.config.is_empty() && self.reads_user_data
+    }
+}

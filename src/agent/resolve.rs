@@ -196,7 +196,7 @@ impl Resolver {
             mode,
             owes_launch: life.owes_launch(),
             skip: options.skip.clone(),
-            has_usual_sources: options.config.is_empty() && options.reads_user_data,
+            has_usual_sources: options.has_usual_sources(),
             is_fallback: instance.fallback_reason.is_some(),
             awaits_cloud_init: instance.awaits_cloud_init,
             may_gain_source: cloud_init::is_our_caller(host)
@@ -362,6 +362,10 @@ impl Resolver {
             .iter()
             .map(|kubelet| flavor::named(kubelet.flavor));
         self.loaded.has_cloud_init_parts && flavors.all(|flavor| flavor.can_await_cloud_init())
+    }
+
+    pub fn has_last_good(&self) -> bool {
+        self.last_good.is_some()
     }
 
     pub fn has_read_user_data(&self) -> bool {

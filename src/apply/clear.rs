@@ -14,6 +14,7 @@ use crate::host::state::{INSTANCE_FOLDER, State};
 use crate::host::{Host, files};
 use crate::plan::guard;
 use crate::plan::inventory::HostInventory;
+use crate::plan::resource::Volumes;
 use crate::storage::{self, fstab};
 
 /// They tie the kubelet to this machine's size, and it will not start with them on another.
@@ -34,7 +35,11 @@ pub async fn inspect(host: &Host) -> Result<Clearing> {
         Inspection::new(&State::shared(host))?,
         Inventory::as_it_is(host),
     );
-    file::inspect(&mut found, &guard::files(&inventory, &BTreeSet::new(), &[])).await?;
+    file::inspect(
+        &mut found,
+        &guard::files(&inventory, &BTreeSet::new(), &Volumes::default()),
+    )
+    .await?;
     let mut removed = registration::credentials(host)?;
     let entries = found.manifest()?.0.clone();
     if !removed.is_empty() || !entries.is_empty() {

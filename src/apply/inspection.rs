@@ -157,8 +157,12 @@ impl Inspection {
         for (unit, words) in self.calls().filter_map(|words| words.split_last()) {
             let has = |verb: &str| words.iter().any(|word| word == verb);
             stopped.extend(has("stop").then_some(unit));
-            let is_restart =
-                has("restart") || has("try-restart") || (has("start") && stopped.contains(unit));
+            let is_restart = has("restart")
+                || has(if stopped.contains(unit) {
+                    "start"
+                } else {
+                    "try-restart"
+                });
             if is_restart && !restarts.contains(&unit.as_str()) {
                 restarts.push(unit);
             }

@@ -148,7 +148,7 @@ impl System for Services<'_> {
     async fn guard(&self, places: &BTreeSet<String>) -> Result<()> {
         let inventory = Inventory::as_it_is(&self.executor.state.host);
         let mut found = self.inspection().await?;
-        let guards = guard::files(&inventory, places, &self.volumes.consumers);
+        let guards = guard::files(&inventory, places, self.volumes);
         let earlier_writes = found.writes.len();
         file::inspect(&mut found, &guards).await?;
         self.commit(&found, earlier_writes).await

@@ -19,7 +19,7 @@ pub fn describe(Preview { found, .. }: &Preview) -> String {
             Change::File(file) if file.action != FileAction::Keep && file.path != gate::KEY => {
                 diffs += &diff(file)
             }
-            Change::Volume(volume) if volume.action != "reuse" => {
+            Change::Volume(volume) if volume.action != "reuse" || !volume.steps.is_empty() => {
                 rows += &row("volume", &volume.to_string())
             }
             Change::Script {

@@ -9,6 +9,7 @@ use std::path::Path;
 
 use super::file::{Content, File};
 use super::inventory::HostInventory;
+use super::resource::Volumes;
 use super::systemd::unit_name;
 
 const FOLDER: &str = "/etc/systemd/system";
@@ -45,25 +46,22 @@ pub fn users_of<'a>(place: &Path, consumers: &'a [String]) -> Vec<&'a str> {
 
 /// The guards for exactly these places. They follow the record of volumes, not the manifest,
 /// since one that outlived its line in fstab would keep its service down for good.
-pub fn files(
-    host: &dyn HostInventory,
-    places: &BTreeSet<String>,
-    consumers: &[String],
-) -> Vec<File> {
-    let mut wanted = BTreeMap::<String, Vec<&str>>::new();
+pub fn files(host: &dyn HostInventory, places: &BTreeSet<String>, volumes: &Volumes) -> Vec<File> {
+    let folders = host.list(FOLDER).into_iter();
+    let paths = folders.map(|folder| format!("{folder}/{NAME}"));
+    let present = Vec::from_iter(paths.filter(|path| host.exists(path)));
+    let mut wanted = BTreeMap::<String, BTreeSet<&str>>::new();
     for place in places {
-        for unit in users_of(Path::new(place), consumers) {
-            wanted
-                .entry(format!("{FOLDER}/{unit}.d/{NAME}"))
-                .or_default()
-                .push(place);
+        let users = users_of(Path::new(place), &volumes.consumers).into_iter();
+        // A partial run may not know of the kubelet that an earlier run guarded.
+        let kept = (present.iter())
+            .filter(|path| !volumes.is_complete && host.contains(path, &condition(place)));
+        let paths = users.map(|unit| format!("{FOLDER}/{unit}.d/{NAME}"));
+        for path in paths.chain(kept.cloned()) {
+            wanted.entry(path).or_default().insert(place);
         }
     }
-    let present = host
-        .list(FOLDER)
-        .into_iter()
-        .map(|folder| format!("{folder}/{NAME}"));
-    let stale = present.filter(|path| !wanted.contains_key(path) && host.exists(path));
+    let stale = present.iter().filter(|path| !wanted.contains_key(*path));
     let mut files = Vec::from_iter(stale.map(|path| File::untracked(path, Content::Absent)));
     files.extend(
         (wanted.iter())
@@ -72,7 +70,7 @@ pub fn files(
     files
 }
 
-fn guard_text(places: &[&str]) -> String {
+fn guard_text(places: &BTreeSet<&str>) -> String {
     let mut text =
         "# Written by nodeboot, format 1. No start ahead of the volumes.\n[Unit]\n".to_owned();
     for place in places {
@@ -80,21 +78,21 @@ fn guard_text(places: &[&str]) -> String {
         if unit.len() < 256 {
             let _ = writeln!(text, "After={unit}");
         }
-        // The slash keeps a final space or backslash from being read as syntax.
-        let _ = writeln!(
-            text,
-            "ConditionPathIsMountPoint={}/",
-            place.replace('%', "%%")
-        );
+        text += &condition(place);
     }
     text
+}
+
+/// The slash keeps a final space or backslash from being read as syntax.
+fn condition(place: &str) -> String {
+    format!("ConditionPathIsMountPoint={}/\n", place.replace('%', "%%"))
 }
 
 #[cfg(test)]
 mod tests {
     #[test]
     fn a_path_stays_text_in_a_guard() {
-        let text = super::guard_text(&["/.a-b/é %h\\"]);
+        let text = super::guard_text(&["/.a-b/é %h\\"].into());
         let unit = r"After=\x2ea\x2db-\xc3\xa9\x20\x25h\x5c.mount";
         let condition = r"ConditionPathIsMountPoint=/.a-b/é %%h\/";
         assert!(text.ends_with(&format!("{unit}\n{condition}\n")), "{text}");

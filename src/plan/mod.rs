@@ -11,6 +11,7 @@ pub mod guard;
 pub mod identity;
 pub mod inputs;
 pub mod inventory;
+pub mod masking;
 pub mod resource;
 mod runtime;
 pub mod steps;

@@ -117,6 +117,8 @@ pub struct Volumes {
     pub volume_groups: Vec<VolumeGroup>,
     /// The units that must not run ahead of any mount, the container runtime first.
     pub consumers: Vec<String>,
+    /// These are all that the machine is to have, so any other has left the configuration.
+    pub is_complete: bool,
 }
 
 impl Volumes {
@@ -126,6 +128,7 @@ impl Volumes {
             volumes: spec.volumes.clone(),
             volume_groups: spec.volume_groups.clone(),
             consumers: kubelet.map(Kubelet::units).unwrap_or_default(),
+            is_complete: false,
         }
     }
 

@@ -118,9 +118,7 @@ impl Builder<'_> {
             self.add(Phase::CloudInit, Some("cloud-init"), blame, [wait]);
         }
         self.scripts(Phase::PreKubelet, Stage::PreKubelet);
-        let is_partial =
-            situation.is_fallback || situation.may_gain_source || self.awaits_installer();
-        if situation.is_repeatable() && !is_partial {
+        if self.is_complete() {
             let cleanup = Cleanup {
                 files,
                 adopted_paths: setup.adopted_paths.clone(),
@@ -236,6 +234,7 @@ impl Builder<'_> {
     }
 
     fn volumes(&mut self, mut wanted: Volumes) {
+        wanted.is_complete = self.is_complete();
         if let Some(installer) = self.installer.filter(|it| !it.has_installed_kubelet) {
             let theirs = installer.volume_group;
             (wanted.volume_groups).retain(|group| group.name.as_str() != theirs);
@@ -349,6 +348,13 @@ impl Builder<'_> {
 
     fn may_files_be_edited(&self) -> bool {
         self.situation.awaits_cloud_init || self.has_scripts(Stage::PreKubelet)
+    }
+
+    /// Whether what this Plan lacks has left the configuration.
+    fn is_complete(&self) -> bool {
+        let situation = self.situation;
+        situation.is_repeatable()
+            && !(situation.is_fallback || situation.may_gain_source || self.awaits_installer())
     }
 
     fn enables_own_units(&self) -> bool {

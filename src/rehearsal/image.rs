@@ -5,7 +5,7 @@ use anyhow::Result;
 use super::machine::Machine;
 use crate::plan::flavor::eks::CREDENTIAL_PROVIDER;
 use crate::platform::aws::capacity::InstanceType;
-use crate::spec::FlavorName;
+use crate::spec::{Environment, FlavorName, Spec};
 
 /// A machine that is to play several flavors gets the image of the last that needs one.
 pub fn install(machine: &Machine, flavors: &[FlavorName], instance_type: &str) -> Result<()> {
@@ -37,6 +37,18 @@ pub fn install(machine: &Machine, flavors: &[FlavorName], instance_type: &str) -
             "/proc/meminfo",
             &format!("MemTotal: {} kB", u64::from(known.memory_mib) << 10),
         )?;
+    }
+    Ok(())
+}
+
+/// A service that is given an environment is taken to be installed.
+pub fn install_services(machine: &Machine, specs: &[&Spec]) -> Result<()> {
+    let named = specs.iter().flat_map(|spec| spec.environment.0.keys());
+    for service in named.filter(|name| name.as_str() != Environment::DEFAULT) {
+        let path = format!("/usr/lib/systemd/system/{service}.service");
+        if !machine.files.path(&path).exists() {
+            machine.add_link(&path, "[Unit]\n")?;
+        }
     }
     Ok(())
 }

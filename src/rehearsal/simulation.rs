@@ -102,6 +102,7 @@ impl Simulation {
             &flavors,
             facts.get(&Fact::Type).unwrap_or(INSTANCE_TYPE),
         )?;
+        image::install_services(&machine, &specs)?;
         let lifecycle = specs.first().and_then(|spec| spec.lifecycle.clone());
         let cloud = SimulatedCloud::new(request.cloud, &facts, &lifecycle.unwrap_or_default())?;
 

@@ -189,18 +189,27 @@ pub async fn has_twin(host: &Host, device: &Disk, uuid: Uuid) -> Result<bool> {
 /// Grows a mounted filesystem, and the lone partition that it may be on. Says whether it grew.
 pub async fn grow(run: &Run<'_>, job: &Job<'_>, provided: &Provided, at: &Path) -> Result<bool> {
     let device = &provided.device;
-    let is_within = device.name != job.disk.name;
-    let room = (device.end().filter(|_| is_within)).map(|end| job.disk.size.saturating_sub(end));
-    if room.is_some_and(|room| room > SLACK) {
-        grow_partition(run, job, device).await?;
-    } else if device.size.saturating_sub(provided.size) <= SLACK {
+    if !has_room(job, device, provided.size) {
         return Ok(false);
+    }
+    if partition_has_room(job, device) {
+        grow_partition(run, job, device).await?;
     }
     let program = match job.volume.filesystem {
         Filesystem::Ext4 => Program::new("resize2fs").arg(&device.node),
         _ => Program::new("xfs_growfs").arg("-d").arg(at),
     };
     run.tool(program.timeout(LONG_JOB)).await.map(|_| true)
+}
+
+/// Whether a filesystem of this size could grow.
+pub fn has_room(job: &Job<'_>, device: &Disk, size: u64) -> bool {
+    partition_has_room(job, device) || device.size.saturating_sub(size) > SLACK
+}
+
+fn partition_has_room(job: &Job<'_>, device: &Disk) -> bool {
+    let end = device.end().filter(|_| device.name != job.disk.name);
+    end.is_some_and(|end| job.disk.size.saturating_sub(end) > SLACK)
 }
 
 async fn grow_partition(run: &Run<'_>, job: &Job<'_>, partition: &Disk) -> Result<()> {

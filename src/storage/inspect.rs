@@ -17,6 +17,7 @@ use super::run::Run;
 use super::select::{SelectError, Selection};
 use super::{array, filesystem, group, next_boot};
 use crate::host::block::Disk;
+use crate::host::block::mounts::Mounts;
 use crate::spec::Span;
 use crate::spec::volume::{Filesystem, Volume, VolumeGroup};
 
@@ -28,6 +29,8 @@ pub struct VolumeChange {
     /// `format`, `create`, `reuse`, `refuse`, `wait` or `skip`.
     pub action: &'static str,
     pub reason: String,
+    /// What follows the action, such as `mount /data`.
+    pub steps: Vec<String>,
     /// As things stand, it would fail the boot.
     #[serde(skip)]
     pub fails: bool,
@@ -42,9 +45,11 @@ impl std::fmt::Display for VolumeChange {
             disks,
             action,
             reason,
+            steps,
             ..
         } = self;
-        write!(f, "{volume}: {action} {} ({reason})", disks.join(" "))
+        write!(f, "{volume}: {action} {} ({reason})", disks.join(" "))?;
+        steps.iter().try_for_each(|step| write!(f, ", {step}"))
     }
 }
 
@@ -55,6 +60,7 @@ impl VolumeChange {
             disks: Vec::new(),
             action,
             reason: reason.to_string(),
+            steps: Vec::new(),
             fails: action == "refuse",
             is_ephemeral: false,
         }
@@ -93,7 +99,7 @@ pub async fn inspect(run: &Run<'_>) -> Result<Vec<VolumeChange>> {
     .await;
     let failed = (run.spec.volumes.iter().zip(&volumes))
         .filter_map(|(volume, changes)| changes.iter().any(|it| it.fails).then_some(volume));
-    next_boot::settle(run, &Vec::from_iter(failed));
+    next_boot::settle(run, &Vec::from_iter(failed))?;
     next_boot::persist(run).await?;
     let volumes = volumes.into_iter().flatten();
     Ok(groups.into_values().chain(volumes).collect())
@@ -209,14 +215,15 @@ impl Inspector<'_> {
         action: &'static str,
         reason: &str,
     ) -> Result<VolumeChange> {
+        let mut change = VolumeChange::new(&job.title, action, reason);
         if job.volume.filesystem != Filesystem::None {
             let known = self.run.ledger.entry(&job.title).settled;
             let uuid = known
                 .filter(|_| action != "format")
                 .map(|settled| settled.uuid);
-            self.place(job, &job.disk, uuid).await?;
+            change.steps = self.place(job, &job.disk, uuid, None).await?;
         }
-        Ok(VolumeChange::new(&job.title, action, reason))
+        Ok(change)
     }
 
     async fn job(&self, job: &Job<'_>) -> Result<VolumeChange> {
@@ -241,29 +248,56 @@ impl Inspector<'_> {
                 .superblock
                 .as_ref()
                 .filter(|_| change.action == "reuse");
-            self.place(job, device, reused.map(|it| it.uuid)).await?;
+            let (uuid, size) = reused.map(|it| (it.uuid, it.size)).unzip();
+            change.steps = self.place(job, device, uuid, size).await?;
         }
         change.disks.push(device.to_string());
         Ok(change)
     }
 
-    /// Notes what mounting the job's filesystem takes. `uuid` is `None` for a new one.
-    async fn place(&self, job: &Job<'_>, device: &Disk, uuid: Option<Uuid>) -> Result<()> {
+    /// Notes what mounting the job's filesystem takes, and gives its steps. `uuid` is `None` for a
+    /// new filesystem, and `size` also for one that cannot be read yet.
+    async fn place(
+        &self,
+        job: &Job<'_>,
+        device: &Disk,
+        uuid: Option<Uuid>,
+        size: Option<u64>,
+    ) -> Result<Vec<String>> {
         let run = self.run;
         let known = (run.ledger.entry(&job.title).settled).filter(|it| Some(it.uuid) == uuid);
+        let (settled, mut steps) = (known.clone().unwrap_or_default(), Vec::new());
         let mut is_mounted = true;
         for (index, point) in job.points().enumerate() {
             let place = Place::of(run.host, point)?;
-            let folder = if index == 0 { "" } else { point.last_part() };
-            if !place.shows(run.host, device, folder)? {
+            let (verb, folder) = match index {
+                0 => ("mount", ""),
+                _ => ("bind", point.last_part()),
+            };
+            if uuid.is_none() || !place.shows(run.host, device, folder)? {
                 is_mounted &= index > 0;
-                if place.may_be_in_use(&place.mounts_in_the_way(run, device).await?) {
+                let in_the_way = place.mounts_in_the_way(run, device).await?;
+                if place.may_be_in_use(&in_the_way) {
                     run.vacate(place.point.as_str()).await?;
                 }
                 if known.is_none() {
                     job.forget_old_mount(run, &place).await?;
                 }
+                let root = run.host.path("/").canonicalize()?;
+                let earlier = in_the_way.iter().flat_map(|it| it.strip_prefix(&root));
+                steps.extend(earlier.map(|target| format!("unmount /{}", target.display())));
+                steps.push(format!("{verb} {}", place.point));
             }
+            if index == 0 {
+                let has_room = size.is_some_and(|size| filesystem::has_room(job, device, size));
+                let current = place.real.metadata().ok().filter(|_| is_mounted);
+                steps.extend((has_room && job.may_grow(&settled)).then(|| "grow".to_owned()));
+                steps.extend(job.new_owner(&settled).map(|it| format!("chown {it}")));
+                steps.extend(job.new_mode(current).map(|it| format!("chmod {it:04o}")));
+            }
+        }
+        if job.mount.is_none() && !Mounts::read(run.host)?.is_swap(device) {
+            steps.push("swapon".to_owned());
         }
         let placeholder = Uuid::from_u128(run.placed.borrow().len() as u128 + 1);
         let cloned = match (uuid, known) {
@@ -281,6 +315,7 @@ impl Inspector<'_> {
                 cloned,
                 ..Settled::default()
             },
-        )
+        )?;
+        Ok(steps)
     }
 }

@@ -1,5 +1,7 @@
 //! One filesystem to provide, and what the ledger says of it.
 
+use std::fs::Metadata;
+use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 
 use anyhow::Result;
@@ -124,6 +126,23 @@ impl<'a> Job<'a> {
 
     pub fn is_read_only(&self) -> bool {
         (self.volume.mount_options.iter()).any(|option| option.as_str() == "ro")
+    }
+
+    pub fn may_grow(&self, settled: &Settled) -> bool {
+        self.volume.grow && !self.is_read_only() && settled.fills != self.disk.size
+    }
+
+    /// An owner is given once, so that a later chown by its user stands.
+    pub fn new_owner(&self, settled: &Settled) -> Option<String> {
+        let owner = self.volume.owner.as_ref().map(ToString::to_string);
+        owner.filter(|owner| Some(owner) != settled.owner.as_ref())
+    }
+
+    /// `current` is `None` where the filesystem is not mounted yet.
+    pub fn new_mode(&self, current: Option<Metadata>) -> Option<u32> {
+        let current = current.map(|found| found.mode() & 0o7777);
+        let wanted = self.volume.mode.map(|mode| mode.bits());
+        wanted.filter(|_| wanted != current)
     }
 
     /// Where it is mounted while it is being filled.

@@ -1,7 +1,7 @@
 //! What nodeboot remembers of this instance's volumes.
 
 use std::cell::{Cell, RefCell};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
@@ -36,6 +36,28 @@ pub struct Entry {
     /// The directories that it covers, with links resolved, parents first.
     pub places: Vec<String>,
     pub lines: Vec<Line>,
+}
+
+impl Entry {
+    /// As it is once its volume has left.
+    pub fn without_places(&self) -> Self {
+        Self {
+            places: Vec::new(),
+            lines: Vec::new(),
+            ..self.clone()
+        }
+    }
+
+    pub fn shares_a_disk_with(&self, other: &Self) -> bool {
+        // A logical volume has no pin, and is known by its filesystem.
+        let marks = |entry: &Self| {
+            let disks = entry.pin.iter().flat_map(|pin| &pin.disks);
+            let keys = disks.filter_map(|disk| disk.key.clone());
+            let settled = entry.settled.iter().filter(|it| !it.cloned);
+            BTreeSet::from_iter(keys.chain(settled.map(|it| it.uuid.to_string())))
+        };
+        !marks(self).is_disjoint(&marks(other))
+    }
 }
 
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]

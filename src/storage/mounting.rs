@@ -234,7 +234,7 @@ impl Mounting<'_> {
     /// A filesystem that cannot be grown still serves, and the next run tries again.
     async fn grow(&mut self, top: &Place) {
         let (job, provided) = (self.job, self.provided);
-        if !job.volume.grow || job.is_read_only() || self.settled.fills == job.disk.size {
+        if !job.may_grow(&self.settled) {
             return;
         }
         match filesystem::grow(self.run, job, provided, &top.real).await {
@@ -248,16 +248,14 @@ impl Mounting<'_> {
     }
 
     async fn set_ownership(&mut self, top: &Place) -> Result<()> {
-        let owner = self.job.volume.owner.as_ref().map(ToString::to_string);
-        if let Some(owner) = owner.as_ref().filter(|_| owner != self.settled.owner) {
+        if let Some(owner) = self.job.new_owner(&self.settled) {
             // A static binary cannot look up users that come from a directory service.
-            let chown = Program::new("chown").args(["--", owner]).arg(&top.real);
+            let chown = Program::new("chown").args(["--", &owner]).arg(&top.real);
             self.run.tool(chown).await?;
         }
-        self.settled.owner = owner;
-        let current = top.real.metadata()?.permissions().mode() & 0o7777;
-        if let Some(mode) = self.job.volume.mode.filter(|mode| mode.bits() != current) {
-            fs::set_permissions(&top.real, Permissions::from_mode(mode.bits()))
+        self.settled.owner = self.job.volume.owner.as_ref().map(ToString::to_string);
+        if let Some(mode) = self.job.new_mode(Some(top.real.metadata()?)) {
+            fs::set_permissions(&top.real, Permissions::from_mode(mode))
                 .with_context(|| format!("cannot set the mode of {}", top.point))?;
         }
         Ok(())

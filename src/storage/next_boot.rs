@@ -7,28 +7,29 @@ use anyhow::Result;
 use uuid::Uuid;
 
 use super::fstab::{Fstab, Line};
-use super::ledger::VolumeState;
+use super::ledger::{Entry, VolumeState};
 use super::run::Run;
+use crate::host::block::mounts::Mounts;
 use crate::host::progress;
 use crate::spec::volume::{InstanceStore, Volume};
 
 /// Settles the ledger and the guarded places, in memory. A volume that failed keeps what it had.
-pub fn settle(run: &Run<'_>, failed: &[&Volume]) {
-    let is_failed = |title: &str| {
-        let is_part = |volume: &Volume| {
-            volume.instance_store == Some(InstanceStore::Each)
-                && Path::new(title).parent() == Some(Path::new(&volume.title()))
-        };
-        (failed.iter()).any(|volume| volume.title() == title || is_part(volume))
-    };
-    let titles: Vec<String> = run.ledger.read(|it| it.entries.keys().cloned().collect());
-    for title in titles {
-        if !run.placed.borrow().contains(&title) && !is_failed(&title) {
-            run.ledger.edit(&title, |entry| {
-                entry.places.clear();
-                entry.lines.clear();
-            });
+pub fn settle(run: &Run<'_>, failed: &[&Volume]) -> Result<()> {
+    let entries = run.ledger.read(|it| it.entries.clone());
+    let (placed, unplaced): (Vec<_>, Vec<_>) =
+        (entries.iter()).partition(|(title, _)| run.placed.borrow().contains(*title));
+    let placed = Vec::from_iter(placed.into_iter().map(|(_, entry)| entry));
+    for (title, entry) in unplaced {
+        if failed.iter().any(|volume| has_entry(volume, title)) {
+            continue;
         }
+        let is_listed = (run.spec.volumes.iter()).any(|volume| has_entry(volume, title));
+        let left = if is_listed || run.spec.is_complete {
+            entry.without_places()
+        } else {
+            left_by_partial_run(run, entry, &placed)?
+        };
+        run.ledger.edit(title, |entry| *entry = left);
     }
     let unplaced = failed.iter().filter(|volume| {
         let is_new = run.ledger.entry(&volume.title()).places.is_empty();
@@ -36,6 +37,50 @@ pub fn settle(run: &Run<'_>, failed: &[&Volume]) {
     });
     let points = unplaced.flat_map(|volume| volume.mount_points());
     (run.awaited).replace(points.map(ToString::to_string).collect());
+    Ok(())
+}
+
+/// Whether the ledger's entry of this title is the volume's, or one of them.
+fn has_entry(volume: &Volume, title: &str) -> bool {
+    let is_part = volume.instance_store == Some(InstanceStore::Each)
+        && Path::new(title).parent() == Some(Path::new(&volume.title()));
+    volume.title() == title || is_part
+}
+
+/// A volume that a partial run does not know of stays, unless nothing would mount it in this
+/// boot: its guards would then keep this run's kubelet down.
+fn left_by_partial_run(run: &Run<'_>, entry: &Entry, placed: &[&Entry]) -> Result<Entry> {
+    let left = not_taken_over(entry, placed);
+    let Some(top) = left.places.first() else {
+        return Ok(left);
+    };
+    let real = run.host.path(top).canonicalize().unwrap_or_default();
+    if Mounts::read(run.host)?.at(&real).is_some() {
+        return Ok(left);
+    }
+    if left.lines.is_empty() {
+        return Ok(entry.without_places());
+    }
+    progress::warn(format!(
+        "{top} is not mounted, and is not in this run's configuration; the services that use it \
+         wait for it until a whole run takes it out"
+    ));
+    Ok(left)
+}
+
+/// The entry without what the `placed` volumes now have: a bind's place, or else everything if
+/// they have its disk or its mount point.
+fn not_taken_over(entry: &Entry, placed: &[&Entry]) -> Entry {
+    let is_taken = |place: &String| placed.iter().any(|other| other.places.contains(place));
+    if entry.places.first().is_some_and(is_taken)
+        || placed.iter().any(|other| other.shares_a_disk_with(entry))
+    {
+        return entry.without_places();
+    }
+    let mut left = entry.clone();
+    left.places.retain(|place| !is_taken(place));
+    left.lines.retain(|line| !is_taken(&line.target));
+    left
 }
 
 /// Has the guards and fstab say what was settled.
@@ -86,7 +131,7 @@ fn lines_for_boot(state: &VolumeState) -> Vec<Line> {
 
 #[cfg(test)]
 mod tests {
-    use super::super::ledger::{Entry, Settled};
+    use super::super::ledger::Settled;
     use super::*;
 
     #[test]

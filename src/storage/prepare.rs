@@ -39,7 +39,7 @@ pub async fn prepare(run: &Run<'_>) -> Result<()> {
 }
 
 async fn record(run: &Run<'_>, failed: &[&Volume]) -> Result<()> {
-    next_boot::settle(run, failed);
+    next_boot::settle(run, failed)?;
     run.ledger.commit().await?;
     next_boot::persist(run).await
 }

@@ -5,11 +5,11 @@ mod actions;
 mod budget;
 mod health;
 
-use std::cell::RefCell;
 use std::convert::Infallible;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
+use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::boot;
@@ -33,6 +33,9 @@ use crate::spec::{Stage, Transition};
 
 /// For look-ups that a drain or its scripts could use, and that a hook must not wait long for.
 const LOOK_UP_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// How long user data may hold up the hooks that the machine's own files declare.
+const USER_DATA_GRACE: Duration = Duration::from_secs(3);
 
 pub struct Watcher {
     resolver: Resolver,
@@ -129,7 +132,7 @@ impl Watcher {
     /// Brief and rare, since no notice is seen meanwhile.
     async fn reread(&mut self) {
         self.resolver.reload();
-        let later = timeout(Duration::from_secs(3), configure(&mut self.resolver)).await;
+        let later = timeout(USER_DATA_GRACE, configure(&mut self.resolver)).await;
         if let Ok(Ok(later)) = later
             && later.spec.lifecycle.is_some()
         {
@@ -269,16 +272,26 @@ fn lacks_user_data(resolver: &Resolver, instance: &Instance) -> bool {
 
 /// Today's configuration, or the last good one, or else what is sound of today's.
 async fn configure(resolver: &mut Resolver) -> Result<Instance> {
-    let known = RefCell::new(None);
-    let configured = resolver
-        .configure(&|instance| drop(known.replace(Some(instance.clone()))))
-        .await;
+    let (known, has_last_good) = (watch::Sender::default(), resolver.has_last_good());
+    let listener = |instance: &Instance| drop(known.send_replace(Some(instance.clone())));
+    let configured = tokio::select! {
+        configured = resolver.configure(&listener) => configured,
+        Some(instance) = after_grace(known.subscribe()), if !has_last_good => return Ok(instance),
+    };
     let failure = match configured.and_then(|instance| resolver.validate().map(|()| instance)) {
         Ok(instance) => return Ok(instance),
         Err(failure) => failure,
     };
-    let sound = known
-        .into_inner()
-        .filter(|instance| instance.spec.lifecycle.is_some());
+    let sound = (known.send_replace(None)).filter(|instance| instance.spec.lifecycle.is_some());
     (resolver.fall_back(failure).await).or_else(|failure| sound.ok_or_else(|| failure.into_error()))
+}
+
+/// The instance as its own files have it, once they name hooks and user data has had its time.
+async fn after_grace(mut known: watch::Receiver<Option<Instance>>) -> Option<Instance> {
+    let has_hooks = |it: &Instance| it.hooks().is_some() && !it.lifecycle().hooks.is_empty();
+    let found = known.wait_for(|it| it.as_ref().is_some_and(has_hooks));
+    let instance = found.await.ok()?.clone();
+    sleep(USER_DATA_GRACE).await;
+    progress::warn("user data is slow to come, so the machine's own files are used until it does");
+    instance
 }

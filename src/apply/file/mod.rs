@@ -1,6 +1,5 @@
 //! Files: what each must become, and its entry in the manifest.
 
-mod masking;
 pub mod write;
 
 use anyhow::{Context, Result};

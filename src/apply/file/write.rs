@@ -4,12 +4,12 @@ use std::path::Path;
 
 use anyhow::Result;
 
-use super::masking::mask;
 use crate::apply::inspection::{FileAction, FileChange, Inspection};
 use crate::apply::manifest::{Entry, Manifest, migration};
 use crate::host::files::{self, PRIVATE, PUBLIC, Snapshot};
 use crate::host::progress;
 use crate::plan::file::Content;
+use crate::plan::masking::mask;
 use crate::storage::fstab;
 
 pub struct Write<'a> {

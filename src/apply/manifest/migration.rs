@@ -11,6 +11,13 @@ use crate::host::files::Snapshot;
 use crate::host::state::{INSTANCE_FOLDER, Record, State};
 use crate::plan::system::{MANAGER, RESOLVER_UNIT};
 
+const RUNTIME_CONFIG: &str = "/etc/containerd/config.toml";
+/// What the release wrote only beside that.
+const RUNTIME_FILES: [&str; 2] = [
+    "/etc/containerd/base-runtime-spec.json",
+    "/etc/systemd/system/containerd.service.d/10-soci-snapshotter.conf",
+];
+
 /// The files that it created.
 #[derive(Default, Serialize, Deserialize)]
 struct CreatedFiles(BTreeSet<String>);
@@ -43,6 +50,12 @@ pub fn read(host: &Host) -> Result<Manifest> {
             entry.digests = vec![digest(text.as_bytes())];
             entry.planned = Some(plan_digest(&state.instance, text.as_bytes()));
         }
+    }
+    // The release wrote over the image's configuration, and its own must not be put back as
+    // that: it names files that leave with it.
+    if RUNTIME_FILES.iter().any(|path| entries.contains_key(*path)) {
+        let entry = entries.entry(RUNTIME_CONFIG.to_owned()).or_default();
+        entry.original = None;
     }
     for (path, entry) in &mut entries {
         entry.read_by = reader_of(path);

@@ -105,7 +105,8 @@ impl LifecycleState {
     /// Starts a boot.
     pub fn begin(&mut self, target: Option<Target>) -> BootMode {
         use Phase::*;
-        let mode = match (self.phase, target) {
+        let phase = self.phase;
+        let mode = match (phase, target) {
             _ if self.failure == Some(LaunchFailure::Abandoned) => return BootMode::Leave,
             (Terminating | Terminated, _) | (_, Some(Target::Terminated)) => {
                 return BootMode::Leave;
@@ -128,12 +129,15 @@ impl LifecycleState {
             }
             (Launching | Waking, _) => BootMode::Launch,
         };
-        self.failure = None;
+        // A hold outlasts a retry that is cut short, though not its own transition.
+        let is_same_transition = self.phase == phase;
+        (self.failure).take_if(|it| *it != LaunchFailure::Held || !is_same_transition);
         mode
     }
 
     /// Ends a boot whose hooks are all completed.
     pub fn arrive(&mut self) {
+        self.failure = None;
         self.phase = match self.phase {
             Phase::Launching | Phase::Waking => Phase::InService,
             Phase::Warming => Phase::Warm,

@@ -6,9 +6,10 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use super::file::{Content, File, HIDDEN};
+use super::file::{Content, File};
 use super::inputs::Inputs;
 use super::inventory::Version;
+use super::masking::mask_document;
 use super::resource::{Command, Condition};
 use crate::document::json::{merge_patch, pretty};
 use crate::spec::{DerivedFact, KeyProblem, ValueProblem};
@@ -24,9 +25,6 @@ const NVIDIA_RUNTIME: &str = "/usr/bin/nvidia-container-runtime";
 const CRI: &str = "io.containerd.grpc.v1.cri";
 const IMAGES: &str = "io.containerd.cri.v1.images";
 const RUNTIME: &str = "io.containerd.cri.v1.runtime";
-
-/// Keys under which a registry's credentials are given.
-const SECRET_KEYS: [&str; 4] = ["auth", "auths", "header", "headers"];
 
 /// Where a flavor's image keeps what containerd needs.
 pub struct Image {
@@ -57,21 +55,11 @@ impl<'a> Containerd<'a> {
         let own = &self.inputs.spec.containerd;
         let mut config = self.defaults(self.schema()?);
         merge_patch(&mut config, &own.config.clone().into());
-        let (text, mut masked) = (as_toml(&config)?, config.clone());
-        mask_secrets(&mut masked);
-        let content = if masked == config {
-            Content::Text(text)
-        } else {
-            Content::Private {
-                text,
-                masked: as_toml(&masked)?,
-            }
-        };
         let mut base_spec = base_spec::stock();
         merge_patch(&mut base_spec, &own.base_runtime_spec.clone().into());
         let mut files = vec![
-            File::new("/etc/containerd/config.toml", content, Some(UNIT)),
-            File::text(BASE_SPEC, pretty(&base_spec), UNIT),
+            file("/etc/containerd/config.toml", &config, as_toml)?,
+            file(BASE_SPEC, &base_spec, |spec| Ok(pretty(spec)))?,
         ];
         if self.uses_soci {
             let ordering = format!("[Unit]\nRequires={SOCI_UNIT}\nAfter={SOCI_UNIT}\n");
@@ -196,13 +184,20 @@ fn soci_settings() -> Value {
     })
 }
 
-fn mask_secrets(config: &mut Value) {
-    for (key, value) in config.as_object_mut().into_iter().flatten() {
-        if SECRET_KEYS.contains(&key.as_str()) {
-            *value = HIDDEN.into();
-        }
-        mask_secrets(value);
-    }
+/// It is private if it may hold a secret.
+fn file(
+    path: &str,
+    document: &Value,
+    render: fn(&Value) -> Result<String, KeyProblem>,
+) -> Result<File, KeyProblem> {
+    let (text, masked) = (render(document)?, mask_document(document));
+    let content = if masked == *document {
+        Content::Text(text)
+    } else {
+        let masked = render(&masked)?;
+        Content::Private { text, masked }
+    };
+    Ok(File::new(path, content, Some(UNIT)))
 }
 
 fn as_toml(config: &Value) -> Result<String, KeyProblem> {

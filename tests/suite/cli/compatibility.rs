@@ -9,6 +9,7 @@ use nodeboot::testing::cluster::Pod;
 use nodeboot::testing::server::Reply;
 use serde_json::{Value, json};
 
+use crate::support::eks::whole_node_config;
 use crate::support::fixtures::{Tree, recorded};
 use crate::support::{CLUSTER, LIFECYCLE, Machine, Ran, eventually, nodeboot, script, tracer};
 
@@ -140,6 +141,31 @@ fn a_file_of_the_release_is_not_forgotten_if_its_removal_is_cut_short() {
     allow(0o755);
     machine.nodeboot("run").exits(0);
     assert!(!machine.path(PROXY_FILE).exists());
+}
+
+#[test]
+fn the_releases_containerd_configuration_is_not_put_back_as_the_images_own() {
+    let eks = |native: &str| {
+        let machine = Machine::eks(&whole_node_config(""));
+        machine.set_hardware(4, 16_000);
+        machine.write("etc/eks/pause.tar", "");
+        machine.configure(&format!("{native}\n[lifecycle]"));
+        machine.move_to("Warmed:Stopped");
+        machine
+    };
+    let tree = recorded("0.1.0/state/soci.json", || {
+        let machine = eks("containerd.soci = true");
+        machine.write("etc/containerd/config.toml", "# The image's own.\n");
+        machine.nodeboot("run").exits(0);
+        serde_json::to_string_pretty(&machine.tree(&["etc", "var"])).unwrap() + "\n"
+    });
+    let machine = eks("");
+    machine.restore(&serde_json::from_str(&tree).unwrap());
+    machine.nodeboot("run").exits(0).never_says("warning");
+    machine.cloud.model().user_data = None;
+    machine.configure("[lifecycle]");
+    machine.nodeboot("run").exits(0).never_says("warning");
+    assert!(machine.tree(&["etc/containerd"]).is_empty());
 }
 
 #[test]

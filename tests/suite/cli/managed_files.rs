@@ -260,3 +260,30 @@ fn what_a_killed_write_left_goes_with_its_file() {
         assert!(!machine.path(&draft).exists(), "{command}");
     }
 }
+
+#[test]
+fn a_run_from_other_sources_does_not_replace_the_last_good_configuration() {
+    let machine = Machine::new(&["metadata.timeout = '1s'", CLUSTER].concat());
+    let max_pods_when_cut_off = || {
+        machine.reboot();
+        machine.cloud.intercept(|_| Some(Reply::new(503, "")));
+        machine.nodeboot("run").exits(0).says("last good");
+        machine.cloud.intercept(|_| None);
+        machine.kubelet_config()["maxPods"].clone()
+    };
+    let run_named = |pods: u8| {
+        machine.write("named", &format!("kubelet.max-pods = {pods}\n{CLUSTER}"));
+        let words = format!(
+            "run --no-user-data --config {}",
+            machine.path("named").display()
+        );
+        machine.nodeboot(&words).exits(0);
+    };
+    // A machine that is only ever run that way comes back from the latest.
+    [5, 6].into_iter().for_each(run_named);
+    assert_eq!(max_pods_when_cut_off(), 6);
+    machine.cloud.model().user_data = Some("kubelet.max-pods = 7".into());
+    machine.nodeboot("run").exits(0);
+    run_named(8);
+    assert_eq!(max_pods_when_cut_off(), 7);
+}

@@ -212,3 +212,55 @@ fn diff_and_rehearse_read_pipes_and_name_an_empty_file() {
         .exits(2)
         .says("no configuration was found in a");
 }
+
+#[test]
+fn credentials_in_containerds_settings_are_masked_and_make_their_files_private() {
+    let registry = r#"config.plugins."io.containerd.grpc.v1.cri".registry"#;
+    for (file, setting) in [
+        (
+            "config.toml",
+            format!("{registry}.mirrors.a.endpoint = ['https://u:{CANARY}@m']"),
+        ),
+        (
+            "config.toml",
+            format!("config.stream_processors.a.env = ['DSN={CANARY}']"),
+        ),
+        (
+            "config.toml",
+            format!("config.stream_processors.a.args = ['--token', '{CANARY}']"),
+        ),
+        (
+            "base-runtime-spec.json",
+            format!("base-runtime-spec.process.env = ['DSN={CANARY}']"),
+        ),
+    ] {
+        let machine = Machine::eks(&whole_node_config(""));
+        let shown = || {
+            for command in ["plan --json", "plan --diff"] {
+                machine
+                    .nodeboot(command)
+                    .exits(0)
+                    .never_says(CANARY)
+                    .says("<hidden>");
+            }
+        };
+        machine.configure(&format!("containerd.{setting}"));
+        shown();
+        machine.nodeboot("run --skip start").exits(0);
+        let written = &machine.tree(&["etc"])[&format!("/etc/containerd/{file}")];
+        assert!(written.mode == "0600" && written.text.contains(CANARY));
+        machine.configure("");
+        machine.nodeboot("plan --diff").exits(0).never_says(CANARY);
+    }
+}
+
+#[test]
+fn diff_names_a_plain_vms_restarts_and_not_a_kubelet_that_stops() {
+    let docker = "environment.docker.HTTPS_PROXY = 'http://proxy.example'";
+    diff("version = 1", docker)
+        .exits(0)
+        .says("Would restart: docker.service\n");
+    (diff(CLUSTER, "version = 1").exits(0))
+        .says("kubelet.service: stops")
+        .says("Nothing would restart.");
+}

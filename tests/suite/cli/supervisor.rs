@@ -218,16 +218,38 @@ fn a_refused_look_up_leaves_a_running_node_alone_unless_its_hook_is_known_to_be_
 
 #[test]
 fn watch_answers_from_the_machines_own_files_while_user_data_is_down() {
-    let machine = Machine::in_group(
-        &["metadata.timeout = '1s'", LIFECYCLE].concat(),
-        "Terminated",
-    );
-    (machine.cloud).intercept(|request| {
-        request
-            .path
-            .ends_with("user-data")
-            .then(|| Reply::new(500, ""))
-    });
-    let _watch = machine.start("watch");
-    eventually("the hook", || machine.completions() == ["drain CONTINUE"]);
+    for timeout in ["1s", "1h"] {
+        let config = format!("metadata.timeout = '{timeout}'\n{LIFECYCLE}");
+        let machine = Machine::in_group(&config, "Terminated");
+        (machine.cloud).intercept(|request| {
+            request
+                .path
+                .ends_with("user-data")
+                .then(|| Reply::new(500, ""))
+        });
+        let _watch = machine.start("watch");
+        eventually("the hook", || machine.completions() == ["drain CONTINUE"]);
+    }
+}
+
+#[test]
+fn a_hold_outlasts_a_retry_that_is_cut_short() {
+    let held = brisk_lifecycle(", on-failure = 'hold'");
+    let with = |body| [CLUSTER, &held, &script("try", "pre-kubelet", body)].concat();
+    let machine = Machine::in_group(&with("false"), "InService");
+    machine.nodeboot("run").exits(1).says("held for inspection");
+    machine.configure(&with(
+        "echo begun > trace; until test -e go; do sleep 0.1; done",
+    ));
+    let retry = machine.start("run");
+    eventually("the script", || machine.trace() == "begun");
+    drop(retry);
+    machine.write("go", "");
+    machine.nodeboot("run --skip start").exits(0);
+
+    let (before, _watch) = (heartbeats(&machine), machine.start("watch"));
+    eventually("heartbeats", || heartbeats(&machine) > before + 3);
+    machine.nodeboot("run").exits(0);
+    assert_eq!(machine.completions(), ["ready CONTINUE"]);
+    assert!(machine.status()["lifecycle"]["setback"].is_null());
 }

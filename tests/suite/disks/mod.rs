@@ -6,6 +6,7 @@ mod azure;
 mod carry;
 mod kills;
 mod mounts;
+mod partial;
 mod plan;
 mod refusals;
 mod rig;

@@ -43,7 +43,7 @@ fn parents_mount_first_and_only_own_lines_are_touched() {
 
     rig.write("data/a b/file", "kept");
     rig.want("");
-    rig.run().exits(0);
+    rig.nodeboot("run").exits(0);
     assert_eq!(rig.read("etc/fstab"), theirs);
     assert_eq!(rig.read("data/a b/file"), "kept");
 }
@@ -166,8 +166,10 @@ fn services_are_held_for_every_mount_and_a_repeat_does_nothing() {
     assert_eq!(changed, [] as [std::path::PathBuf; 0]);
     assert_eq!(rig.systemctl(), calls);
 
-    rig.configure(CLUSTER);
-    rig.run().exits(0);
+    // Only a whole run takes a volume out, and a warm pool ends one before the kubelet starts.
+    rig.configure(&[CLUSTER, "[lifecycle]"].concat());
+    rig.move_to("Warmed:Stopped");
+    rig.nodeboot("run").exits(0);
     assert_eq!(rig.guard("containerd"), "");
 }
 

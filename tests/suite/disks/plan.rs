@@ -1,6 +1,7 @@
 //! What `plan` says of volumes is what `run` then does, over seeded layouts and histories.
 
 use fastrand::Rng;
+use serde_json::json;
 
 use super::rig::{Loop, Rig};
 use crate::support::assert_run_follows_plan;
@@ -87,4 +88,35 @@ fn run_formats_mounts_guards_and_stops_exactly_what_plan_said() {
     ] {
         assert!(seen.contains(word), "no seed led to {word}");
     }
+}
+
+#[test]
+#[ignore = "needs root and loop devices; run tests/run"]
+fn plan_names_each_mount_growth_and_change_of_owner_that_run_then_makes() {
+    let (disk, rig) = (Loop::blank(), Rig::new(""));
+    rig.attach("vdb", &disk, "one");
+    for program in ["mount", "umount", "chown", "xfs_growfs"] {
+        rig.wrap(program, "");
+    }
+    let follows = |keys: &str, steps: &[&str], programs: &str| {
+        rig.want(&format!("{{ serial = 'one', mount = '/data', {keys} }}"));
+        rig.write("testbed/calls", "");
+        (rig.nodeboot("plan --diff").exits(0)).says(&format!("), {}\n", steps.join(", ")));
+        let plan = assert_run_follows_plan(&rig, &[]);
+        assert_eq!(plan["volumes"][0]["steps"], json!(steps));
+        assert_eq!(rig.sh("cut -d' ' -f1 testbed/calls | xargs"), programs);
+    };
+    follows("owner = '1'", &["mount /data", "chown 1"], "mount chown");
+    follows(
+        "owner = '2', mode = '0700'",
+        &["chown 2", "chmod 0700"],
+        "chown",
+    );
+    assert_eq!(rig.sh("stat -c %u:%a data"), "2:700");
+    let bound = "bind = ['/srv/a'], persist = false";
+    follows(bound, &["bind /srv/a"], "mount");
+    disk.enlarge();
+    follows(bound, &["grow"], "xfs_growfs");
+    rig.reboot();
+    follows(bound, &["mount /data", "bind /srv/a"], "mount mount");
 }

@@ -156,7 +156,8 @@ pub fn assert_run_follows_plan(machine: &Machine, kubelets: &[&str]) -> Value {
         "{again:#}"
     );
     assert!(
-        items(&again, "volumes").all(|volume| volume["action"] == "reuse"),
+        items(&again, "volumes")
+            .all(|it| it["action"] == "reuse" && items(it, "steps").count() == 0),
         "{again:#}"
     );
     assert!(
