@@ -21,7 +21,6 @@ use crate::plan::End;
 use crate::plan::inputs::{BootMode, Skip};
 use crate::plan::resource::{Phase, Resource, Step, Volumes};
 use crate::platform::notice::Target;
-use crate::spec::Transition;
 
 /// Scripts that have run do not run again, so a Plan can be outdated only so often.
 const MOST_PLANS: usize = 6;
@@ -184,13 +183,9 @@ impl Boot<'_> {
         instance
             .continue_hooks(&self.launch.pending, target)
             .await?;
-        let (mut life, lifecycle) = (
-            instance.state.load::<LifecycleState>()?,
-            instance.lifecycle(),
-        );
-        // A hook that was skipped is still owed by a later run.
-        let is_done = (lifecycle.hooks_on(Transition::Launch))
-            .all(|hook| life.completed.contains(hook.name.as_str()));
+        let mut life: LifecycleState = instance.state.load()?;
+        // A hook that this run skipped, or does not know of, is still owed by a later one.
+        let is_done = (&instance.launch_hooks() | &life.launch_hooks).is_subset(&life.completed);
         if is_done || instance.hooks().is_none() {
             life.arrive();
         }

@@ -1,5 +1,6 @@
 //! This instance and its place in its group: all that it takes to answer a hook, with no Plan.
 
+use std::collections::BTreeSet;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -71,7 +72,17 @@ impl Instance {
     /// What a boot would be for, and the state with which it would begin.
     pub fn next_boot(&self) -> Result<(BootMode, LifecycleState)> {
         let mut life: LifecycleState = self.state.load()?;
-        Ok((life.begin(self.target), life))
+        let mode = life.begin(self.target);
+        if life.owes_launch() && self.options.is_like_a_reboot() {
+            life.launch_hooks = self.launch_hooks();
+        }
+        Ok((mode, life))
+    }
+
+    pub fn launch_hooks(&self) -> BTreeSet<String> {
+        let lifecycle = self.lifecycle();
+        let hooks = lifecycle.hooks_on(Transition::Launch);
+        hooks.map(|hook| hook.name.to_string()).collect()
     }
 
     /// Skips the write if nothing has changed, as on a first launch.

@@ -38,7 +38,7 @@ impl LastGood {
 
     /// What was named by hand for one run does not replace what a reboot would read.
     pub async fn save(instance: &Instance) -> Result<()> {
-        let is_usual = instance.options.has_usual_sources() || instance.options.is_by_unit;
+        let is_usual = instance.options.is_like_a_reboot();
         let has_usual = || matches!(instance.state.find::<Self>(), Ok(Some(it)) if it.is_usual);
         if instance.fallback_reason.is_some() || (!is_usual && has_usual()) {
             return Ok(());

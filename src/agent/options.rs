@@ -23,4 +23,9 @@ impl Options {
     pub fn has_usual_sources(&self) -> bool {
         self.config.is_empty() && self.reads_user_data
     }
+
+    /// Whether it reads what a reboot would, which a drop-in for the unit may have changed.
+    pub fn is_like_a_reboot(&self) -> bool {
+        self.has_usual_sources() || self.is_by_unit
+    }
 }

@@ -5,6 +5,7 @@ use toml_parser::lexer::TokenKind;
 
 use super::problem::{MOST_PROBLEMS, Problem};
 use super::tree::{Budget, Lines, Node, Origin, Value};
+use super::typed;
 
 /// A text can have a syntax error for each of its bytes, and the parser would keep them all.
 const LONGEST_WITH_ALL_ERRORS: usize = 64 << 10;
@@ -43,6 +44,17 @@ pub fn parse(
     }
     let value = convert(&lines, DeValue::Table(table.into_inner()), origin, problems);
     Some(Node::new(value, origin))
+}
+
+/// For a file whose problems nobody is to be told of.
+pub fn to_json(text: &str) -> Option<serde_json::Value> {
+    let (origin, mut problems) = (Origin::whole(""), Vec::new());
+    let mut tree = parse(text, &origin, &mut Budget::default(), &mut problems)?;
+    typed::read(&mut tree, &mut problems)
+}
+
+pub fn from_json(table: &serde_json::Value) -> Result<String, toml::ser::Error> {
+    toml::to_string_pretty(&toml::Table::try_from(table)?)
 }
 
 /// What parsing would take, found without allocating anything.

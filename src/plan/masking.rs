@@ -3,6 +3,7 @@
 use serde_json::Value;
 
 use super::file::HIDDEN;
+use crate::document::{json, toml};
 
 /// A value is masked if its key ends in one of these.
 const SECRET_ENDINGS: [&str; 19] = [
@@ -30,14 +31,33 @@ const SECRET_ENDINGS: [&str; 19] = [
 /// Keys under which containerd is given a registry's credentials.
 const SECRET_TABLES: [&str; 3] = ["auths", "header", "headers"];
 
+/// Tables whose keys are registries' names, which say nothing of what they hold.
+const HOST_TABLES: [&str; 2] = ["mirrors", "configs"];
+
+/// A TOML or JSON file that has secrets is laid out anew, since only its structure tells them all.
+pub fn mask_file(path: &str, text: &str) -> Option<String> {
+    let is_toml = path.ends_with(".toml");
+    let document = if is_toml {
+        toml::to_json(text)
+    } else {
+        serde_json::from_str(text).ok()
+    };
+    let masked = document.as_ref().map(mask_document);
+    match masked.filter(|masked| Some(masked) != document.as_ref()) {
+        Some(masked) if is_toml => toml::from_json(&masked).ok(),
+        Some(masked) => Some(json::pretty(&masked)),
+        None => mask(text),
+    }
+}
+
 /// `None` if a secret may go on over several lines, since its end cannot be told.
-pub fn mask(text: &str) -> Option<String> {
+fn mask(text: &str) -> Option<String> {
     if text.contains("PRIVATE KEY") {
         return None;
     }
     let lines = text
         .split('\n')
-        .map(|line| Some(without_users(&without_value(line)?)));
+        .map(|line| Some(without_url_secrets(&without_value(line)?)));
     Some(lines.collect::<Option<Vec<_>>>()?.join("\n"))
 }
 
@@ -72,11 +92,20 @@ fn mask_field(key: &str, value: &Value) -> Value {
         let named = variable.as_str().and_then(|text| text.split_once('='));
         named.map_or(HIDDEN.to_owned(), |(name, _)| format!("{name}={HIDDEN}"))
     };
+    // containerd reads keys in any case.
+    let is_one_of = |names: &[&str]| names.iter().any(|name| name.eq_ignore_ascii_case(key));
     match value {
         Value::Bool(_) => value.clone(),
-        _ if is_secret_name(key) || SECRET_TABLES.contains(&key) => HIDDEN.into(),
-        Value::Array(all) if key == "env" => Value::from_iter(all.iter().map(name_only)),
-        Value::Object(all) if key == "env" => Value::from_iter(all.keys().map(|it| (it, HIDDEN))),
+        Value::Object(table) if table.is_empty() => value.clone(),
+        Value::String(text) if text.is_empty() => value.clone(),
+        _ if is_secret_name(key) || is_one_of(&SECRET_TABLES) => HIDDEN.into(),
+        Value::Object(hosts) if is_one_of(&HOST_TABLES) => {
+            Value::from_iter(hosts.iter().map(|(host, it)| (host, mask_document(it))))
+        }
+        Value::Array(all) if is_one_of(&["env"]) => Value::from_iter(all.iter().map(name_only)),
+        Value::Object(all) if is_one_of(&["env"]) => {
+            Value::from_iter(all.keys().map(|it| (it, HIDDEN)))
+        }
         _ => mask_document(value),
     }
 }
@@ -126,19 +155,32 @@ fn without_value(line: &str) -> Option<String> {
     (!is_secret_flag(last.trim_matches(['"', '\'']))).then(|| line.to_owned())
 }
 
-/// The line without the user and password of any URL.
-fn without_users(line: &str) -> String {
-    let without_user = |rest: &str| {
-        let authority = rest.split([' ', '/', '"']).next().unwrap_or_default();
-        (authority.rfind('@')).map_or(rest.to_owned(), |at| {
-            format!("{HIDDEN}{}", rest.split_at(at).1)
-        })
-    };
+fn without_url_secrets(line: &str) -> String {
     let mut parts = line.split("://");
     let first = parts.next().unwrap_or_default().to_owned();
     parts.fold(first, |text, rest| {
-        format!("{text}://{}", without_user(rest))
+        let (url, after) = rest.split_at(rest.find([' ', '"']).unwrap_or(rest.len()));
+        format!("{text}://{}{after}", without_user_and_query(url))
     })
+}
+
+/// `url` starts after its scheme.
+fn without_user_and_query(url: &str) -> String {
+    let authority = url.split(['/', '?']).next().unwrap_or_default();
+    // What is no port is the start of a password with a bare `/` or `?` in it.
+    let port = authority
+        .rsplit([']', '@'])
+        .next()
+        .and_then(|it| it.split_once(':'));
+    let is_cut = port.is_some_and(|(_, port)| port.parse::<u16>().is_err());
+    let (user, rest) = match if is_cut { url } else { authority }.rfind('@') {
+        Some(at) => (HIDDEN, url.split_at(at).1),
+        None => ("", url),
+    };
+    match rest.split_once('?') {
+        Some((path, _)) => format!("{user}{path}?{HIDDEN}"),
+        None => format!("{user}{rest}"),
+    }
 }
 
 #[cfg(test)]
@@ -153,6 +195,9 @@ mod tests {
             ),
             ("X-Api-Key = ['a']", Some("X-Api-Key = <hidden>")),
             ("P=http://a:b@c/d@e", Some("P=http://<hidden>@c/d@e")),
+            ("P=http://a:b/c@d/e f", Some("P=http://<hidden>@d/e f")),
+            ("P=http://a:80/b@c", Some("P=http://a:80/b@c")),
+            ("P=http://a/b?sig=c d", Some("P=http://a/b?<hidden> d")),
             (r#""auth": {"#, Some(r#""auth": {"#)),
             (r#""key": "dedicated","#, Some(r#""key": "dedicated","#)),
             ("secretAccessKey: a", Some("secretAccessKey: <hidden>")),
@@ -186,6 +231,7 @@ mod tests {
             serde_json::json!({
                 "endpoint": [format!("https://{secret}@mirror.example"), "https://b.example"],
                 "process": { "env": [format!("DSN={secret}")], "args": ["--token", secret, "-v"] },
+                "registry": { "Headers": secret, "auths": {}, "mirrors": { "a-auth": { "b": 1 } } },
                 "plugin": { "env": { "A": secret }, "auth": secret, "needs_auth": true },
             })
         };

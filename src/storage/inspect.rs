@@ -1,7 +1,9 @@
 //! What a run would do, from the same selection and the same decision. The ledger is edited as
 //! a run would edit it, and never committed.
 
-use std::collections::BTreeMap;
+use std::cell::RefCell;
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
 
 use anyhow::Result;
 use futures_util::future::join_all;
@@ -81,7 +83,10 @@ impl VolumeChange {
 
 /// Touches no disk and waits for nothing. It asks of [`super::run::System`] what a run would.
 pub async fn inspect(run: &Run<'_>) -> Result<Vec<VolumeChange>> {
-    let inspector = Inspector { run };
+    let inspector = Inspector {
+        run,
+        unmounted: RefCell::default(),
+    };
     let mut groups = BTreeMap::new();
     for group in &run.spec.volume_groups {
         let change = inspector.group(group).await;
@@ -94,6 +99,7 @@ pub async fn inspect(run: &Run<'_>) -> Result<Vec<VolumeChange>> {
             Some(group) => inspector.logical(volume, group).await.map(|one| vec![one]),
             None => inspector.volume(volume).await,
         };
+        (volume.mount_points()).for_each(|point| run.order.conclude(point, true));
         changes.unwrap_or_else(|error| vec![VolumeChange::refusal(&volume.title(), &error)])
     }))
     .await;
@@ -107,6 +113,8 @@ pub async fn inspect(run: &Run<'_>) -> Result<Vec<VolumeChange>> {
 
 struct Inspector<'a> {
     run: &'a Run<'a>,
+    /// What the run would have unmounted by now, to make way for a volume.
+    unmounted: RefCell<BTreeSet<PathBuf>>,
 }
 
 impl Inspector<'_> {
@@ -269,14 +277,18 @@ impl Inspector<'_> {
         let (settled, mut steps) = (known.clone().unwrap_or_default(), Vec::new());
         let mut is_mounted = true;
         for (index, point) in job.points().enumerate() {
-            let place = Place::of(run.host, point)?;
-            let (verb, folder) = match index {
-                0 => ("mount", ""),
-                _ => ("bind", point.last_part()),
+            let (verb, folder, configured) = match index {
+                0 => ("mount", "", job.volume.mount.as_ref().unwrap_or(point)),
+                _ => ("bind", point.last_part(), point),
             };
-            if uuid.is_none() || !place.shows(run.host, device, folder)? {
+            run.order.after_parents(configured).await?;
+            let place = Place::of(run.host, point)?;
+            let is_gone = self.unmounted.borrow().contains(&place.real);
+            if uuid.is_none() || is_gone || !place.shows(run.host, device, folder)? {
                 is_mounted &= index > 0;
-                let in_the_way = place.mounts_in_the_way(run, device).await?;
+                let mut in_the_way = place.mounts_in_the_way(run, device).await?;
+                in_the_way.retain(|target| !self.unmounted.borrow().contains(target));
+                self.unmounted.borrow_mut().extend(in_the_way.clone());
                 if place.may_be_in_use(&in_the_way) {
                     run.vacate(place.point.as_str()).await?;
                 }
@@ -293,8 +305,12 @@ impl Inspector<'_> {
                 let current = place.real.metadata().ok().filter(|_| is_mounted);
                 steps.extend((has_room && job.may_grow(&settled)).then(|| "grow".to_owned()));
                 steps.extend(job.new_owner(&settled).map(|it| format!("chown {it}")));
-                steps.extend(job.new_mode(current).map(|it| format!("chmod {it:04o}")));
+                steps.extend(
+                    job.new_mode(&settled, current)
+                        .map(|it| format!("chmod {it:04o}")),
+                );
             }
+            run.order.conclude(point, true);
         }
         if job.mount.is_none() && !Mounts::read(run.host)?.is_swap(device) {
             steps.push("swapon".to_owned());

@@ -2,20 +2,21 @@
 
 use std::fs::Metadata;
 use std::os::unix::fs::MetadataExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use uuid::Uuid;
 
 use super::decision::History;
 use super::fstab::Line;
-use super::ledger::{Pin, PinnedDisk, Settled, intent_key};
+use super::ledger::{Entry, Pin, PinnedDisk, Settled, intent_key};
 use super::mount_units;
 use super::place::Place;
 use super::run::Run;
 use super::select::Selection;
 use crate::host::Host;
 use crate::host::block::Disk;
+use crate::host::block::mounts::Mounts;
 use crate::host::block::superblock::crc32c;
 use crate::host::state::BOOT_FOLDER;
 use crate::plan::systemd::unit_name;
@@ -82,7 +83,7 @@ impl<'a> Job<'a> {
     /// Notes in the ledger that the filesystem is in its places, with its lines for fstab.
     pub fn record(&self, run: &Run, settled: Settled) -> Result<()> {
         let resolve = |point| Ok(Place::of(run.host, point)?.point.to_string());
-        let places = self
+        let mut places = self
             .points()
             .map(resolve)
             .collect::<Result<Vec<String>>>()?;
@@ -107,6 +108,12 @@ impl<'a> Job<'a> {
         // A line for instance store would only make each start wait for a UUID that has gone.
         if !self.volume.persist || self.ephemeral || settled.cloned {
             lines.clear();
+        }
+        let before = run.ledger.entry(&self.title);
+        let is_unmoved = before.places.first() == places.first()
+            && before.settled.iter().any(|it| it.uuid == settled.uuid);
+        if is_unmoved && !run.spec.is_complete {
+            keep_unknown_binds(run, &before, &mut places, &mut lines)?;
         }
         run.ledger.edit(&self.title, |entry| {
             (entry.settled, entry.places, entry.lines) = (Some(settled), places, lines);
@@ -139,8 +146,8 @@ impl<'a> Job<'a> {
     }
 
     /// `current` is `None` where the filesystem is not mounted yet.
-    pub fn new_mode(&self, current: Option<Metadata>) -> Option<u32> {
-        let current = current.map(|found| found.mode() & 0o7777);
+    pub fn new_mode(&self, settled: &Settled, current: Option<Metadata>) -> Option<u32> {
+        let current = current.map(|found| found.mode() & 0o7777).or(settled.mode);
         let wanted = self.volume.mode.map(|mode| mode.bits());
         wanted.filter(|_| wanted != current)
     }
@@ -171,6 +178,33 @@ impl<'a> Job<'a> {
             self.ephemeral,
         )
     }
+}
+
+/// A bind that a partial run does not know of stays, if it is mounted or fstab will mount it.
+fn keep_unknown_binds(
+    run: &Run,
+    before: &Entry,
+    places: &mut Vec<String>,
+    lines: &mut Vec<Line>,
+) -> Result<()> {
+    let configured = run.spec.volumes.iter().flat_map(Volume::mount_points);
+    let configured = Vec::from_iter(configured.filter_map(|it| Place::of(run.host, it).ok()));
+    let (mounts, persists) = (Mounts::read(run.host)?, !lines.is_empty());
+    for bind in before.places.iter().skip(1) {
+        if configured.iter().any(|place| place.point.as_str() == bind) {
+            continue;
+        }
+        let line = (before.lines.iter()).find(|line| persists && line.target == *bind);
+        let real = run.host.path(bind).canonicalize().unwrap_or_default();
+        if line.is_some() || mounts.at(&real).is_some() {
+            places.push(bind.clone());
+            lines.extend(line.cloned());
+        }
+    }
+    if let Some(binds) = places.get_mut(1..) {
+        binds.sort_by_key(|bind| Path::new(bind).components().count());
+    }
+    Ok(())
 }
 
 pub fn history(

@@ -67,6 +67,9 @@ pub struct Settled {
     /// The size of the disk that it has been grown to fill.
     pub fills: u64,
     pub owner: Option<String>,
+    /// The mode that it was last given, for a plan that is made while it is not mounted.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub mode: Option<u32>,
     /// Another disk has the same UUID.
     pub cloned: bool,
 }

@@ -254,10 +254,11 @@ impl Mounting<'_> {
             self.run.tool(chown).await?;
         }
         self.settled.owner = self.job.volume.owner.as_ref().map(ToString::to_string);
-        if let Some(mode) = self.job.new_mode(Some(top.real.metadata()?)) {
+        if let Some(mode) = self.job.new_mode(&self.settled, Some(top.real.metadata()?)) {
             fs::set_permissions(&top.real, Permissions::from_mode(mode))
                 .with_context(|| format!("cannot set the mode of {}", top.point))?;
         }
+        self.settled.mode = self.job.volume.mode.map(|mode| mode.bits());
         Ok(())
     }
 

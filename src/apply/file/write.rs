@@ -9,7 +9,7 @@ use crate::apply::manifest::{Entry, Manifest, migration};
 use crate::host::files::{self, PRIVATE, PUBLIC, Snapshot};
 use crate::host::progress;
 use crate::plan::file::Content;
-use crate::plan::masking::mask;
+use crate::plan::masking::mask_file;
 use crate::storage::fstab;
 
 pub struct Write<'a> {
@@ -62,7 +62,8 @@ impl<'a> Write<'a> {
             String::from_utf8(file.cloned().unwrap_or_default().bytes).ok()
         };
         let foreign = |file: Option<&Snapshot>| {
-            mask(&text_of(file).filter(|_| !file.is_some_and(Snapshot::is_private))?)
+            let text = text_of(file).filter(|_| !file.is_some_and(Snapshot::is_private))?;
+            mask_file(self.path, &text)
         };
         let has_secrets = (self.wanted.iter().chain(self.current)).any(Snapshot::is_private)
             || self.entry.is_some_and(|it| it.masked.is_some());

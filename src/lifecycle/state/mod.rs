@@ -49,6 +49,9 @@ pub struct LifecycleState {
     pub failure: Option<LaunchFailure>,
     #[serde(rename = "occasion")]
     pub generation: Generation,
+    /// The launch hooks that the usual sources declare, which a run by hand may not know of.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub launch_hooks: BTreeSet<String>,
     /// The hooks completed in the present transition.
     pub completed: BTreeSet<String>,
     /// The notices that have been answered, and that keep the Node cordoned while they stand.

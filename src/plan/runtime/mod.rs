@@ -12,6 +12,7 @@ use super::inventory::Version;
 use super::masking::mask_document;
 use super::resource::{Command, Condition};
 use crate::document::json::{merge_patch, pretty};
+use crate::document::toml;
 use crate::spec::{DerivedFact, KeyProblem, ValueProblem};
 
 pub const UNIT: &str = "containerd.service";
@@ -201,8 +202,7 @@ fn file(
 }
 
 fn as_toml(config: &Value) -> Result<String, KeyProblem> {
-    let text = toml::Table::try_from(config).and_then(|table| toml::to_string_pretty(&table));
-    text.map_err(|error| {
+    toml::from_json(config).map_err(|error| {
         let problem = ValueProblem::new(
             format!("TOML cannot hold this: {error}"),
             "remove the value",

@@ -264,3 +264,17 @@ fn diff_names_a_plain_vms_restarts_and_not_a_kubelet_that_stops() {
         .says("kubelet.service: stops")
         .says("Nothing would restart.");
 }
+
+#[test]
+fn credentials_in_the_images_own_containerd_files_are_masked() {
+    let machine = Machine::eks(&whole_node_config(""));
+    let headers =
+        format!("oom_score = -7\n[plugins.cri.registry.headers]\nX-Corp = ['{CANARY}']\n");
+    machine.write("etc/containerd/config.toml", &headers);
+    let spec = format!(r#"{{"process": {{"env": ["DSN={CANARY}"]}}}}"#);
+    machine.write("etc/containerd/base-runtime-spec.json", &spec);
+    (machine.nodeboot("plan --diff").exits(0))
+        .never_says(CANARY)
+        .says("-oom_score = -7")
+        .says("DSN=<hidden>");
+}

@@ -253,3 +253,23 @@ fn a_hold_outlasts_a_retry_that_is_cut_short() {
     assert_eq!(machine.completions(), ["ready CONTINUE"]);
     assert!(machine.status()["lifecycle"]["setback"].is_null());
 }
+
+#[test]
+fn a_run_that_does_not_know_of_the_launch_hook_leaves_it_to_one_that_does() {
+    for (keys, setback) in [(", on-failure = 'hold'", Some("held")), ("", None)] {
+        let machine = Machine::in_group(CLUSTER, "InService");
+        let body = "test -e mended";
+        let user_data = brisk_lifecycle(keys) + &script("try", "pre-kubelet", body);
+        machine.cloud.model().user_data = Some(user_data.into());
+        match setback {
+            Some(_) => machine.nodeboot("run").exits(1),
+            None => machine.nodeboot("run --skip scripts --skip hooks").exits(0),
+        };
+        machine.nodeboot("run --no-user-data").exits(0);
+        assert_eq!(machine.status()["lifecycle"]["setback"].as_str(), setback);
+
+        machine.write("mended", "");
+        machine.nodeboot("run").exits(0);
+        assert_eq!(machine.completions(), ["ready CONTINUE"]);
+    }
+}

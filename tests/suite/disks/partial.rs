@@ -63,3 +63,19 @@ fn a_place_that_a_partial_run_gives_to_another_volume_has_one_line() {
         "/ ext4\n/data xfs\n/srv/a xfs\n/srv/b none"
     );
 }
+
+#[test]
+#[ignore = "needs root and loop devices; run tests/run"]
+fn a_bind_keeps_its_line_and_guard_through_a_partial_run_of_its_volume() {
+    let disk = Loop::blank();
+    let rig = booted(&disk, "bind = ['/srv/a']");
+    rig.want("{ serial = 'one', mount = '/data' }");
+    let stored = || rig.tree(&["etc/fstab", "etc/systemd", "var/lib/nodeboot/volumes.json"]);
+    let before = stored();
+    rig.nodeboot("run --no-user-data").exits(0);
+    assert_eq!(stored(), before);
+
+    rig.cloud.model().user_data = Some(CLUSTER.into());
+    rig.nodeboot("run").exits(0);
+    assert!(rig.own_lines().len() == 1 && !rig.guard("kubelet").contains("/srv/a"));
+}

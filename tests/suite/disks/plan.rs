@@ -119,4 +119,29 @@ fn plan_names_each_mount_growth_and_change_of_owner_that_run_then_makes() {
     follows(bound, &["grow"], "xfs_growfs");
     rig.reboot();
     follows(bound, &["mount /data", "bind /srv/a"], "mount mount");
+    let private = "mode = '0710', persist = false";
+    follows(private, &["chmod 0710"], "");
+    rig.reboot();
+    follows(private, &["mount /data"], "mount");
+}
+
+#[test]
+#[ignore = "needs root and loop devices; run tests/run"]
+fn plan_shows_a_mount_coming_back_after_a_new_parent_has_displaced_it() {
+    for (keys, again) in [
+        ("mount = '/srv/a'", "mount /srv/a"),
+        ("mount = '/data', bind = ['/srv/a']", "bind /srv/a"),
+    ] {
+        let (child, parent, rig) = (Loop::blank(), Loop::blank(), Rig::new(""));
+        rig.attach("vdb", &child, "child");
+        rig.attach("vdc", &parent, "parent");
+        let child = format!("{{ serial = 'child', {keys} }}");
+        rig.want(&child);
+        rig.nodeboot("run").exits(0);
+        rig.want(&format!("{child}, {{ serial = 'parent', mount = '/srv' }}"));
+        let plan = assert_run_follows_plan(&rig, &[]);
+        let steps = |index: usize| &plan["volumes"][index]["steps"];
+        assert_eq!(*steps(0), json!([again]));
+        assert_eq!(*steps(1), json!(["unmount /srv/a", "mount /srv"]));
+    }
 }
