@@ -61,7 +61,7 @@ fn a_diff_shows_no_secret_of_the_configuration_or_of_the_image() {
             .never_says(CANARY)
             .says(words);
     };
-    shown("-password = <hidden>");
+    shown("-password = \"<hidden>\"");
     machine.nodeboot("run --skip start").exits(0);
     machine.configure(&proxy(&CANARY.repeat(2)));
     shown("only a secret");

@@ -75,7 +75,7 @@ fn a_bind_keeps_its_line_and_guard_through_a_partial_run_of_its_volume() {
     rig.nodeboot("run --no-user-data").exits(0);
     assert_eq!(stored(), before);
 
-    rig.cloud.model().user_data = Some(CLUSTER.into());
+    rig.cloud.model().user_data = None;
     rig.nodeboot("run").exits(0);
     assert!(rig.own_lines().len() == 1 && !rig.guard("kubelet").contains("/srv/a"));
 }
