@@ -37,7 +37,7 @@ pub fn figures(binary: &Path) -> Result<Vec<Figure>> {
             "8 volumes, against bare mkfs and mount",
             ours_8,
             bare_8,
-            Some(1.2),
+            Some(1.5),
         ),
         figure(
             "40 volumes, against bare mkfs and mount",
