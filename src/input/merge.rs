@@ -39,7 +39,9 @@ fn merge_at(base: &mut Node, later: Node, path: &str) {
 /// Two references to a secret do not merge into one with both a file and a command.
 fn is_whole_secret(base: &Node, later: &Node, path: &str) -> bool {
     let is_secret = |node: &Node| <Secret as serde::Deserialize>::deserialize(node).is_ok();
-    !path.starts_with("/kubelet/") && is_secret(later) && is_secret(base)
+    // Any other table would only be searched for a misspelt key, which is slow.
+    let is_reference = later.child("file").or(later.child("command")).is_some();
+    is_reference && !path.starts_with("/kubelet/") && is_secret(later) && is_secret(base)
 }
 
 fn is_keyed(path: &str) -> bool {

@@ -4,7 +4,7 @@ mod base_spec;
 
 use std::time::Duration;
 
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
 use super::file::{Content, File};
 use super::inputs::Inputs;
@@ -18,6 +18,7 @@ use crate::spec::{DerivedFact, KeyProblem, ValueProblem};
 pub const UNIT: &str = "containerd.service";
 pub const SOCKET: &str = "/run/containerd/containerd.sock";
 pub const SOCI_SOCKET: &str = "/run/soci-snapshotter-grpc/soci-snapshotter-grpc.sock";
+const CONFIG: &str = "/etc/containerd/config.toml";
 const BASE_SPEC: &str = "/etc/containerd/base-runtime-spec.json";
 const SOCI_UNIT: &str = "soci-snapshotter.service";
 const NVIDIA_RUNTIME: &str = "/usr/bin/nvidia-container-runtime";
@@ -54,13 +55,11 @@ impl<'a> Containerd<'a> {
 
     pub fn files(&self) -> Result<Vec<File>, KeyProblem> {
         let own = &self.inputs.spec.containerd;
-        let mut config = self.defaults(self.schema()?);
-        merge_patch(&mut config, &own.config.clone().into());
-        let mut base_spec = base_spec::stock();
-        merge_patch(&mut base_spec, &own.base_runtime_spec.clone().into());
+        let (config, base_spec) = (self.defaults(self.schema()?), base_spec::stock());
+        let as_json = |spec: &Value| Ok(pretty(spec));
         let mut files = vec![
-            file("/etc/containerd/config.toml", &config, as_toml)?,
-            file(BASE_SPEC, &base_spec, |spec| Ok(pretty(spec)))?,
+            file(CONFIG, config, &own.config, as_toml)?,
+            file(BASE_SPEC, base_spec, &own.base_runtime_spec, as_json)?,
         ];
         if self.uses_soci {
             let ordering = format!("[Unit]\nRequires={SOCI_UNIT}\nAfter={SOCI_UNIT}\n");
@@ -185,18 +184,24 @@ fn soci_settings() -> Value {
     })
 }
 
-/// It is private if it may hold a secret.
+/// The user's `settings` over nodeboot's `document`. It is private if it may hold a secret.
 fn file(
     path: &str,
-    document: &Value,
+    mut document: Value,
+    settings: &Map<String, Value>,
     render: fn(&Value) -> Result<String, KeyProblem>,
 ) -> Result<File, KeyProblem> {
-    let (text, masked) = (render(document)?, mask_document(document));
-    let content = if masked == *document {
-        Content::Text(text)
-    } else {
-        let masked = render(&masked)?;
-        Content::Private { text, masked }
+    let settings = Value::from(settings.clone());
+    merge_patch(&mut document, &settings);
+    let text = render(&document)?;
+    // The defaults have no secret, and searching them would be a sixth of a boot's instructions.
+    let masked = (mask_document(&settings) != settings).then(|| mask_document(&document));
+    let content = match masked.filter(|masked| *masked != document) {
+        Some(masked) => {
+            let masked = render(&masked)?;
+            Content::Private { text, masked }
+        }
+        None => Content::Text(text),
     };
     Ok(File::new(path, content, Some(UNIT)))
 }
