@@ -48,7 +48,12 @@ pub struct Executor {
 /// Starts the worker for writes and probes the processor for SHA-256, once the caller waits for
 /// something. Each takes a tenth of a millisecond, which is then off the boot's path.
 pub fn warm_up() {
-    tokio::spawn(async { drop(tokio::task::spawn_blocking(|| manifest::digest(&[]))) });
+    tokio::spawn(async {
+        // The first wait is for a connection, and is short. The second is for a reply.
+        tokio::task::yield_now().await;
+        tokio::task::yield_now().await;
+        tokio::task::spawn_blocking(|| manifest::digest(&[]));
+    });
 }
 
 impl Executor {

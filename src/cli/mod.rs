@@ -19,6 +19,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::{Parser, Subcommand};
+use futures_util::future::{FutureExt, LocalBoxFuture};
 use tracing::Level;
 
 use crate::agent::recorder::Reported;
@@ -74,17 +75,17 @@ pub fn main() -> ExitCode {
         _ => log::start(Level::WARN, None),
     }
     let outcome = match command {
-        Command::Run(run) => block_on(run.execute()),
+        Command::Run(run) => block_on(|| run.execute()),
         // Being told to stop is how a watch ends.
-        Command::Watch(watch) => block_on(watch.execute())
+        Command::Watch(watch) => block_on(|| watch.execute())
             .or_else(|error| error.downcast::<Stopped>().map(|_| String::new())),
-        Command::Plan(plan) => block_on(plan.execute()),
-        Command::Diff(diff) => block_on(diff.execute()),
-        Command::Rehearse(rehearse) => block_on(rehearse.execute()),
-        Command::Facts(facts) => block_on(facts.execute()),
-        Command::MaxPods(max_pods) => block_on(max_pods.execute()),
-        Command::Token(token) => block_on(token.execute()),
-        Command::Clear(clear) => block_on(clear.execute()),
+        Command::Plan(plan) => block_on(|| plan.execute()),
+        Command::Diff(diff) => block_on(|| diff.execute()),
+        Command::Rehearse(rehearse) => block_on(|| rehearse.execute()),
+        Command::Facts(facts) => block_on(|| facts.execute()),
+        Command::MaxPods(max_pods) => block_on(|| max_pods.execute()),
+        Command::Token(token) => block_on(|| token.execute()),
+        Command::Clear(clear) => block_on(|| clear.execute()),
         Command::Status(status) => status.execute(),
         Command::Offline(offline) => offline.execute(),
     };
@@ -114,13 +115,19 @@ fn json(value: &impl serde::Serialize) -> Result<String> {
     Ok(serde_json::to_string_pretty(value)? + "\n")
 }
 
+/// Not inlined, so that no command pays for the stack that another's future takes.
+#[inline(never)]
+fn block_on<F: Future<Output = Result<String>>>(work: impl FnOnce() -> F) -> Result<String> {
+    run_to_end(work().boxed_local())
+}
+
 /// One thread is enough for work that mostly waits.
-fn block_on(work: impl Future<Output = Result<String>>) -> Result<String> {
+fn run_to_end(work: LocalBoxFuture<'_, Result<String>>) -> Result<String> {
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
         .build()?;
     let outcome = runtime.block_on(until_stopped(work));
-    // A read from a dead disk may never return.
-    runtime.shutdown_background();
+    // A read from a dead disk may never return, and the exit closes everything anyway.
+    std::mem::forget(runtime);
     outcome
 }
