@@ -1,9 +1,11 @@
 //! From sources and metadata to an Instance, and then to its Plan. The last good configuration
 //! stands in when either fails. Nothing here changes the machine.
 
+use std::future::pending;
 use std::rc::Rc;
 
 use anyhow::{Error, Result};
+use futures_util::FutureExt;
 
 use super::derived_facts::Search;
 use super::failure::BootFailure;
@@ -90,12 +92,19 @@ impl Resolver {
     /// Where the node is already up, a bad edit is an error for its author to see. Otherwise the
     /// last good configuration stands in for it, as it always does when a look-up fails.
     pub async fn resolve(&mut self, listener: Listener<'_>) -> Result<Planned, BootFailure> {
+        let platform = self.platform.clone();
+        let prefetch = platform.prefetch().then(|()| pending());
         let today = async {
             let instance = self.configure(listener).await?;
             self.validate()?;
             self.plan(self.look_up(instance, listener).await?)
         };
-        match today.await {
+        let today = tokio::select! {
+            biased;
+            today = today => today,
+            never = prefetch => never,
+        };
+        match today {
             Err(failure @ BootFailure::Refused(_))
                 if self.options.host.path(gate::KEY).exists() =>
             {

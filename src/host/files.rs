@@ -123,13 +123,23 @@ pub fn draft_of(path: &Path) -> PathBuf {
 
 fn draft(path: &Path, wanted: &Snapshot) -> io::Result<(PathBuf, Option<File>)> {
     let draft = draft_of(path);
-    draft.parent().map_or(Ok(()), fs::create_dir_all)?;
-    absent_as_none(fs::remove_file(&draft))?;
+    let file = create(&draft, wanted).or_else(|error| {
+        match (error.kind(), draft.parent()) {
+            (io::ErrorKind::NotFound, Some(folder)) => fs::create_dir_all(folder)?,
+            (io::ErrorKind::AlreadyExists, _) => fs::remove_file(&draft)?,
+            _ => return Err(error),
+        }
+        create(&draft, wanted)
+    })?;
+    Ok((draft, file))
+}
+
+fn create(path: &Path, wanted: &Snapshot) -> io::Result<Option<File>> {
     if let Some(target) = &wanted.link {
-        return symlink(target, &draft).map(|()| (draft, None));
+        return symlink(target, path).map(|()| None);
     }
     let mut options = File::options();
-    let mut file = (options.write(true).create_new(true).mode(wanted.mode)).open(&draft)?;
+    let mut file = (options.write(true).create_new(true).mode(wanted.mode)).open(path)?;
     if let Some((user, group)) = wanted.owner {
         fchown(&file, Some(user), Some(group))?;
     }
@@ -137,7 +147,7 @@ fn draft(path: &Path, wanted: &Snapshot) -> io::Result<(PathBuf, Option<File>)> 
     file.write_all(&wanted.bytes)?;
     // Only a hint, which starts the writing without waiting for it.
     let _ = posix_fadvise(&file, 0, 0, PosixFadviseAdvice::POSIX_FADV_DONTNEED);
-    Ok((draft, Some(file)))
+    Ok(Some(file))
 }
 
 fn sync_folder_of(path: &Path) -> io::Result<()> {

@@ -80,7 +80,7 @@ impl Host {
     /// The same for `/dev`, `/proc` and `/sys`. A root that has its own `sys` stands in for
     /// the kernel altogether, so that a made-up machine never sees a real disk.
     pub fn kernel_path(&self, path: impl AsRef<Path>) -> PathBuf {
-        if self.root.join("sys").is_dir() {
+        if self.root != Path::new("/") && self.root.join("sys").is_dir() {
             self.path(path)
         } else {
             path.as_ref().to_owned()

@@ -67,6 +67,7 @@ pub struct Service {
     session: Mutex<Option<Session>>,
     silences: Cell<u32>,
     went_without_token: Cell<bool>,
+    has_retried: Cell<bool>,
 }
 
 #[derive(Clone, PartialEq)]
@@ -102,6 +103,7 @@ impl Service {
             session: Mutex::new(None),
             silences: Cell::new(0),
             went_without_token: Cell::new(false),
+            has_retried: Cell::new(false),
         })
     }
 
@@ -184,10 +186,15 @@ impl Service {
         }
     }
 
-    async fn persist<T>(
+    pub fn has_retried(&self) -> bool {
+        self.has_retried.get()
+    }
+
+    /// Repeats an attempt to read an item, until `[metadata]`'s timeout.
+    pub async fn persist<T>(
         &self,
         path: &[&str],
-        attempt: impl AsyncFnMut() -> Result<T, Failure>,
+        mut attempt: impl AsyncFnMut() -> Result<T, Failure>,
     ) -> Result<T> {
         let policy = Policy {
             first: Duration::from_millis(20),
@@ -195,6 +202,7 @@ impl Service {
             longest: Duration::from_millis(500).max(self.dialect.spacing * 8),
             deadline: self.timeout(),
         };
+        let attempt = async || attempt().await.inspect_err(|_| self.has_retried.set(true));
         policy.run(self.item_url(path)?.as_str(), attempt).await
     }
 

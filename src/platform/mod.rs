@@ -38,6 +38,9 @@ pub trait Platform {
     /// this machine has.
     async fn facts(&self, wanted: &[Fact]) -> Result<Facts>;
 
+    /// Reads facts that most boots turn out to need, before the configuration has said so.
+    async fn prefetch(&self) {}
+
     /// The tags that the machine can see, to be asked for by name.
     async fn tags(&self) -> Result<Vec<Fact>>;
 

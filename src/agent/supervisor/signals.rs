@@ -17,7 +17,7 @@ pub async fn until_stopped<T>(work: impl Future<Output = Result<T>>) -> Result<T
     let mut terminate = signal(SignalKind::terminate())?;
     let mut interrupt = signal(SignalKind::interrupt())?;
     tokio::select! {
-        outcome = Box::pin(work) => outcome,
+        outcome = work => outcome,
         _ = terminate.recv() => bail!(Stopped),
         _ = interrupt.recv() => bail!(Stopped),
     }

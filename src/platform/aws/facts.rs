@@ -5,10 +5,14 @@ use std::net::Ipv6Addr;
 use anyhow::Result;
 use futures_util::future::try_join_all;
 use serde::Deserialize;
+use tokio::sync::OnceCell;
 
 use super::imds::{Imds, listing, scalar};
 use crate::platform::metadata::word;
 use crate::spec::{Fact, Facts};
+
+const CAPACITY_TYPE: &[&str] = &["meta-data", "instance-life-cycle"];
+const PLACEMENT_GROUP: &[&str] = &["meta-data", "placement", "group-name"];
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -54,16 +58,63 @@ fn parse_identity(body: &[u8]) -> Option<Facts> {
     Some(certain.into_iter().chain(given).collect())
 }
 
+/// A fact's value or its absence, if an attempt settled it.
+type Answer = Option<Option<String>>;
+
+/// The capacity type and the placement group, which every node's labels need. Each gets one early
+/// attempt, and if that fails is read as any other fact is.
+#[derive(Default)]
+pub struct Prefetched {
+    capacity_type: OnceCell<Answer>,
+    placement_group: OnceCell<Answer>,
+}
+
+impl Prefetched {
+    pub async fn fetch(&self, imds: &Imds) {
+        tokio::join!(self.capacity_type(imds), self.placement_group(imds));
+    }
+
+    async fn answer(&self, imds: &Imds, fact: &Fact) -> Answer {
+        match fact {
+            Fact::CapacityType => self.capacity_type(imds).await,
+            Fact::PlacementGroup => self.placement_group(imds).await,
+            // Only a group has partitions.
+            Fact::PlacementPartition => self.placement_group(imds).await.filter(Option::is_none),
+            _ => None,
+        }
+    }
+
+    /// Every instance has one, so a 404 means only that it was too early to ask.
+    async fn capacity_type(&self, imds: &Imds) -> Answer {
+        let attempt = async || imds.once(CAPACITY_TYPE, word).await.ok();
+        let answer = self.capacity_type.get_or_init(attempt).await;
+        answer.clone().filter(Option::is_some)
+    }
+
+    /// A 404 is believed only of a service that has answered all else at once.
+    async fn placement_group(&self, imds: &Imds) -> Answer {
+        let attempt = async || imds.once(PLACEMENT_GROUP, scalar).await.ok();
+        let group = self.placement_group.get_or_init(attempt).await.clone()?;
+        let is_certain =
+            group.is_some() || (self.capacity_type(imds).await.is_some() && !imds.has_retried());
+        is_certain.then_some(group)
+    }
+}
+
 /// Reads, all at once, those of `wanted` that the identity document does not hold.
-pub async fn read(imds: &Imds, wanted: &[Fact]) -> Result<Vec<(Fact, String)>> {
+pub async fn read(
+    imds: &Imds,
+    prefetched: &Prefetched,
+    wanted: &[Fact],
+) -> Result<Vec<(Fact, String)>> {
     let reads = wanted.iter().map(async |fact| {
-        let value = read_one(imds, fact).await?;
+        let value = read_one(imds, prefetched, fact).await?;
         anyhow::Ok(value.map(|value| (fact.clone(), value)))
     });
     Ok(try_join_all(reads).await?.into_iter().flatten().collect())
 }
 
-async fn read_one(imds: &Imds, fact: &Fact) -> Result<Option<String>> {
+async fn read_one(imds: &Imds, prefetched: &Prefetched, fact: &Fact) -> Result<Option<String>> {
     type Shape = fn(&[u8]) -> Option<String>;
     let (path, shape): (&[&str], Shape) = match fact {
         Fact::Hostname => {
@@ -72,16 +123,20 @@ async fn read_one(imds: &Imds, fact: &Fact) -> Result<Option<String>> {
         }
         Fact::SecurityGroups => return security_groups(imds).await,
         Fact::ZoneId => (&["meta-data", "placement", "availability-zone-id"], word),
-        Fact::PlacementGroup => (&["meta-data", "placement", "group-name"], scalar),
+        Fact::PlacementGroup => (PLACEMENT_GROUP, scalar),
         Fact::PlacementPartition => (&["meta-data", "placement", "partition-number"], word),
-        Fact::CapacityType => (&["meta-data", "instance-life-cycle"], word),
+        Fact::CapacityType => (CAPACITY_TYPE, word),
         Fact::Ipv6 => (&["meta-data", "ipv6"], ipv6),
         Fact::Role => (&["meta-data", "iam", "security-credentials", ""], scalar),
         Fact::Profile => (&["meta-data", "iam", "info"], profile_name),
         Fact::Tag(key) => (&["meta-data", "tags", "instance", key], tag_value),
         _ => return Ok(None),
     };
-    imds.optional(path, shape).await
+    let attempt = async || match prefetched.answer(imds, fact).await {
+        Some(answer) => Ok(answer),
+        None => imds.once(path, shape).await,
+    };
+    imds.persist(path, attempt).await
 }
 
 /// A DHCP option set with several domains gives several names.

@@ -44,6 +44,7 @@ pub struct Ec2 {
     imds: Rc<Imds>,
     caller: Rc<Caller>,
     identity: OnceCell<Facts>,
+    prefetched: facts::Prefetched,
 }
 
 impl Ec2 {
@@ -53,6 +54,7 @@ impl Ec2 {
             caller: Rc::new(Caller::new(imds.clone(), endpoints.api.clone())),
             imds,
             identity: OnceCell::new(),
+            prefetched: facts::Prefetched::default(),
         })
     }
 
@@ -89,10 +91,15 @@ impl Platform for Ec2 {
         let identity = self
             .identity
             .get_or_try_init(|| facts::identity(&self.imds));
-        let (identity, others) = tokio::try_join!(identity, facts::read(&self.imds, wanted))?;
+        let others = facts::read(&self.imds, &self.prefetched, wanted);
+        let (identity, others) = tokio::try_join!(identity, others)?;
         let mut facts = identity.clone();
         facts.extend(others);
         Ok(facts)
+    }
+
+    async fn prefetch(&self) {
+        self.prefetched.fetch(&self.imds).await;
     }
 
     async fn tags(&self) -> Result<Vec<Fact>> {

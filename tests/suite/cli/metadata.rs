@@ -60,7 +60,6 @@ fn only_what_is_needed_is_read_and_with_one_token() {
         "meta-data/instance-life-cycle",
         "meta-data/local-hostname",
         "meta-data/placement/group-name",
-        "meta-data/placement/partition-number",
         "user-data",
     ];
     assert_eq!(paths, expected.map(|path| format!("/latest/{path}")));
@@ -102,6 +101,39 @@ fn facts_are_shown_and_become_labels() {
         .nodeboot("run")
         .exits(0)
         .says("nodeboot/placement-group is left out");
+}
+
+#[test]
+fn a_placement_group_is_not_missed_because_it_was_asked_for_too_early() {
+    for (status, other) in [
+        (404, "/instance-life-cycle"),
+        (404, "/document"),
+        (503, "/instance-life-cycle"),
+    ] {
+        let machine = Machine::new(CLUSTER);
+        machine.cloud.model().set(Fact::PlacementGroup, "db");
+        machine.cloud.model().set(Fact::PlacementPartition, "3");
+        let mut early = vec![other, "/group-name"];
+        machine.cloud.intercept(move |request| {
+            let at = early.iter().position(|item| request.path.ends_with(item))?;
+            early.remove(at);
+            Some(Reply::new(status, ""))
+        });
+        let labels = &machine.nodeboot("plan --json").json()["node"]["labels"];
+        assert_eq!(labels["nodeboot/capacity-type"], "on-demand");
+        assert_eq!(labels["nodeboot/placement-group"], "db");
+        assert_eq!(labels["nodeboot/placement-partition"], "3");
+    }
+}
+
+#[test]
+fn a_plain_vm_does_not_wait_for_facts_that_only_a_node_needs() {
+    let machine = Machine::new(IMPATIENT);
+    machine
+        .cloud
+        .intercept(|request| request.path.contains("/meta-data/").then(Reply::silence));
+    machine.nodeboot("run").exits(0);
+    assert!(requests_for(&machine, "instance-life-cycle") <= 1);
 }
 
 #[test]
