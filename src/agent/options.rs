@@ -15,6 +15,7 @@ pub struct Options {
     pub config: Vec<NamedFile>,
     pub reads_user_data: bool,
     pub skip: Vec<Skip>,
+    pub wipe_if_refused: Vec<String>,
     /// nodeboot's own unit started it, so nobody is waiting for it to return.
     pub is_by_unit: bool,
 }

@@ -205,6 +205,7 @@ impl Resolver {
             mode,
             owes_launch: life.owes_launch(),
             skip: options.skip.clone(),
+            wipe_if_refused: options.wipe_if_refused.clone(),
             has_usual_sources: options.has_usual_sources(),
             is_fallback: instance.fallback_reason.is_some(),
             awaits_cloud_init: instance.awaits_cloud_init,

@@ -53,6 +53,7 @@ struct Services<'a> {
     found: Mutex<&'a mut Inspection>,
     stopped: RefCell<BTreeSet<String>>,
     has_changed_files: Cell<bool>,
+    has_unread_guards: Cell<bool>,
 }
 
 impl<'a> Services<'a> {
@@ -63,6 +64,7 @@ impl<'a> Services<'a> {
             found: Mutex::new(found),
             stopped: RefCell::default(),
             has_changed_files: Cell::default(),
+            has_unread_guards: Cell::default(),
         }
     }
 
@@ -88,11 +90,16 @@ impl<'a> Services<'a> {
         write::commit(found).await
     }
 
+    async fn is_running(&self, name: &str) -> Result<bool> {
+        let state = systemd::active_state(&self.executor.state.host, name).await;
+        let state = self.unless_systemd_is_absent(state)?;
+        Ok(matches!(&*state, "active" | "activating" | "reloading"))
+    }
+
     /// One that is not running may be queued to start, so it is stopped too.
     async fn stop(&self, name: &String) -> Result<()> {
         let (mut found, host) = (self.inspection().await?, &self.executor.state.host);
-        let state = self.unless_systemd_is_absent(systemd::active_state(host, name).await)?;
-        let is_running = matches!(&*state, "active" | "activating" | "reloading");
+        let is_running = self.is_running(name).await?;
         // The boot starts the consumers; any other may have been turned down by its guard.
         if is_running || (!self.volumes.consumers.contains(name) && systemd::is_enabled(host, name))
         {
@@ -151,19 +158,28 @@ impl System for Services<'_> {
         let guards = guard::files(&inventory, places, self.volumes);
         let earlier_writes = found.writes.len();
         file::inspect(&mut found, &guards).await?;
+        // A killed run may have written them.
+        self.has_unread_guards.set(found.queue.reload);
         self.commit(&found, earlier_writes).await
     }
 
-    /// Each unit is stopped once, and those that others rely on last.
-    async fn stop_users_of(&self, place: &Path) -> Result<()> {
+    /// Those that others rely on are stopped last, and none twice unless it has started again.
+    async fn stop_users_of(&self, place: &Path) -> Result<Vec<String>> {
         let users = guard::users_of(place, &self.volumes.consumers);
+        // Until systemd has read the guards, a unit that upholds one of these would start it again.
+        if !users.is_empty() && self.has_unread_guards.get() {
+            self.reload().await?;
+        }
+        let mut restarted = Vec::new();
         for name in users.into_iter().rev().map(str::to_owned) {
-            if !self.stopped.borrow().contains(&name) {
+            if self.stopped.borrow_mut().insert(name.clone()) {
                 self.stop(&name).await?;
-                self.stopped.borrow_mut().insert(name);
+            } else if !self.found.lock().await.is_preview && self.is_running(&name).await? {
+                self.stop(&name).await?;
+                restarted.push(name);
             }
         }
-        Ok(())
+        Ok(restarted)
     }
 
     async fn edit_fstab(&self, edit: FstabEdit<'_>) -> Result<()> {
@@ -185,6 +201,7 @@ impl System for Services<'_> {
     async fn reload(&self) -> Result<()> {
         let mut found = self.inspection().await?;
         unit::reload(&mut found);
+        self.has_unread_guards.set(false);
         self.call_all(&found).await
     }
 }

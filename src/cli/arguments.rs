@@ -107,9 +107,17 @@ impl Sources {
             config: self.config.clone(),
             reads_user_data: !self.no_user_data,
             skip: Vec::new(),
+            wipe_if_refused: Vec::new(),
             is_by_unit: units::is_by_unit(&self.machine.root.host()),
         })
     }
+}
+
+#[derive(Args)]
+pub struct Wipe {
+    /// Erase and format these disks if they would be refused for what they hold
+    #[arg(long, value_delimiter = ',', value_name = "DEVICE", value_hint = ValueHint::FilePath)]
+    pub wipe_if_refused: Vec<String>,
 }
 
 #[derive(Args)]

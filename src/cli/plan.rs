@@ -4,8 +4,9 @@ use anyhow::Result;
 use clap::Args;
 use serde::Serialize;
 
-use super::arguments::Sources;
+use super::arguments::{Sources, Wipe};
 use super::changes::{self, row};
+use crate::agent::options::Options;
 use crate::agent::preview::Preview;
 use crate::apply::inspection::{Change, FileAction};
 use crate::plan::End;
@@ -23,6 +24,8 @@ pub struct Plan {
     /// Print only what would change, with each file's changes as a diff
     #[arg(long, conflicts_with = "json")]
     diff: bool,
+    #[command(flatten)]
+    wipe: Wipe,
     #[command(flatten)]
     sources: Sources,
 }
@@ -72,7 +75,11 @@ struct ShownHook {
 
 impl Plan {
     pub async fn execute(self) -> Result<String> {
-        let preview = Preview::of(&self.sources.options()?).await?;
+        let options = Options {
+            wipe_if_refused: self.wipe.wipe_if_refused,
+            ..self.sources.options()?
+        };
+        let preview = Preview::of(&options).await?;
         if self.diff {
             Ok(changes::describe(&preview))
         } else if self.json {

@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::Result;
 use clap::Args;
 
-use super::arguments::Sources;
+use super::arguments::{Sources, Wipe};
 use crate::agent::options::Options;
 use crate::agent::watch::Watcher;
 use crate::agent::{boot, units};
@@ -23,6 +23,8 @@ pub struct Run {
     #[arg(long, value_delimiter = ',', value_name = "PART")]
     skip: Vec<Skip>,
     #[command(flatten)]
+    wipe: Wipe,
+    #[command(flatten)]
     pub sources: Sources,
 }
 
@@ -32,6 +34,7 @@ impl Run {
         let hold = units::report_started(&host).await?;
         let options = Options {
             skip: self.skip,
+            wipe_if_refused: self.wipe.wipe_if_refused,
             ..self.sources.options()?
         };
         let _lock = match Lock::named(&host, lock::MACHINE)?.try_take()? {

@@ -10,6 +10,8 @@ use anyhow::{Context, Result};
 use nix::fcntl::{PosixFadviseAdvice, posix_fadvise};
 use serde::{Deserialize, Serialize};
 
+use super::xattrs::{self, Xattr};
+
 pub const PUBLIC: u32 = 0o644;
 pub const PRIVATE: u32 = 0o600;
 
@@ -28,6 +30,8 @@ pub struct Snapshot {
     pub owner: Option<(u32, u32)>,
     /// Where it leads, if it is a symbolic link. The rest then describes its target.
     pub link: Option<PathBuf>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub xattrs: Vec<Xattr>,
 }
 
 impl Snapshot {
@@ -52,11 +56,16 @@ impl Snapshot {
             }));
         };
         let (mode, owner) = (found.mode() & 0o7777, Some((found.uid(), found.gid())));
+        let real = link.as_ref().and_then(|_| path.canonicalize().ok());
+        let mut xattrs = xattrs::read(real.as_deref().unwrap_or(path))
+            .with_context(|| format!("cannot read {}", path.display()))?;
+        xattrs.retain(|xattr| !xattr.is_signature());
         Ok(Some(Self {
             bytes,
             mode,
             owner,
             link,
+            xattrs,
         }))
     }
 
@@ -143,6 +152,7 @@ fn create(path: &Path, wanted: &Snapshot) -> io::Result<Option<File>> {
     if let Some((user, group)) = wanted.owner {
         fchown(&file, Some(user), Some(group))?;
     }
+    xattrs::write(path, &wanted.xattrs)?;
     file.set_permissions(Permissions::from_mode(wanted.mode))?;
     file.write_all(&wanted.bytes)?;
     // Only a hint, which starts the writing without waiting for it.

@@ -45,6 +45,7 @@ pub struct Situation {
     pub mode: BootMode,
     pub owes_launch: bool,
     pub skip: Vec<Skip>,
+    pub wipe_if_refused: Vec<String>,
     /// Neither `--config` nor `--no-user-data` was given.
     pub has_usual_sources: bool,
     /// The Spec is the last good one.

@@ -119,6 +119,8 @@ pub struct Volumes {
     pub consumers: Vec<String>,
     /// These are all that the machine is to have, so any other has left the configuration.
     pub is_complete: bool,
+    /// Devices to start afresh if they would be refused for what they hold.
+    pub wipe_if_refused: Vec<String>,
 }
 
 impl Volumes {
@@ -128,7 +130,7 @@ impl Volumes {
             volumes: spec.volumes.clone(),
             volume_groups: spec.volume_groups.clone(),
             consumers: kubelet.map(Kubelet::units).unwrap_or_default(),
-            is_complete: false,
+            ..Self::default()
         }
     }
 

@@ -235,6 +235,7 @@ impl Builder<'_> {
 
     fn volumes(&mut self, mut wanted: Volumes) {
         wanted.is_complete = self.is_complete();
+        wanted.wipe_if_refused = self.situation.wipe_if_refused.clone();
         if let Some(installer) = self.installer.filter(|it| !it.has_installed_kubelet) {
             let theirs = installer.volume_group;
             (wanted.volume_groups).retain(|group| group.name.as_str() != theirs);

@@ -123,6 +123,7 @@ impl Simulation {
             config: Vec::new(),
             reads_user_data: true,
             skip: Vec::new(),
+            wipe_if_refused: Vec::new(),
             is_by_unit: true,
         };
         Ok(Self {

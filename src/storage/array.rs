@@ -2,16 +2,15 @@
 
 use std::collections::BTreeSet;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Error, Result, bail, ensure};
 use uuid::Uuid;
 
 use super::decision::Role;
-use super::filesystem::erase;
 use super::ledger::intent_key;
 use super::members::Members;
-use super::owned_uuid;
 use super::run::Run;
 use super::select::Selection;
+use super::{erase, owned_uuid, probe};
 use crate::host::block::Disk;
 use crate::host::block::access::uuid_on;
 use crate::host::lock::Lock;
@@ -66,15 +65,8 @@ pub async fn provide(
     let members = members(run, volume, selections);
     let locks = members.lock(volume.wait).await?;
     stop_half_made(&members).await?;
-    let decided = members.decide().await?;
-    let name = volume
-        .name
-        .as_ref()
-        .and_then(|n| n.as_str().parse::<LvmName>().ok());
-    let name = name.map_or_else(
-        || "nodeboot".to_owned(),
-        |name| format!("{:.24}", name.as_str()),
-    );
+    let decided = members.decide(&[]).await?;
+    let name = name(volume);
     let nodes = || members.disks().map(|disk| &disk.node);
     let mdadm = |mode| Program::new("mdadm").args([mode, &*format!("/dev/md/{name}")]);
     let started = || running(&members).context("mdadm left no array that holds all its disks");
@@ -83,7 +75,6 @@ pub async fn provide(
         let first = members.disks().next().context("it has no disks")?;
         let uuid = owned_uuid::new(first, volume.wipe);
         let uuids = vec![uuid; selections.len()];
-        members.begin(&decided, &uuids).await?;
         // 256 KiB is the largest stripe that the xfs log can align to.
         let create = mdadm("--create")
             .args(["--run", "--metadata=1.2", "--homehost=any", "--chunk=256"])
@@ -94,11 +85,10 @@ pub async fn provide(
             ])
             // Mirrors need not agree about blocks that have never been written.
             .args((level == "raid10").then_some("--assume-clean"));
-        run.tool(create.args(nodes())).await?;
+        let create = async { run.tool(create.args(nodes())).await.map(drop) };
+        members.make(&decided, &uuids, Box::pin(create)).await?;
         // Its first block lies further into the disks than the proof of blankness reached.
-        let array = started()?;
-        erase(run, &array).await?;
-        run.ledger.close_intent(&intent_key(&array));
+        erase::all(run, &started()?).await?;
         locks.into_iter().for_each(Lock::release_changed);
         (uuids, "made")
     } else {
@@ -117,8 +107,18 @@ pub async fn provide(
     Ok((array, format!("{verb} {level} of {}", members.names())))
 }
 
+/// mdadm takes only POSIX's portable characters since its version 4.3.
+fn name(volume: &Volume) -> String {
+    let given = volume
+        .name
+        .as_ref()
+        .map(|name| name.as_str().replace('+', "_"));
+    let valid = given.filter(|name| name.parse::<LvmName>().is_ok());
+    format!("{:.24}", valid.as_deref().unwrap_or("nodeboot"))
+}
+
 /// Stops an array of nodeboot's that udev has only begun to assemble, or whose making was cut
-/// short. Neither can be in use.
+/// short and that nobody has used since.
 async fn stop_half_made(members: &Members<'_>) -> Result<()> {
     let run = members.run;
     for disk in members.disks() {
@@ -129,7 +129,9 @@ async fn stop_half_made(members: &Members<'_>) -> Result<()> {
             };
             let is_unfinished = run.ledger.intent(&intent_key(disk)) == Some(uuid);
             let is_idle = array.attribute("md/array_state").as_deref() == Some("inactive");
-            if owned_uuid::is_ours(uuid) && (is_unfinished || is_idle) {
+            let is_draft =
+                async || Ok::<_, Error>(members.wipe || probe::is_unused(run.host, &array).await?);
+            if owned_uuid::is_ours(uuid) && (is_idle || (is_unfinished && is_draft().await?)) {
                 stop(run, &array).await?;
             }
         }
@@ -140,4 +142,20 @@ async fn stop_half_made(members: &Members<'_>) -> Result<()> {
 pub async fn stop(run: &Run<'_>, array: &Disk) -> Result<()> {
     let stop = Program::new("mdadm").arg("--stop").arg(&array.node);
     run.tool(stop).await.map(drop)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_arrays_name_has_only_characters_that_every_mdadm_takes() {
+        for (given, expected) in [("a+b.c-d", "a_b.c-d"), ("a b", "nodeboot")] {
+            let volume = Volume {
+                name: Some(given.parse().unwrap()),
+                ..Volume::default()
+            };
+            assert_eq!(name(&volume), expected);
+        }
+    }
 }

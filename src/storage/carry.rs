@@ -5,7 +5,7 @@
 
 use std::fs::{self, File};
 use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
@@ -19,6 +19,7 @@ use crate::host::progress;
 
 /// Not to be trusted: after a power cut its files may have their sizes but not their bytes.
 const PARTIAL: &str = ".nodeboot-1-partial";
+const DRAFT: &str = "copy";
 /// Whole and durable, and being moved up into the top of the volume.
 const COMPLETE: &str = ".nodeboot-1-complete";
 const LONGEST_STALL: Duration = Duration::from_secs(600);
@@ -43,40 +44,53 @@ pub fn is_worth_carrying(folder: &Path) -> bool {
         || attributes.any(|name| name != "security.selinux")
 }
 
-/// Fills the top of the filesystem at `volume`, unless it has content. Says whether it did.
-pub async fn onto_volume(source: &Path, volume: &Path) -> Result<bool> {
-    let (source, volume) = (source.to_owned(), volume.to_owned());
-    watched(source.clone(), move |on_progress| {
-        finish(&volume)?;
-        if has_content(&volume)? {
-            return Ok(false);
+/// Makes a durable copy of `source` on the filesystem at `volume`, which does not count yet.
+pub async fn draft(source: &Path, volume: &Path) -> Result<()> {
+    watched(source, volume, |source, volume, on_progress| {
+        drop_or_finish(volume)?;
+        let partial = volume.join(PARTIAL);
+        // A default ACL on the volume's top would otherwise pass into every file of the copy.
+        fs::create_dir(&partial)?;
+        let _ = xattr::remove(&partial, "system.posix_acl_default");
+        copy::tree(source, &partial.join(DRAFT), on_progress)?;
+        sync(volume)
+    })
+    .await
+}
+
+/// Makes the draft of `source` this folder of the volume, or else its top.
+pub async fn commit(source: &Path, volume: &Path, folder: Option<&str>) -> Result<()> {
+    let folder = folder.map(str::to_owned);
+    watched(source, volume, move |source, volume, _| {
+        let partial = volume.join(PARTIAL);
+        fs::rename(
+            partial.join(DRAFT),
+            volume.join(folder.as_deref().unwrap_or(COMPLETE)),
+        )?;
+        fs::remove_dir(partial)?;
+        sync(volume)?;
+        if folder.is_some() {
+            return Ok(());
         }
-        copy_durably(&source, &volume, COMPLETE, on_progress)?;
-        finish(&volume)?;
+        drop_or_finish(volume)?;
         // The moves have changed its time.
-        copy::attributes(&source, &volume)?;
-        sync(&volume).map(|()| true)
+        copy::attributes(source, volume)?;
+        sync(volume)
     })
     .await
 }
 
-/// Makes `name` in the filesystem at `volume` a copy of `source`. It must be absent or empty.
-pub async fn into_folder(source: &Path, volume: &Path, name: &str) -> Result<()> {
-    let (source, volume, name) = (source.to_owned(), volume.to_owned(), name.to_owned());
-    watched(source.clone(), move |on_progress| {
-        finish(&volume)?;
-        copy_durably(&source, &volume, &name, on_progress)
-    })
-    .await
-}
-
-/// Whether an interrupted carry-over has left anything on the volume.
-pub fn is_unfinished(volume: &Path) -> bool {
-    volume.join(PARTIAL).exists() || volume.join(COMPLETE).exists()
+/// Deals with whatever an interrupted carry-over has left on the volume.
+pub async fn tidy(volume: &Path) -> Result<()> {
+    if !volume.join(PARTIAL).exists() && !volume.join(COMPLETE).exists() {
+        return Ok(());
+    }
+    let volume = volume.to_owned();
+    on_thread(move || drop_or_finish(&volume)).await
 }
 
 /// Drops a partial copy, and moves a complete one into place.
-pub fn finish(volume: &Path) -> Result<()> {
+fn drop_or_finish(volume: &Path) -> Result<()> {
     let (partial, complete) = (volume.join(PARTIAL), volume.join(COMPLETE));
     if partial.exists() {
         fs::remove_dir_all(partial)?;
@@ -87,7 +101,10 @@ pub fn finish(volume: &Path) -> Result<()> {
     copy::attributes(&complete, volume)?;
     for entry in fs::read_dir(&complete)?.collect::<Result<Vec<_>, _>>()? {
         let target = volume.join(entry.file_name());
-        if target.symlink_metadata().is_ok() && entry.file_name() != "lost+found" {
+        if is_empty_lost_and_found(&target) {
+            fs::remove_dir(&target)?;
+        }
+        if target.symlink_metadata().is_ok() {
             bail!("{} is in the way of its copy", target.display());
         }
         fs::rename(entry.path(), target)?;
@@ -95,27 +112,19 @@ pub fn finish(volume: &Path) -> Result<()> {
     Ok(fs::remove_dir(complete)?)
 }
 
-fn has_content(volume: &Path) -> Result<bool> {
+/// Whether it holds more than mkfs put there.
+pub fn has_content(volume: &Path) -> Result<bool> {
     for entry in fs::read_dir(volume)? {
-        let entry = entry?;
-        if entry.file_name() != "lost+found" || has_entries(&entry.path()) {
+        if !is_empty_lost_and_found(&entry?.path()) {
             return Ok(true);
         }
     }
     Ok(false)
 }
 
-fn copy_durably(source: &Path, volume: &Path, name: &str, on_progress: OnProgress) -> Result<()> {
-    let partial = volume.join(PARTIAL);
-    // A default ACL on the volume's top would otherwise pass into every file of the copy.
-    fs::create_dir(&partial)?;
-    let _ = xattr::remove(&partial, "system.posix_acl_default");
-    let draft = partial.join("copy");
-    copy::tree(source, &draft, on_progress)?;
-    sync(volume)?;
-    fs::rename(draft, volume.join(name))?;
-    fs::remove_dir(partial)?;
-    sync(volume)
+fn is_empty_lost_and_found(path: &Path) -> bool {
+    let is_folder = path.symlink_metadata().is_ok_and(|found| found.is_dir());
+    path.ends_with("lost+found") && is_folder && !has_entries(path)
 }
 
 fn sync(volume: &Path) -> Result<()> {
@@ -123,10 +132,12 @@ fn sync(volume: &Path) -> Result<()> {
 }
 
 /// Runs a copy for as long as it keeps moving, and as long as anyone awaits it.
-async fn watched<T: Send + 'static>(
-    source: PathBuf,
-    work: impl FnOnce(OnProgress) -> Result<T> + Send + 'static,
-) -> Result<T> {
+async fn watched(
+    source: &Path,
+    volume: &Path,
+    work: impl FnOnce(&Path, &Path, OnProgress) -> Result<()> + Send + 'static,
+) -> Result<()> {
+    let (from, to) = (source.to_owned(), volume.to_owned());
     let pulses = Arc::new(AtomicU64::new(0));
     let counter = Arc::downgrade(&pulses);
     let on_progress = move || {
@@ -135,7 +146,7 @@ async fn watched<T: Send + 'static>(
         Ok(())
     };
     let watching = async {
-        let mut copying = std::pin::pin!(on_thread(move || work(&on_progress)));
+        let mut copying = std::pin::pin!(on_thread(move || work(&from, &to, &on_progress)));
         loop {
             match timeout(LONGEST_STALL, &mut copying).await {
                 Ok(outcome) => return outcome,

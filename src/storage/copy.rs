@@ -2,11 +2,13 @@
 //! links, device nodes, holes and extended attributes, which include ACLs and SELinux labels.
 
 use std::collections::HashMap;
-use std::ffi::OsString;
+use std::ffi::OsStr;
 use std::fs::{self, File, Metadata, OpenOptions, Permissions};
-use std::io::{self, ErrorKind, Read, Seek, SeekFrom};
+use std::io::{self, Read, Seek, SeekFrom};
+use std::os::fd::AsRawFd;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt, lchown, symlink};
 use std::path::{Path, PathBuf};
+use std::rc::Rc;
 
 use anyhow::{Context, Result};
 use nix::errno::Errno;
@@ -14,52 +16,125 @@ use nix::fcntl::AT_FDCWD;
 use nix::sys::stat::{Mode, SFlag, UtimensatFlags, mknod, utimensat};
 use nix::sys::time::TimeSpec;
 use nix::unistd::{Whence, lseek};
-use walkdir::WalkDir;
+
+use crate::host::xattrs;
 
 /// A large file is copied in pieces of this size, to show that it is moving.
 const PIECE: u64 = 16 << 20;
+/// A path may have 4,095 bytes, and a name 255.
+const LONGEST_FOLDER: usize = 3800;
 
 /// Called after each piece of work. An error from it ends the copy.
 pub type OnProgress<'a> = &'a dyn Fn() -> Result<()>;
 
+/// A path that stays within the kernel's limit however deep it leads: a long one starts afresh
+/// from an open folder.
+#[derive(Clone)]
+struct ShortPath {
+    path: PathBuf,
+    /// Kept open for as long as the path names it.
+    anchor: Option<Rc<File>>,
+}
+
+impl ShortPath {
+    fn new(path: &Path) -> Self {
+        let (path, anchor) = (path.to_owned(), None);
+        Self { path, anchor }
+    }
+
+    fn join(&self, name: &OsStr) -> Self {
+        let (path, anchor) = (self.path.join(name), self.anchor.clone());
+        Self { path, anchor }
+    }
+
+    /// The same folder, with room for any name after it.
+    fn with_room(&self) -> io::Result<Self> {
+        if self.path.as_os_str().len() < LONGEST_FOLDER {
+            return Ok(self.clone());
+        }
+        let folder = File::open(&self.path)?;
+        let path = format!("/proc/self/fd/{}", folder.as_raw_fd()).into();
+        let anchor = Some(Rc::new(folder));
+        Ok(Self { path, anchor })
+    }
+}
+
+#[derive(Clone)]
+struct Task {
+    source: ShortPath,
+    target: ShortPath,
+    /// The source's whole path, for messages.
+    shown: PathBuf,
+    /// It is a folder whose entries have been copied.
+    is_filled: bool,
+}
+
+/// By device and inode, the first copy of each file that has several names.
+type Linked = HashMap<(u64, u64), ShortPath>;
+
 /// Copies `from` to `to`, which must not exist.
 pub fn tree(from: &Path, to: &Path, on_progress: OnProgress) -> Result<()> {
-    let mut linked = HashMap::new();
-    let mut folders = Vec::new();
-    for entry in WalkDir::new(from) {
-        let entry = entry?;
-        let (source, found) = (entry.path(), fs::symlink_metadata(entry.path())?);
-        let target = to.join(source.strip_prefix(from)?);
-        let failure = || format!("cannot copy {}", source.display());
-        if found.is_dir() {
-            fs::create_dir(&target).with_context(failure)?;
-            folders.push((source.to_owned(), target));
-        } else {
-            leaf(source, &target, &found, &mut linked, on_progress).with_context(failure)?;
-        }
+    let mut linked = Linked::new();
+    let mut pending = vec![Task {
+        source: ShortPath::new(from),
+        target: ShortPath::new(to),
+        shown: from.to_owned(),
+        is_filled: false,
+    }];
+    while let Some(task) = pending.pop() {
+        let outcome = step(&task, &mut pending, &mut linked, on_progress);
+        outcome.with_context(|| format!("cannot copy {}", task.shown.display()))?;
         on_progress()?;
     }
+    Ok(())
+}
+
+fn step(
+    task: &Task,
+    pending: &mut Vec<Task>,
+    linked: &mut Linked,
+    on_progress: OnProgress,
+) -> Result<()> {
+    let (source, target) = (&task.source.path, &task.target.path);
     // Last, since filling a folder changes its time, and its default ACL would be inherited.
-    for (source, target) in folders.iter().rev() {
-        attributes(source, target).with_context(|| format!("cannot copy {}", source.display()))?;
-        on_progress()?;
+    if task.is_filled {
+        return attributes(source, target);
+    }
+    let found = fs::symlink_metadata(source)?;
+    if !found.is_dir() {
+        return leaf(source, &task.target, &found, linked, on_progress);
+    }
+    fs::create_dir(target)?;
+    pending.push(Task {
+        is_filled: true,
+        ..task.clone()
+    });
+    let (source, target) = (task.source.with_room()?, task.target.with_room()?);
+    for entry in fs::read_dir(&source.path)? {
+        let name = entry?.file_name();
+        pending.push(Task {
+            source: source.join(&name),
+            target: target.join(&name),
+            shown: task.shown.join(name),
+            is_filled: false,
+        });
     }
     Ok(())
 }
 
 fn leaf(
     source: &Path,
-    target: &Path,
+    copy: &ShortPath,
     found: &Metadata,
-    linked: &mut HashMap<(u64, u64), PathBuf>,
+    linked: &mut Linked,
     on_progress: OnProgress,
 ) -> Result<()> {
-    let inode = (found.dev(), found.ino());
+    let (inode, target) = ((found.dev(), found.ino()), &copy.path);
     if let Some(first) = linked.get(&inode) {
-        return Ok(fs::hard_link(first, target)?);
+        return Ok(fs::hard_link(&first.path, target)?);
     }
     if found.nlink() > 1 {
-        linked.insert(inode, target.to_owned());
+        linked.insert(inode, copy.clone());
     }
     if found.is_file() {
         contents(source, target, found.len(), on_progress)?;
@@ -101,18 +176,7 @@ pub fn attributes(source: &Path, target: &Path) -> Result<()> {
     let found = fs::symlink_metadata(source)?;
     // First, since a change of owner clears set-id bits and capabilities.
     lchown(target, Some(found.uid()), Some(found.gid()))?;
-    let names = match xattr::list(source) {
-        Err(error) if error.kind() == ErrorKind::Unsupported => Vec::new(),
-        names => names?.collect(),
-    };
-    // xfs shows each ACL a second time, under a name that means nothing elsewhere.
-    let is_alias = |name: &OsString| name.as_encoded_bytes().starts_with(b"trusted.SGI_ACL_");
-    for name in names.into_iter().filter(|name| !is_alias(name)) {
-        if let Some(value) = xattr::get(source, &name)? {
-            xattr::set(target, &name, &value)
-                .with_context(|| format!("cannot set {}", name.display()))?;
-        }
-    }
+    xattrs::write(target, &xattrs::read(source)?)?;
     if !found.is_symlink() {
         fs::set_permissions(target, Permissions::from_mode(found.mode()))?;
     }

@@ -9,15 +9,15 @@ use futures_util::future::join_all;
 use uuid::Uuid;
 
 use super::decision::{Decision, FormatReason, Role};
+use super::erase;
 use super::job::Job;
-use super::ledger::intent_key;
 use super::mount_units;
 use super::owned_uuid;
 use super::place::Place;
 use super::probe::{Probe, ProbeResult};
 use super::run::{LONG_JOB, Run};
 use crate::host::Host;
-use crate::host::block::access::{self, uuid_on};
+use crate::host::block::access::uuid_on;
 use crate::host::block::{self, Disk, mounts::Mounts};
 use crate::host::lock::Lock;
 use crate::host::process::Program;
@@ -44,7 +44,11 @@ pub async fn examine(run: &Run<'_>, job: &Job<'_>) -> Result<ProbeResult> {
         role: Role::Filesystem(job.volume.filesystem),
         own_places: &job.own_places(run),
     };
-    (probe.examine(&job.disk, &job.history(run), &[&job.disk])).await
+    let found = (probe.examine(&job.disk, &job.history(run), &[&job.disk])).await?;
+    if found.needs_wipe() && run.may_wipe(&job.disk) {
+        return probe.examine_for_wipe(&job.disk).await;
+    }
+    Ok(found)
 }
 
 /// Locks the whole disk, as udev expects of whoever changes it or any partition on it.
@@ -63,7 +67,7 @@ pub async fn provide(run: &Run<'_>, job: &Job<'_>) -> Result<Provided> {
     await_systemd(run, job).await?;
     let lock = lock(run.host, &job.disk, job.volume.wait).await?;
     let found = examine(run, job).await?;
-    let (device, key) = (found.device.clone(), intent_key(&job.disk));
+    let device = found.device.clone();
     let provided = match (&found.decision, &found.superblock) {
         (Decision::Format(reason), _) => {
             for point in job.points() {
@@ -71,13 +75,13 @@ pub async fn provide(run: &Run<'_>, job: &Job<'_>) -> Result<Provided> {
                 place.mounts_in_the_way(run, &device).await?;
             }
             let uuid = owned_uuid::new(&job.disk, job.wipe);
-            if found.needs_erasing() {
-                erase(run, &device).await?;
-            }
-            run.ledger.open_intent(&key, uuid);
+            erase::begin(run, &found, uuid).await?;
             run.ledger.commit().await?;
             let mkfs = mkfs(job.volume, uuid).arg(&device.node).timeout(LONG_JOB);
-            run.host.run(mkfs.stdin(lock.share()?)).await?;
+            if let Err(error) = run.host.run(mkfs.stdin(lock.share()?)).await {
+                erase::abandon(run, &device).await;
+                return Err(error);
+            }
             lock.release_changed();
             Provided {
                 size: device.size,
@@ -98,10 +102,13 @@ pub async fn provide(run: &Run<'_>, job: &Job<'_>) -> Result<Provided> {
                 formatted: None,
             }
         }
-        (Decision::Refuse(why), _) => bail!("{device} {why}; it was left untouched"),
+        (Decision::Refuse(why), _) => {
+            let advice = erase::advice(std::slice::from_ref(&found));
+            bail!("{device} {why}; it was left untouched{advice}")
+        }
         (Decision::Reuse | Decision::TryPartition, _) => bail!("{device} cannot be judged"),
     };
-    run.ledger.close_intent(&key);
+    run.ledger.finish(&job.disk, provided.uuid, job.ephemeral);
     run.ledger.edit(&job.title, |entry| entry.wiped |= job.wipe);
     Ok(provided)
 }
@@ -125,19 +132,6 @@ async fn await_systemd(run: &Run<'_>, job: &Job<'_>) -> Result<()> {
         }
     }
     Ok(())
-}
-
-/// Makes a device blank. Only a [`Decision::Format`], or having just made it, allows this.
-pub async fn erase(run: &Run<'_>, device: &Disk) -> Result<()> {
-    let wipefs = Program::new("wipefs").arg("--all").arg(&device.node);
-    // The intent covers the moment when the signatures have gone but the data has not.
-    let key = intent_key(device);
-    if run.ledger.intent(&key).is_none() {
-        run.ledger.open_intent(&key, Uuid::max());
-        run.ledger.commit().await?;
-    }
-    run.tool(wipefs).await?;
-    access::zero_ends(device).await
 }
 
 /// Never forced, since the disk is blank by now; never discarding, which is slow and needless.

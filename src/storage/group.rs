@@ -5,15 +5,14 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, bail, ensure};
 use uuid::Uuid;
 
-use super::decision::Role;
-use super::filesystem::erase;
+use super::decision::{Intent, Role};
 use super::inventory::group_title;
-use super::ledger::intent_key;
 use super::members::{GroupDecision, Members};
 use super::order::GroupOutcome;
-use super::owned_uuid;
 use super::run::Run;
 use super::select::Selection;
+use super::{erase, owned_uuid, probe};
+use crate::host::block::access::uuid_on;
 use crate::host::block::{self, Disk};
 use crate::host::lock::Lock;
 use crate::host::process::Program;
@@ -33,22 +32,73 @@ fn lvm(command: &str) -> Program {
 
 /// The disks of the group that has this name now.
 pub async fn physicals(host: &Host, name: &LvmName) -> Result<Vec<Physical>> {
+    report(host, Some(name), &[]).await
+}
+
+/// The physical volumes that `options` pick, of one group or of any.
+async fn report(host: &Host, name: Option<&LvmName>, options: &[String]) -> Result<Vec<Physical>> {
     let pvs = lvm("pvs").args([
         "--readonly",
         "--noheadings",
         "-o",
         "vg_name,pv_uuid,pv_name",
     ]);
-    let report = host.run(pvs).await?;
+    let report = host.run(pvs.args(options)).await?;
     let rows = report.lines().filter_map(|row| {
         let (group, rest) = row.trim().split_once(' ')?;
         let (id, node) = rest.trim().split_once(' ')?;
-        (group == name.as_str()).then(|| Physical {
-            node: node.trim().into(),
-            uuid: Uuid::try_parse(&id.replace('-', "")).unwrap_or_default(),
-        })
+        name.is_none_or(|name| group == name.as_str())
+            .then(|| Physical {
+                node: node.trim().into(),
+                uuid: Uuid::try_parse(&id.replace('-', "")).unwrap_or_default(),
+            })
     });
     Ok(rows.collect())
+}
+
+/// Judges the group's disks, and gives those that LVM's devices file keeps it from seeing.
+pub async fn decide(
+    members: &Members<'_>,
+    name: &LvmName,
+    mut existing: Vec<Physical>,
+) -> Result<(GroupDecision, Vec<PathBuf>)> {
+    let host = members.run.host;
+    let mut hidden = Vec::new();
+    for disk in members.disks() {
+        let marked = uuid_on(disk)
+            .await
+            .filter(|uuid| owned_uuid::is_ours(*uuid));
+        if marked.is_some_and(|uuid| existing.iter().all(|one| one.uuid != uuid)) {
+            hidden.push(disk.node.clone());
+        }
+    }
+    // It fails where there is no such file. Adding to none would hide every other disk.
+    if !hidden.is_empty() && !host.output(lvm("lvmdevices")).await?.status.success() {
+        hidden.clear();
+    }
+    let nodes = Vec::from_iter(members.disks().map(|disk| disk.node.to_string_lossy()));
+    let devices = (!hidden.is_empty()).then(|| format!("--devices={}", nodes.join(",")));
+    if devices.is_some() {
+        existing.extend(report(host, Some(name), devices.as_slice()).await?);
+    }
+    // nodeboot makes no logical volume until it has closed its intents.
+    let mut in_use = Vec::new();
+    if members.have_intents() {
+        let options = Vec::from_iter(
+            devices
+                .into_iter()
+                .chain(["--select=lv_count>0".to_owned()]),
+        );
+        in_use.extend(
+            report(host, None, &options)
+                .await?
+                .iter()
+                .map(|one| one.uuid),
+        );
+    }
+    let decided = members.decide(&in_use).await?;
+    check_membership(members, &decided, &existing)?;
+    Ok((decided, hidden))
 }
 
 /// Whether the group is someone else's and is to be left. An error if it is to be refused.
@@ -97,26 +147,33 @@ pub async fn bring_up(run: &Run<'_>, group: &VolumeGroup) -> Result<GroupOutcome
         progress::skipped("someone else made it, so it is left alone");
         return Ok(GroupOutcome::Foreign);
     }
-    let decided = members.decide().await?;
-    check_membership(&members, &decided, &existing)?;
+    let (decided, hidden) = decide(&members, &group.name, existing).await?;
 
     let verb = if decided.reason.is_some() {
         let uuids: Vec<Uuid> = members
             .disks()
             .map(|d| owned_uuid::new(d, group.wipe))
             .collect();
-        members.begin(&decided, &uuids).await?;
-        for (disk, uuid) in members.disks().zip(&uuids) {
-            let id = uuid.simple().to_string();
-            let pvcreate = lvm("pvcreate").args(["--norestorefile", "--uuid", &id]);
-            run.tool(pvcreate.arg(&disk.node)).await?;
-        }
-        let nodes = members.disks().map(|disk| &disk.node);
-        run.tool(lvm("vgcreate").arg(name).args(nodes)).await?;
+        let make = async {
+            for (disk, uuid) in members.disks().zip(&uuids) {
+                let id = uuid.simple().to_string();
+                let pvcreate = lvm("pvcreate").args(["--norestorefile", "--uuid", &id]);
+                run.tool(pvcreate.arg(&disk.node)).await?;
+            }
+            let nodes = members.disks().map(|disk| &disk.node);
+            run.tool(lvm("vgcreate").arg(name).args(nodes))
+                .await
+                .map(drop)
+        };
+        members.make(&decided, &uuids, Box::pin(make)).await?;
         members.finish(&uuids).await?;
         locks.into_iter().for_each(Lock::release_changed);
         "made"
     } else {
+        for node in hidden {
+            run.tool(lvm("lvmdevices").args(["--yes", "--adddev"]).arg(node))
+                .await?;
+        }
         members.finish(&decided.uuids()).await?;
         drop(locks);
         "found"
@@ -130,11 +187,7 @@ pub async fn bring_up(run: &Run<'_>, group: &VolumeGroup) -> Result<GroupOutcome
 }
 
 /// LVM goes by the group's name, so that name must lead to the chosen disks and no others.
-pub fn check_membership(
-    members: &Members,
-    found: &GroupDecision,
-    group: &[Physical],
-) -> Result<()> {
+fn check_membership(members: &Members, found: &GroupDecision, group: &[Physical]) -> Result<()> {
     if found.reason.is_some() {
         let is_chosen = |one: &&Physical| {
             let node = one.node.canonicalize().ok();
@@ -165,8 +218,9 @@ async fn divide(run: &Run<'_>, group: &VolumeGroup, disks: usize) -> Result<()> 
     for volume in volumes {
         let own_name = logical_name(volume);
         let key = format!("logical volume {name}/{own_name}");
-        if !listing.split_whitespace().any(|listed| listed == own_name) {
-            run.ledger.open_intent(&key, Uuid::max());
+        let is_new = !listing.split_whitespace().any(|listed| listed == own_name);
+        if is_new {
+            run.ledger.open_intent(&key, Intent::Erase);
             run.ledger.commit().await?;
             if let Err(error) = run.tool(lvcreate(volume, name, disks)).await {
                 // Otherwise one that is then made by hand would be taken for nodeboot's draft.
@@ -181,8 +235,9 @@ async fn divide(run: &Run<'_>, group: &VolumeGroup, disks: usize) -> Result<()> 
         if run.ledger.intent(&key).is_some() && !volume.thin_pool {
             let device =
                 device_of(run.host, volume)?.with_context(|| format!("{key} is not active"))?;
-            erase(run, &device).await?;
-            run.ledger.close_intent(&intent_key(&device));
+            if is_new || probe::is_unused(run.host, &device).await? {
+                erase::all(run, &device).await?;
+            }
         }
         run.ledger.close_intent(&key);
         run.ledger.commit().await?;

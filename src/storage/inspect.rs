@@ -14,10 +14,10 @@ use super::decision::Decision;
 use super::inventory::group_title;
 use super::job::Job;
 use super::ledger::Settled;
-use super::place::Place;
+use super::place::{self, Place};
 use super::run::Run;
 use super::select::{SelectError, Selection};
-use super::{array, filesystem, group, next_boot};
+use super::{array, erase, filesystem, group, next_boot};
 use crate::host::block::Disk;
 use crate::host::block::mounts::Mounts;
 use crate::spec::Span;
@@ -152,8 +152,7 @@ impl Inspector<'_> {
             Err(change) => return Ok(change),
         };
         let members = group::members(self.run, group, &selections);
-        let decided = members.decide().await?;
-        group::check_membership(&members, &decided, &existing)?;
+        let (decided, _) = group::decide(&members, &group.name, existing).await?;
         let change = match decided.reason {
             Some(reason) => VolumeChange::new(&title, "create", reason),
             None => VolumeChange::new(&title, "reuse", "nodeboot made it"),
@@ -164,6 +163,9 @@ impl Inspector<'_> {
     async fn logical(&self, volume: &Volume, group: &VolumeChange) -> Result<VolumeChange> {
         let job = |disk| Job::stacked(volume, disk, group.is_ephemeral);
         let unseen = job(Disk::default());
+        if matches!(group.action, "reuse" | "create") {
+            place::check(self.run, volume)?;
+        }
         let as_group = || VolumeChange {
             fails: group.fails,
             ..VolumeChange::new(
@@ -193,6 +195,7 @@ impl Inspector<'_> {
             Ok(selections) => selections,
             Err(change) => return Ok(vec![change]),
         };
+        place::check(self.run, volume)?;
         let Some(level) = array::level(volume, &selections)? else {
             let jobs = Job::direct(volume, &selections);
             return join_all(jobs.iter().map(|job| self.job(job)))
@@ -202,7 +205,7 @@ impl Inspector<'_> {
         };
         let members = array::members(self.run, volume, &selections);
         let job = Job::stacked(volume, array::running(&members).unwrap_or_default(), true);
-        let change = match members.decide().await?.reason {
+        let change = match members.decide(&[]).await?.reason {
             Some(reason) => {
                 self.unseen(&job, "format", &format!("as {level}: {reason}"))
                     .await
@@ -245,7 +248,10 @@ impl Inspector<'_> {
             Decision::Format(reason) => {
                 VolumeChange::new(title, "format", format!("as {kind}: {reason}"))
             }
-            Decision::Refuse(why) => VolumeChange::new(title, "refuse", format!("{device} {why}")),
+            Decision::Refuse(why) => {
+                let advice = erase::advice(std::slice::from_ref(&found));
+                VolumeChange::new(title, "refuse", format!("{device} {why}{advice}"))
+            }
             _ if found.serving => {
                 VolumeChange::new(title, "reuse", format!("its {kind} is in use"))
             }
@@ -283,6 +289,7 @@ impl Inspector<'_> {
             };
             run.order.after_parents(configured).await?;
             let place = Place::of(run.host, point)?;
+            run.order.claim(point, &place.point).await?;
             let is_gone = self.unmounted.borrow().contains(&place.real);
             if uuid.is_none() || is_gone || !place.shows(run.host, device, folder)? {
                 is_mounted &= index > 0;

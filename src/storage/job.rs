@@ -9,11 +9,11 @@ use uuid::Uuid;
 
 use super::decision::History;
 use super::fstab::Line;
-use super::ledger::{Entry, Pin, PinnedDisk, Settled, intent_key};
-use super::mount_units;
+use super::ledger::{Entry, Pin, PinnedDisk, Settled};
 use super::place::Place;
 use super::run::Run;
 use super::select::Selection;
+use super::{mount_units, order};
 use crate::host::Host;
 use crate::host::block::Disk;
 use crate::host::block::mounts::Mounts;
@@ -67,9 +67,7 @@ impl<'a> Job<'a> {
 
     /// The mount point, and then the binds, parents first.
     pub fn points(&self) -> impl Iterator<Item = &MountPoint> {
-        let mut binds = Vec::from_iter(&self.volume.bind);
-        binds.sort_by_key(|bind| bind.path().components().count());
-        self.mount.iter().chain(binds)
+        self.mount.iter().chain(order::binds(self.volume))
     }
 
     pub fn mount_options(&self, settled: &Settled) -> Vec<String> {
@@ -217,7 +215,8 @@ pub fn history(
     // Asked again, because the answer must be as fresh as the probe.
     let identify = || run.namer.identify(run.host, disk);
     History {
-        intent: run.ledger.intent(&intent_key(disk)),
+        intent: run.ledger.intent_for(disk, ephemeral),
+        held: run.ledger.held_by(disk),
         wipe_due,
         replaces,
         factory_fresh: ephemeral && identify().is_ok_and(|identity| identity.factory_fresh),

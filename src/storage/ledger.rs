@@ -8,9 +8,13 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::Mutex;
 use uuid::Uuid;
 
+use super::decision::Intent;
 use super::fstab::Line;
 use crate::host::block::Disk;
 use crate::host::state::{INSTANCE_FOLDER, Record, State};
+
+/// How [`Intent::Erase`] is stored.
+const ERASURE: Uuid = Uuid::max();
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -19,6 +23,13 @@ pub struct VolumeState {
     pub entries: BTreeMap<String, Entry>,
     /// The UUIDs being written, by [`intent_key`]. Nothing is mounted while its intent stands.
     pub intents: BTreeMap<String, Uuid>,
+    /// Those of their keys whose disks read as noise beforehand.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub noisy: BTreeSet<String>,
+    /// By its key, the UUID last seen on each device that a stop does not blank. Unlike a pin, it
+    /// outlasts a change of selector.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub held: BTreeMap<String, Uuid>,
 }
 
 impl Record for VolumeState {
@@ -110,9 +121,17 @@ pub struct Ledger<'a> {
 
 impl<'a> Ledger<'a> {
     pub fn open(state: &'a State) -> Result<Self> {
+        let mut volumes: VolumeState = state.load()?;
+        // Release 0.1.0 kept only the pins.
+        let pins = volumes.entries.values().flat_map(|entry| &entry.pin);
+        for disk in pins.flat_map(|pin| &pin.disks) {
+            if let Some(key) = disk.key.clone().filter(|_| !disk.instance_store) {
+                volumes.held.entry(key).or_insert(disk.uuid);
+            }
+        }
         Ok(Self {
             state,
-            volumes: RefCell::new(state.load()?),
+            volumes: RefCell::new(volumes),
             changes: Cell::new(0),
             saved: Mutex::new(0),
         })
@@ -140,16 +159,54 @@ impl<'a> Ledger<'a> {
         self.read(|state| state.intents.get(key).copied())
     }
 
-    pub fn open_intent(&self, key: &str, uuid: Uuid) {
-        self.volumes
-            .borrow_mut()
-            .intents
-            .insert(key.to_owned(), uuid);
+    /// The intent that stands for a disk. Only instance store is erased on the strength of one.
+    pub fn intent_for(&self, disk: &Disk, ephemeral: bool) -> Option<Intent> {
+        let key = intent_key(disk);
+        match self.intent(&key)? {
+            ERASURE => ephemeral.then_some(Intent::Erase),
+            uuid => {
+                let on_noise = self.read(|state| state.noisy.contains(&key));
+                Some(Intent::Make { uuid, on_noise })
+            }
+        }
+    }
+
+    pub fn open_intent(&self, key: &str, intent: Intent) {
+        self.close_intent(key);
+        let (uuid, on_noise) = match intent {
+            Intent::Erase => (ERASURE, false),
+            Intent::Make { uuid, on_noise } => (uuid, on_noise),
+        };
+        let mut volumes = self.volumes.borrow_mut();
+        volumes.intents.insert(key.to_owned(), uuid);
+        volumes.noisy.extend(on_noise.then(|| key.to_owned()));
         self.changes.update(|count| count + 1);
     }
 
     pub fn close_intent(&self, key: &str) {
-        if self.volumes.borrow_mut().intents.remove(key).is_some() {
+        let mut volumes = self.volumes.borrow_mut();
+        volumes.noisy.remove(key);
+        if volumes.intents.remove(key).is_some() {
+            self.changes.update(|count| count + 1);
+        }
+    }
+
+    /// What the disk, or a partition that it had, is known to have held.
+    pub fn held_by(&self, disk: &Disk) -> Option<Uuid> {
+        let key = disk.key.as_ref()?;
+        let is_of_it = |other: &String| other == key || other.starts_with(&format!("{key} part "));
+        self.read(|state| {
+            let mut held = state.held.iter();
+            held.find_map(|(other, uuid)| is_of_it(other).then_some(*uuid))
+        })
+    }
+
+    /// Closes the disk's intent: from now on it may hold data.
+    pub fn finish(&self, disk: &Disk, uuid: Uuid, ephemeral: bool) {
+        self.close_intent(&intent_key(disk));
+        if let Some(key) = disk.key.clone().filter(|_| !ephemeral)
+            && self.volumes.borrow_mut().held.insert(key, uuid) != Some(uuid)
+        {
             self.changes.update(|count| count + 1);
         }
     }

@@ -1,16 +1,16 @@
 //! The disks of an array or a volume group, which are judged and claimed together.
 
-use anyhow::{Result, anyhow};
-use futures_util::future::join_all;
+use anyhow::{Result, bail};
+use futures_util::future::{LocalBoxFuture, join_all};
 use uuid::Uuid;
 
-use super::decision::{FormatReason, Role, decide_together};
-use super::filesystem;
+use super::decision::{FormatReason, Intent, Role, decide_together};
 use super::job::{history, pin};
 use super::ledger::intent_key;
 use super::probe::{Probe, ProbeResult};
 use super::run::{Run, all_errors};
-use super::select::Selection;
+use super::select::{Candidate, Selection};
+use super::{erase, filesystem};
 use crate::host::block::Disk;
 use crate::host::lock::Lock;
 use crate::spec::Span;
@@ -64,49 +64,64 @@ impl Members<'_> {
         Ok(locks)
     }
 
-    pub async fn decide(&self) -> Result<GroupDecision> {
-        let (run, role) = (self.run, self.role);
+    /// `in_use` are the UUIDs that have had something built on them, whatever their intents say.
+    pub async fn decide(&self, in_use: &[Uuid]) -> Result<GroupDecision> {
+        let run = self.run;
         let wipe_due = self.wipe && !run.ledger.entry(&self.title).wiped;
         let peers: Vec<&Disk> = self.disks().collect();
-        let examining = self.selections.iter().map(
-            async |Selection {
-                       candidate,
-                       replaces,
-                   }| {
-                let ephemeral = candidate.identity.instance_store;
-                let history = history(run, &candidate.disk, wipe_due, replaces.clone(), ephemeral);
-                let (host, own_places) = (run.host, &[]);
-                let probe = Probe {
-                    host,
-                    role,
-                    own_places,
-                };
-                probe.examine(&candidate.disk, &history, &peers).await
-            },
-        );
-        let results = all_errors(join_all(examining).await)?;
-        let decisions: Vec<_> = (results.iter())
-            .map(|found| (found.device.to_string(), found.decision.clone()))
-            .collect();
-        let reason = decide_together(&decisions).map_err(|why| anyhow!(why))?;
-        Ok(GroupDecision { reason, results })
+        let probe = Probe {
+            host: run.host,
+            role: self.role,
+            own_places: &[],
+        };
+        let examining = self.selections.iter().map(async |selection| {
+            let Candidate { disk, identity, .. } = &selection.candidate;
+            let replaces = selection.replaces.clone();
+            let mut history = history(run, disk, wipe_due, replaces, identity.instance_store);
+            let is_finished =
+                |it: &mut Intent| matches!(it, Intent::Make { uuid, .. } if in_use.contains(uuid));
+            history.intent.take_if(is_finished);
+            probe.examine(disk, &history, &peers).await
+        });
+        let mut results = all_errors(join_all(examining).await)?;
+        if together(&results).is_err() && self.disks().all(|disk| run.may_wipe(disk)) {
+            let examining = self.disks().map(|disk| probe.examine_for_wipe(disk));
+            results = all_errors(join_all(examining).await)?;
+        }
+        match together(&results) {
+            Ok(reason) => Ok(GroupDecision { reason, results }),
+            Err(why) => bail!("{why}{}", erase::advice(&results)),
+        }
     }
 
-    /// Makes them blank, and records which UUID each is about to be given.
-    pub async fn begin(&self, decided: &GroupDecision, uuids: &[Uuid]) -> Result<()> {
-        for found in decided.results.iter().filter(|f| f.needs_erasing()) {
-            filesystem::erase(self.run, &found.device).await?;
+    pub fn have_intents(&self) -> bool {
+        (self.disks()).any(|disk| self.run.ledger.intent(&intent_key(disk)).is_some())
+    }
+
+    /// Makes them blank, records which UUID each is about to be given, and has `make` do so.
+    pub async fn make(
+        &self,
+        decided: &GroupDecision,
+        uuids: &[Uuid],
+        make: LocalBoxFuture<'_, Result<()>>,
+    ) -> Result<()> {
+        for (found, uuid) in decided.results.iter().zip(uuids) {
+            erase::begin(self.run, found, *uuid).await?;
         }
-        for (disk, uuid) in self.disks().zip(uuids) {
-            self.run.ledger.open_intent(&intent_key(disk), *uuid);
+        self.run.ledger.commit().await?;
+        let outcome = make.await;
+        for disk in self.disks().filter(|_| outcome.is_err()) {
+            erase::abandon(self.run, disk).await;
         }
-        self.run.ledger.commit().await
+        outcome
     }
 
     /// Pins them. From here on they may hold data.
     pub async fn finish(&self, uuids: &[Uuid]) -> Result<()> {
         let ledger = &self.run.ledger;
-        (self.disks()).for_each(|disk| ledger.close_intent(&intent_key(disk)));
+        for (Selection { candidate, .. }, uuid) in self.selections.iter().zip(uuids) {
+            ledger.finish(&candidate.disk, *uuid, candidate.identity.instance_store);
+        }
         pin(
             self.run,
             &self.title,
@@ -116,4 +131,11 @@ impl Members<'_> {
         ledger.edit(&self.title, |entry| entry.wiped |= self.wipe);
         ledger.commit().await
     }
+}
+
+fn together(results: &[ProbeResult]) -> Result<Option<FormatReason>, String> {
+    let named = results
+        .iter()
+        .map(|it| (it.device.to_string(), it.decision.clone()));
+    decide_together(&Vec::from_iter(named))
 }

@@ -7,6 +7,7 @@ mod array;
 mod carry;
 mod copy;
 mod decision;
+mod erase;
 mod filesystem;
 pub mod fstab;
 mod group;
@@ -14,6 +15,7 @@ mod inspect;
 mod inventory;
 mod job;
 mod ledger;
+mod links;
 mod members;
 mod mount_units;
 mod mounting;
@@ -27,6 +29,7 @@ mod release;
 mod run;
 mod select;
 mod volume;
+mod writers;
 
 use anyhow::Result;
 

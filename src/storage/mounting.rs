@@ -5,7 +5,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 
 use super::carry;
 use super::filesystem::{self, Provided};
@@ -14,7 +14,7 @@ use super::ledger::Settled;
 use super::mount_units;
 use super::place::{Place, make_folder};
 use super::run::Run;
-use crate::host::block::access::on_thread;
+use super::writers;
 use crate::host::block::mounts::Mounts;
 use crate::host::process::Program;
 use crate::host::{progress, retry};
@@ -24,6 +24,7 @@ use crate::spec::volume::MountPoint;
 /// A mount may have a long log to replay, and an unmount much to write.
 const TIMEOUT: Duration = Duration::from_secs(600);
 const BUSY_TIMEOUT: Duration = Duration::from_secs(5);
+const MOST_COPIES: usize = 2;
 
 struct Mounting<'a> {
     run: &'a Run<'a>,
@@ -107,8 +108,9 @@ impl Mounting<'_> {
         let configured = volume.mount.as_ref().unwrap_or(mount);
         run.order.after_parents(configured).await?;
         let top = Place::of(run.host, mount)?;
+        run.order.claim(mount, &top.point).await?;
         self.mount_top(&top).await?;
-        self.grow(&top).await;
+        self.grow(&top, &top.real).await;
         self.set_ownership(&top).await?;
         run.order.conclude(mount, true);
 
@@ -116,6 +118,7 @@ impl Mounting<'_> {
         for bind in job.points().skip(1) {
             run.order.after_parents(bind).await?;
             let (place, folder) = (Place::of(run.host, bind)?, bind.last_part());
+            run.order.claim(bind, &place.point).await?;
             self.bind(&top, folder, &place).await?;
             run.order.conclude(bind, true);
         }
@@ -141,7 +144,7 @@ impl Mounting<'_> {
             if !self.is_known && self.may_carry() && carry::is_worth_carrying(&top.real) {
                 make_folder(&staging)?;
                 self.mount_on(&staging).await?;
-                let carried = carry::onto_volume(&top.real, &staging).await;
+                let carried = self.fill(top, &staging).await;
                 let unmounted = unmount(run, &staging).await;
                 was_carried = carried?;
                 unmounted?;
@@ -154,14 +157,38 @@ impl Mounting<'_> {
             let outcome = self.mount_on(&top.real).await;
             self.confirm(top, "", outcome)?;
         }
-        if !self.job.is_read_only() && carry::is_unfinished(&top.real) {
-            let volume = top.real.clone();
-            on_thread(move || carry::finish(&volume)).await?;
+        if !self.job.is_read_only() {
+            carry::tidy(&top.real).await?;
         }
         if !self.is_known && !was_carried {
             self.label_for_selinux(top).await;
         }
         Ok(())
+    }
+
+    /// Fills the filesystem at `staging` from its place, unless it has content. Says whether it did.
+    async fn fill(&mut self, top: &Place, staging: &Path) -> Result<bool> {
+        carry::tidy(staging).await?;
+        if carry::has_content(staging)? {
+            return Ok(false);
+        }
+        // The disk may have been enlarged because the last copy did not fit.
+        self.grow(top, staging).await;
+        self.carry(top, staging, None).await.map(|()| true)
+    }
+
+    /// A copy counts only if the place's services stayed down while it was made.
+    async fn carry(&self, place: &Place, volume: &Path, folder: Option<&str>) -> Result<()> {
+        let (point, mut restarted) = (&place.point, Vec::new());
+        for _ in 0..MOST_COPIES {
+            carry::draft(&place.real, volume).await?;
+            restarted = self.run.vacate_again(point.as_str()).await?;
+            if restarted.is_empty() {
+                return carry::commit(&place.real, volume, folder).await;
+            }
+        }
+        let units = restarted.join(" and ");
+        bail!("cannot carry {point} over: something keeps starting {units}, which writes to it")
     }
 
     async fn bind(&mut self, top: &Place, folder: &str, place: &Place) -> Result<()> {
@@ -181,7 +208,7 @@ impl Mounting<'_> {
         let is_new = !was_bound && !carry::has_entries(&source);
         let carries = is_new && self.may_carry() && carry::is_worth_carrying(&place.real);
         if carries {
-            carry::into_folder(&place.real, &top.real, folder).await?;
+            self.carry(place, &top.real, Some(folder)).await?;
             self.notes.push(format!("carried {} over", place.point));
         }
         make_folder(&source)?;
@@ -203,12 +230,21 @@ impl Mounting<'_> {
     /// Leaves the place an ordinary directory that no service is writing to.
     async fn make_way(&self, place: &Place) -> Result<()> {
         let (run, point) = (self.run, &place.point);
-        let earlier = place.mounts_in_the_way(run, &self.provided.device).await?;
-        if place.may_be_in_use(&earlier) {
+        let device = &self.provided.device;
+        if place.may_be_in_use(&place.mounts_in_the_way(run, device).await?) {
             run.vacate(point.as_str()).await?;
         }
-        for target in earlier {
-            unmount(run, &target).await?;
+        // Asked again, since a service mounts and unmounts until it has stopped.
+        let earlier = place.mounts_in_the_way(run, device).await?;
+        for target in &earlier {
+            unmount(run, target).await?;
+        }
+        // A guard does not hold a service back while its place is a mount point.
+        if !earlier.is_empty() {
+            run.vacate_again(point.as_str()).await?;
+        }
+        if carry::has_entries(&place.real) {
+            writers::warn(run.host, place).await;
         }
         if !self.is_known {
             self.job.forget_old_mount(run, place).await?;
@@ -228,16 +264,16 @@ impl Mounting<'_> {
             return Ok(());
         }
         outcome?;
-        anyhow::bail!("{device} does not show on {} after mounting", place.point)
+        bail!("{device} does not show on {} after mounting", place.point)
     }
 
     /// A filesystem that cannot be grown still serves, and the next run tries again.
-    async fn grow(&mut self, top: &Place) {
+    async fn grow(&mut self, top: &Place, mounted_at: &Path) {
         let (job, provided) = (self.job, self.provided);
         if !job.may_grow(&self.settled) {
             return;
         }
-        match filesystem::grow(self.run, job, provided, &top.real).await {
+        match filesystem::grow(self.run, job, provided, mounted_at).await {
             Ok(grew) => {
                 self.notes
                     .extend(grew.then(|| "grew it to fill the disk".to_owned()));

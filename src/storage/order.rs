@@ -1,8 +1,10 @@
-//! Parents mount before children, while everything else about volumes runs at once.
+//! Parents mount before children, while everything else about volumes runs at once. Mount points
+//! are compared by where their links lead.
 
-use std::collections::BTreeMap;
+use std::cell::RefCell;
+use std::collections::BTreeSet;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use tokio::sync::SetOnce;
 
 use crate::host::progress;
@@ -17,30 +19,136 @@ pub enum GroupOutcome {
     Failed,
 }
 
-/// For each mount point, whether it turned out fit to build on.
-pub struct Order<'a>(BTreeMap<&'a MountPoint, SetOnce<bool>>);
+pub struct Order<'a> {
+    points: Vec<Point<'a>>,
+    /// What this run has covered so far, as configured and as resolved.
+    claimed: RefCell<Vec<(MountPoint, MountPoint)>>,
+}
 
-impl<'a> Order<'a> {
-    pub fn new(volumes: &'a [Volume]) -> Self {
-        let points = volumes.iter().flat_map(Volume::mount_points);
-        Self(points.map(|point| (point, SetOnce::new())).collect())
+struct Point<'a> {
+    configured: &'a MountPoint,
+    /// As its links were before anything was mounted.
+    resolved: MountPoint,
+    /// The one that its volume mounts just before it.
+    previous: Option<&'a MountPoint>,
+    /// Whether it turned out fit to build on.
+    is_fit: SetOnce<bool>,
+}
+
+impl Point<'_> {
+    fn lies_beneath(&self, other: &Self) -> bool {
+        is_beneath(self.configured, other.configured) || is_beneath(&self.resolved, &other.resolved)
     }
 
-    /// `point` is as configured. Each parent's own waits have deadlines, which bound this one.
-    pub async fn after_parents(&self, point: &MountPoint) -> Result<()> {
-        for (parent, outcome) in &self.0 {
-            if *parent != point && point.path().starts_with(parent.path()) {
-                let is_fit = progress::waiting_for(parent.as_str(), outcome.wait()).await;
-                ensure!(is_fit, "it lies beneath {parent}, which failed");
+    async fn await_fit(&self) -> Result<()> {
+        let name = self.configured;
+        let is_fit = progress::waiting_for(name.as_str(), self.is_fit.wait()).await;
+        ensure!(is_fit, "it lies beneath {name}, which failed");
+        Ok(())
+    }
+}
+
+fn is_beneath(point: &MountPoint, other: &MountPoint) -> bool {
+    point != other && point.path().starts_with(other.path())
+}
+
+/// A volume's binds in the order in which they are made.
+pub fn binds(volume: &Volume) -> Vec<&MountPoint> {
+    let mut binds = Vec::from_iter(&volume.bind);
+    binds.sort_by_key(|bind| bind.path().components().count());
+    binds
+}
+
+impl<'a> Order<'a> {
+    pub fn new(volumes: &'a [Volume], resolve: &dyn Fn(&MountPoint) -> MountPoint) -> Self {
+        let mut points = Vec::new();
+        for volume in volumes {
+            let mut previous = None;
+            for configured in volume.mount.iter().chain(binds(volume)) {
+                points.push(Point {
+                    configured,
+                    resolved: resolve(configured),
+                    previous: previous.replace(configured),
+                    is_fit: SetOnce::new(),
+                });
+            }
+        }
+        let claimed = RefCell::default();
+        Self { points, claimed }
+    }
+
+    fn find(&self, configured: &MountPoint) -> Option<&Point<'a>> {
+        self.points.iter().find(|it| it.configured == configured)
+    }
+
+    /// Fails if links give it another's place, or leave no order in which to mount it.
+    pub fn check(&self, configured: &MountPoint) -> Result<()> {
+        let Some(point) = self.find(configured) else {
+            return Ok(());
+        };
+        let resolved = &point.resolved;
+        let mut others = self.points.iter().filter(|it| it.configured != configured);
+        if let Some(other) = others.find(|other| other.resolved == *resolved) {
+            let other = other.configured;
+            bail!("{configured} and {other} both lead to {resolved}; change or remove one");
+        }
+        let (mut seen, mut pending) = (BTreeSet::new(), vec![point]);
+        while let Some(later) = pending.pop() {
+            let is_earlier =
+                |it: &&Point| later.lies_beneath(it) || later.previous == Some(it.configured);
+            for earlier in self.points.iter().filter(is_earlier) {
+                ensure!(
+                    earlier.configured != configured,
+                    "through links, {configured} and {} would each have to be mounted first; write \
+                     the paths that they lead to",
+                    later.configured
+                );
+                pending.extend(seen.insert(earlier.configured).then_some(earlier));
             }
         }
         Ok(())
     }
 
+    /// Whether another volume is to cover a folder above it.
+    pub fn has_parent(&self, configured: &MountPoint) -> bool {
+        self.parents(configured).next().is_some()
+    }
+
+    fn parents(&self, configured: &MountPoint) -> impl Iterator<Item = &Point<'a>> {
+        let point = self.find(configured);
+        (self.points.iter()).filter(move |other| point.is_some_and(|it| it.lies_beneath(other)))
+    }
+
+    /// Each parent's own waits have deadlines, which bound this one.
+    pub async fn after_parents(&self, configured: &MountPoint) -> Result<()> {
+        for parent in self.parents(configured) {
+            parent.await_fit().await?;
+        }
+        Ok(())
+    }
+
+    /// The last look before a mount, for the links that an earlier mount has brought into view.
+    pub async fn claim(&self, configured: &MountPoint, resolved: &MountPoint) -> Result<()> {
+        let earlier = self.claimed.borrow().clone();
+        if let Some((other, _)) =
+            (earlier.iter()).find(|(_, at)| at.path().starts_with(resolved.path()))
+        {
+            bail!(
+                "through links, {configured} would hide {other}; write the paths that they lead to"
+            );
+        }
+        (self.claimed.borrow_mut()).push((configured.clone(), resolved.clone()));
+        let parents = earlier.iter().filter(|(_, at)| is_beneath(resolved, at));
+        for parent in parents.filter_map(|(other, _)| self.find(other)) {
+            parent.await_fit().await?;
+        }
+        Ok(())
+    }
+
     /// Only the first call for a mount point counts.
-    pub fn conclude(&self, point: &MountPoint, is_fit: bool) {
-        if let Some(outcome) = self.0.get(point) {
-            let _ = outcome.set(is_fit);
+    pub fn conclude(&self, configured: &MountPoint, is_fit: bool) {
+        if let Some(point) = self.find(configured) {
+            let _ = point.is_fit.set(is_fit);
         }
     }
 }

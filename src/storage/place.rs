@@ -4,16 +4,16 @@ use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, bail, ensure};
 
-use super::carry;
 use super::run::Run;
+use super::{carry, links};
 use crate::host::Host;
 use crate::host::block::access::uuid_on;
 use crate::host::block::mounts::Mounts;
 use crate::host::block::{self, Disk};
-use crate::plan::guard::owners_of;
-use crate::spec::volume::MountPoint;
+use crate::plan::guard::{owners_of, users_of};
+use crate::spec::volume::{MountPoint, Volume};
 
 /// Covering one of these hides no disk.
 const WITHOUT_A_DISK: [&str; 3] = ["tmpfs", "ramfs", "overlay"];
@@ -28,19 +28,7 @@ pub struct Place {
 impl Place {
     pub fn of(host: &Host, configured: &MountPoint) -> Result<Self> {
         let root = host.path("/").canonicalize()?;
-        let given = host.path(configured.path());
-        let resolved = given.ancestors().find_map(|existing| {
-            let rest = given.strip_prefix(existing).ok()?;
-            Some(existing.canonicalize().ok()?.join(rest))
-        });
-        let inside = resolved
-            .as_ref()
-            .and_then(|r| r.strip_prefix(&root).ok()?.to_str());
-        let inside =
-            inside.with_context(|| format!("{configured} leads out of the node's root"))?;
-        let point: MountPoint = (format!("/{inside}").parse())
-            .map_err(|why: crate::spec::ValueProblem| anyhow!(why.message))
-            .with_context(|| format!("{configured} leads to /{inside}"))?;
+        let point = links::resolve(host, configured)?;
         let real = root.join(point.as_str().trim_start_matches('/'));
         Ok(Self { point, real })
     }
@@ -59,8 +47,9 @@ impl Place {
             || owners_of(self.point.path()).next().is_some()
     }
 
-    /// nodeboot's own earlier mounts on and beneath this place, innermost first. Anyone else's
-    /// is an error, since it would be hidden.
+    /// The mounts on and beneath this place that are to be taken away once its users are stopped,
+    /// innermost first: nodeboot's own and containerd's scratch ones. Any other is an error, since
+    /// it would be hidden.
     pub async fn mounts_in_the_way(&self, run: &Run<'_>, device: &Disk) -> Result<Vec<PathBuf>> {
         let mut own = Vec::new();
         for mount in Mounts::read(run.host)?.all.into_iter().rev() {
@@ -69,6 +58,15 @@ impl Place {
             let is_itself = mount.root == mount.target || mount.root == self.point.path();
             let is_harmless = is_on_top && (is_itself || WITHOUT_A_DISK.contains(&&*mount.kind));
             if !mount.target.starts_with(&self.real) || is_harmless {
+                continue;
+            }
+            // containerd unpacks each layer in one, and leaves it behind if it is stopped meanwhile.
+            let is_scratch = mount
+                .target
+                .parent()
+                .is_some_and(|it| it.ends_with("tmpmounts"));
+            if is_scratch && !users_of(self.point.path(), &run.spec.consumers).is_empty() {
+                own.push(mount.target);
                 continue;
             }
             let disks = block::list(run.host)?;
@@ -87,6 +85,23 @@ impl Place {
         }
         Ok(own)
     }
+}
+
+/// Fails if the volume could never be mounted, so that no disk is changed for it.
+pub fn check(run: &Run<'_>, volume: &Volume) -> Result<()> {
+    for point in volume.mount_points() {
+        run.order.check(point)?;
+        // What is there now says nothing of what a parent's volume holds.
+        if !run.order.has_parent(point) {
+            let place = Place::of(run.host, point)?;
+            let nearest = place.real.ancestors().find(|path| path.exists());
+            ensure!(
+                nearest.is_none_or(Path::is_dir),
+                "{point} is, or lies beneath, a file that is not a directory"
+            );
+        }
+    }
+    Ok(())
 }
 
 /// Makes a folder and those above it, open to all whatever the umask.

@@ -6,10 +6,11 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-use super::decision::{Decision, Evidence, FormatReason, History, Role, Use, decide};
+use super::decision::{Decision, Evidence, History, Role, Use, decide};
 use super::owned_uuid;
-use crate::host::block::access::{self, Fill, Sample};
+use crate::host::block::access;
 use crate::host::block::mounts::Mounts;
+use crate::host::block::sample::Sample;
 use crate::host::block::{Disk, superblock::Superblock};
 use crate::host::process::Program;
 use crate::host::{Host, retry};
@@ -32,15 +33,29 @@ pub struct ProbeResult {
     pub decision: Decision,
     pub superblock: Option<Superblock>,
     pub serving: bool,
+    /// It is blank, and reads as noise.
+    pub is_noise: bool,
+    /// It is neither in use nor unreadable, so a wipe would cure any refusal.
+    pub can_be_wiped: bool,
 }
 
 impl ProbeResult {
-    pub fn needs_erasing(&self) -> bool {
-        matches!(self.decision, Decision::Format(reason) if reason != FormatReason::Blank)
+    /// Whether it is refused for what it holds.
+    pub fn needs_wipe(&self) -> bool {
+        self.can_be_wiped && matches!(self.decision, Decision::Refuse(_))
     }
 }
 
 impl Probe<'_> {
+    /// Judges a disk that is to be wiped, whatever is known of it.
+    pub async fn examine_for_wipe(&self, disk: &Disk) -> Result<ProbeResult> {
+        let history = History {
+            wipe_due: true,
+            ..History::default()
+        };
+        self.examine(disk, &history, &[]).await
+    }
+
     /// `peers` are the disks whose mark would show that this one's wipe has been done.
     pub async fn examine(
         &self,
@@ -90,8 +105,13 @@ impl Probe<'_> {
     ) -> ProbeResult {
         let evidence = self.gather(mounts, disk).await;
         let superblock = evidence.superblock().cloned();
-        let was_wiped = (superblock.iter())
-            .any(|found| (peers.iter()).any(|peer| owned_uuid::records_wipe_of(found.uuid, peer)));
+        let mut uuids = superblock
+            .iter()
+            .map(|found| found.uuid)
+            .chain(history.held);
+        let was_wiped =
+            uuids.any(|uuid| (peers.iter()).any(|peer| owned_uuid::records_wipe_of(uuid, peer)));
+        let sample = evidence.sample.as_ref();
         let history = History {
             wipe_due: history.wipe_due && !was_wiped,
             ..history.clone()
@@ -101,6 +121,8 @@ impl Probe<'_> {
             decision: decide(self.role, &evidence, &history),
             superblock,
             serving: evidence.usage == Use::Serving,
+            is_noise: sample.is_ok_and(|it| it.is_blank() && it.sectors.noise > 0),
+            can_be_wiped: evidence.signatures.is_ok(),
         }
     }
 
@@ -116,14 +138,17 @@ impl Probe<'_> {
         match evidence.usage {
             Use::Unavailable(_) => return evidence,
             Use::Serving => {
-                let (read, fill) = (access::superblock(disk).await.map_err(words), Fill::Data);
-                evidence.sample = read.map(|superblock| Sample { fill, superblock });
+                let read = access::superblock(disk).await.map_err(words);
+                evidence.sample = read.map(|superblock| Sample {
+                    superblock,
+                    ..Sample::default()
+                });
                 return evidence;
             }
             Use::Free => evidence.sample = access::sample(disk).await.map_err(words),
         }
         if evidence.sample.is_ok() {
-            evidence.signatures = self.signatures(disk).await.map_err(words);
+            evidence.signatures = signatures(self.host, disk).await.map_err(words);
         }
         if evidence.superblock().is_some() {
             match self.recognise(disk).await {
@@ -151,17 +176,24 @@ impl Probe<'_> {
         }
     }
 
-    /// With no option to erase, wipefs only lists.
-    async fn signatures(&self, disk: &Disk) -> Result<BTreeSet<String>> {
-        let listing = Program::new("wipefs").args(["--noheadings", "--output", "TYPE"]);
-        let listing = self.host.run(listing.arg(&disk.node)).await?;
-        Ok(listing.split_whitespace().map(str::to_owned).collect())
-    }
-
     async fn recognise(&self, disk: &Disk) -> Result<Option<String>> {
         let probe = Program::new("blkid").args(["-p", "-o", "value", "-s", "TYPE"]);
         let output = self.host.output(probe.arg(&disk.node)).await?;
         let kind = output.stdout.trim().to_owned();
         Ok(output.status.success().then_some(kind))
     }
+}
+
+/// Whether nobody has put anything on a logical volume or an array since it was made.
+pub async fn is_unused(host: &Host, device: &Disk) -> Result<bool> {
+    let sample = access::sample(device).await?;
+    let is_signed = sample.superblock.is_some() || !signatures(host, device).await?.is_empty();
+    Ok(!is_signed && !sample.has_header)
+}
+
+/// With no option to erase, wipefs only lists.
+async fn signatures(host: &Host, disk: &Disk) -> Result<BTreeSet<String>> {
+    let listing = Program::new("wipefs").args(["--noheadings", "--output", "TYPE"]);
+    let listing = host.run(listing.arg(&disk.node)).await?;
+    Ok(listing.split_whitespace().map(str::to_owned).collect())
 }

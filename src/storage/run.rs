@@ -13,14 +13,16 @@ use uuid::Uuid;
 use super::fstab::Fstab;
 use super::inventory::{self, Inventory};
 use super::ledger::Ledger;
+use super::links;
 use super::order::{GroupOutcome, Order};
 use crate::host::Host;
+use crate::host::block::Disk;
 use crate::host::lock::Lock;
 use crate::host::process::Program;
 use crate::host::state::State;
 use crate::plan::resource::Volumes;
 use crate::platform::disk::DiskNamer;
-use crate::spec::volume::LvmName;
+use crate::spec::volume::{LvmName, MountPoint};
 
 /// For a program that rewrites or checks a whole disk.
 pub const LONG_JOB: Duration = Duration::from_secs(3600);
@@ -34,8 +36,9 @@ pub trait System {
     /// Makes each service's start conditional on those of `places` that it uses being mounted.
     async fn guard(&self, places: &BTreeSet<String>) -> Result<()>;
 
-    /// Stops whatever may be writing beneath `place`, until the volumes are done.
-    async fn stop_users_of(&self, place: &Path) -> Result<()>;
+    /// Stops whatever may be writing beneath `place`, until the volumes are done. Gives those that
+    /// had been stopped before, and had started again.
+    async fn stop_users_of(&self, place: &Path) -> Result<Vec<String>>;
 
     async fn edit_fstab(&self, edit: FstabEdit<'_>) -> Result<()>;
 
@@ -85,6 +88,8 @@ impl<'a> Run<'a> {
         });
         let root = host.path("/").canonicalize()?;
         let former_places = places.iter().filter_map(|p| p.strip_prefix("/").ok());
+        // A path that cannot be resolved is reported when its volume's turn comes.
+        let resolve = |point: &MountPoint| links::resolve(host, point).unwrap_or(point.clone());
         let groups = spec.volume_groups.iter();
         Ok(Self {
             host,
@@ -94,7 +99,7 @@ impl<'a> Run<'a> {
             ledger,
             system,
             system_turn: Mutex::default(),
-            order: Order::new(&spec.volumes),
+            order: Order::new(&spec.volumes, &resolve),
             groups: groups.map(|group| (&group.name, SetOnce::new())).collect(),
             former_places: former_places.map(|place| root.join(place)).collect(),
             former_uuids,
@@ -117,7 +122,21 @@ impl<'a> Run<'a> {
         let _turn = self.system_turn.lock().await;
         self.awaited.borrow_mut().insert(place.to_owned());
         self.system.guard(&self.guarded_places()).await?;
+        self.system.stop_users_of(Path::new(place)).await.map(drop)
+    }
+
+    /// Stops them again, and gives those that had not stayed down.
+    pub(super) async fn vacate_again(&self, place: &str) -> Result<Vec<String>> {
+        let _turn = self.system_turn.lock().await;
         self.system.stop_users_of(Path::new(place)).await
+    }
+
+    /// Whether this run was told to wipe the disk rather than refuse it.
+    pub(super) fn may_wipe(&self, disk: &Disk) -> bool {
+        let node = disk.node.canonicalize().ok();
+        let named = self.spec.wipe_if_refused.iter();
+        let mut named = named.map(|path| self.host.kernel_path(Path::new("/dev").join(path)));
+        node.is_some() && named.any(|path| path.canonicalize().ok() == node)
     }
 
     /// Takes nodeboot's old line for `target` out of fstab, along with the unit made from it.

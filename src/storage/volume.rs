@@ -5,7 +5,7 @@ use futures_util::future::join_all;
 
 use super::job::{Job, pin};
 use super::run::{Run, all_errors};
-use super::{array, filesystem, group, mounting};
+use super::{array, filesystem, group, mounting, place};
 use crate::host::progress;
 use crate::spec::volume::{Filesystem, Volume};
 
@@ -17,6 +17,7 @@ pub async fn bring_up(run: &Run<'_>, volume: &Volume) -> Result<()> {
         let Some(ephemeral) = group::wait_for(run, name).await? else {
             return Ok(());
         };
+        place::check(run, volume)?;
         let disk = group::device_of(run.host, volume)?.context("LVM has not activated it")?;
         vec![Job::stacked(volume, disk, ephemeral)]
     } else {
@@ -24,6 +25,7 @@ pub async fn bring_up(run: &Run<'_>, volume: &Volume) -> Result<()> {
         let Some(selections) = obtaining.await? else {
             return Ok(());
         };
+        place::check(run, volume)?;
         if let Some(level) = array::level(volume, &selections)? {
             let (disk, note) = array::provide(run, volume, level, &selections).await?;
             notes.push(note);

@@ -2,6 +2,7 @@
 
 use std::fs::{File, OpenOptions};
 use std::io::{self, ErrorKind};
+use std::ops::Range;
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::Path;
 use std::time::Duration;
@@ -11,32 +12,12 @@ use nix::fcntl::{OFlag, PosixFadviseAdvice, posix_fadvise};
 use tokio::time::timeout;
 
 use super::Disk;
+use super::sample::{self, Sample};
 use super::superblock::{self, Superblock};
 use crate::host::progress;
 
-/// How much of each end of a disk is read to prove it blank, and zeroed to make it so.
-const END: u64 = 1 << 20;
-const PIECE: u64 = 128 << 10;
-const _: () = assert!(PIECE >= superblock::SPAN as u64);
-const BLOCK: usize = 4096;
 /// A volume made from a snapshot fetches each block when it is first read.
 const TIMEOUT: Duration = Duration::from_secs(60);
-
-/// What fills the two ends of a disk.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Fill {
-    /// All bits are the same.
-    Even,
-    /// Random throughout, as an encrypted volume reads before it is written to.
-    Noise,
-    Data,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct Sample {
-    pub fill: Fill,
-    pub superblock: Option<Superblock>,
-}
 
 /// Runs `work` on a thread that nothing joins, so a call stuck in the kernel cannot hold up exit.
 pub async fn on_thread<T: Send + 'static>(
@@ -64,35 +45,25 @@ fn open_uncached(node: &Path) -> io::Result<File> {
     Ok(file)
 }
 
-/// Reads both ends of the disk.
+/// Reads the pieces that could prove the disk blank.
 pub async fn sample(disk: &Disk) -> Result<Sample> {
     bounded(disk, |node, size| {
-        let (file, length) = (open_uncached(node)?, size.min(END));
-        let ends = [0, size - length];
-        for start in ends {
-            let (start, advice) = (start.cast_signed(), PosixFadviseAdvice::POSIX_FADV_WILLNEED);
-            posix_fadvise(&file, start, length.cast_signed(), advice)?;
-        }
-        // One small buffer costs far less than the page faults of two large ones.
-        let mut piece = vec![0; length.min(PIECE) as usize];
-        let (mut superblock, mut fills) = (None, Vec::new());
-        for start in ends {
-            for offset in (0..length).step_by(PIECE as usize) {
-                let at = start + offset.min(length - piece.len() as u64);
-                file.read_exact_at(&mut piece, at)?;
-                if at == 0 {
-                    superblock = Superblock::parse(&piece);
-                }
-                fills.push(fill_of(&piece));
+        let (file, pieces) = (open_uncached(node)?, sample::pieces(size));
+        let (mut sample, mut buffer) = (Sample::default(), vec![0; sample::PIECE as usize]);
+        for (index, piece) in pieces.iter().enumerate() {
+            if sample.superblock.is_some() {
+                break;
             }
+            // The rest are asked for together, since each read of a network disk takes a while.
+            for Range { start, end } in pieces.iter().skip(1).filter(|_| index == 1) {
+                let (length, advice) = (end - start, PosixFadviseAdvice::POSIX_FADV_WILLNEED);
+                posix_fadvise(&file, start.cast_signed(), length.cast_signed(), advice)?;
+            }
+            let bytes = &mut buffer[..(piece.end - piece.start) as usize];
+            file.read_exact_at(bytes, piece.start)?;
+            sample.add(piece.start, bytes);
         }
-        fills.dedup();
-        let fill = if let [only] = *fills {
-            only
-        } else {
-            Fill::Data
-        };
-        Ok(Sample { fill, superblock })
+        Ok(sample)
     })
     .await
 }
@@ -111,28 +82,6 @@ pub async fn uuid_on(disk: &Disk) -> Option<uuid::Uuid> {
     Some(superblock(disk).await.ok()??.uuid)
 }
 
-fn fill_of(bytes: &[u8]) -> Fill {
-    // 4,096 random bytes miss more than 16 of the 256 values less than once in 10^90 times.
-    let is_noise = |block: &[u8]| {
-        let mut seen = [false; 256];
-        for byte in block {
-            seen[usize::from(*byte)] = true;
-        }
-        seen.iter().filter(|seen| **seen).count() >= 240
-    };
-    // By words, since musl compares memory a byte at a time.
-    let (words, rest) = bytes.as_chunks::<16>();
-    let is_all =
-        |even: u128| rest.is_empty() && words.iter().all(|w| u128::from_ne_bytes(*w) == even);
-    if is_all(0) || is_all(u128::MAX) {
-        Fill::Even
-    } else if bytes.len() >= BLOCK && bytes.chunks_exact(BLOCK).all(is_noise) {
-        Fill::Noise
-    } else {
-        Fill::Data
-    }
-}
-
 /// Whether the kernel has given the disk to someone, in any mount namespace.
 pub async fn is_claimed(disk: &Disk) -> Result<bool> {
     bounded(disk, |node, _| {
@@ -146,31 +95,18 @@ pub async fn is_claimed(disk: &Disk) -> Result<bool> {
     .await
 }
 
-/// Zeroes what [`sample`] reads.
-pub async fn zero_ends(disk: &Disk) -> Result<()> {
+/// Zeroes what [`sample`] reads. The start goes last, so that until then it says what the disk was.
+pub async fn zero_sampled(disk: &Disk) -> Result<()> {
     let zeroed = bounded(disk, |node, size| {
         let file = OpenOptions::new().write(true).open(node)?;
-        let zeros = vec![0; size.min(END) as usize];
-        file.write_all_at(&zeros, size - size.min(END))?;
-        file.write_all_at(&zeros, 0)?;
+        let zeros = vec![0; sample::PIECE as usize];
+        for Range { start, end } in sample::pieces(size).into_iter().rev() {
+            if start == 0 {
+                file.sync_all()?;
+            }
+            file.write_all_at(&zeros[..(end - start) as usize], start)?;
+        }
         file.sync_all()
     });
     zeroed.await.with_context(|| format!("cannot erase {disk}"))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn only_even_bits_or_pure_noise_can_be_blank() {
-        let mut bytes = vec![0; 16 * BLOCK];
-        assert_eq!(fill_of(&bytes), Fill::Even);
-        bytes[9 * BLOCK] = 1;
-        assert_eq!(fill_of(&bytes), Fill::Data);
-        fastrand::Rng::with_seed(1).fill(&mut bytes);
-        assert_eq!(fill_of(&bytes), Fill::Noise);
-        bytes[BLOCK..2 * BLOCK].fill(0);
-        assert_eq!(fill_of(&bytes), Fill::Data);
-    }
 }

@@ -2,6 +2,7 @@
 
 pub mod access;
 pub mod mounts;
+pub mod sample;
 pub mod superblock;
 
 use std::collections::BTreeSet;

@@ -29,6 +29,13 @@ impl Superblock {
         readers.iter().find_map(|read| read(head))
     }
 
+    /// A filesystem's, at the very start of `bytes`, as a backup is.
+    pub fn parse_inner(bytes: &[u8]) -> Option<Self> {
+        // Two bytes of magic turn up by chance among so many sectors, so the revision counts too.
+        let is_revision_1 = || expect(bytes, 76, &1_u32.to_le_bytes());
+        xfs(bytes).or_else(|| is_revision_1().and_then(|()| ext4_block(bytes.get(..1024)?)))
+    }
+
     fn bare(kind: &'static str, uuid: Uuid) -> Self {
         Self {
             kind,
@@ -69,7 +76,10 @@ fn xfs(head: &[u8]) -> Option<Superblock> {
 }
 
 fn ext4(head: &[u8]) -> Option<Superblock> {
-    let block = head.get(1024..2048)?;
+    ext4_block(head.get(1024..2048)?)
+}
+
+fn ext4_block(block: &[u8]) -> Option<Superblock> {
     expect(block, 56, &[0x53, 0xef])?;
     let word = |at| bytes(block, at).map(u32::from_le_bytes);
     let is_64_bit = word(96)? & 0x80 != 0;

@@ -6,7 +6,7 @@ use std::fmt;
 use uuid::Uuid;
 
 use super::owned_uuid;
-use crate::host::block::access::{Fill, Sample};
+use crate::host::block::sample::Sample;
 use crate::host::block::superblock::{ARRAY_MEMBER, GROUP_MEMBER, Superblock};
 use crate::spec::volume::Filesystem;
 
@@ -62,13 +62,37 @@ impl Evidence {
 /// What is known of a disk from elsewhere than the disk.
 #[derive(Clone, Debug, Default)]
 pub struct History {
-    /// The UUID that nodeboot began to write to this disk, and did not see finished.
-    pub intent: Option<Uuid>,
+    pub intent: Option<Intent>,
+    /// The UUID of what nodeboot last saw on it, unless a stop may blank it.
+    pub held: Option<Uuid>,
     /// A wipe was asked for, and has not been done.
     pub wipe_due: bool,
     /// The disk stands where a pinned one stood, which held one of these.
     pub replaces: Option<Vec<Uuid>>,
     pub factory_fresh: bool,
+}
+
+/// What nodeboot began to do to a disk, and did not see finished.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Intent {
+    /// To erase a temporary disk that was as the cloud delivered it.
+    Erase,
+    /// To write this UUID to a blank disk.
+    Make { uuid: Uuid, on_noise: bool },
+}
+
+impl Intent {
+    /// Whether the attempt could have left this on a disk that has no signature.
+    fn explains(self, sample: &Sample) -> bool {
+        let Self::Make { uuid, on_noise } = self else {
+            return true;
+        };
+        let (sectors, backups) = (&sample.sectors, &sample.inner_superblocks);
+        !sample.has_header
+            && sectors.dense == 0
+            && (on_noise || sectors.noise == 0)
+            && backups.iter().all(|backup| backup.uuid == uuid)
+    }
 }
 
 /// Why a disk may be formatted. There are no other reasons.
@@ -128,15 +152,21 @@ fn decide_or_refuse(
     let signatures = evidence.signatures.as_ref().map_err(unprobed)?;
     let is_whole = evidence.partitions == 0;
     let is_unsigned = signatures.is_empty() && superblock.is_none() && is_whole;
-    if is_unsigned && sample.fill != Fill::Data {
+    let is_forgotten = history.held.is_none() || history.intent.is_some();
+    if is_unsigned && sample.is_blank() && is_forgotten {
         return Ok(Decision::Format(FormatReason::Blank));
     }
     // mkfs.ext4 writes its superblock last; the others write theirs early.
-    let is_own_draft = superblock.is_some_and(|found| {
+    if is_unsigned && history.intent.is_some_and(|intent| intent.explains(sample)) {
+        return Ok(Decision::Format(FormatReason::Interrupted));
+    }
+    let own_attempt = superblock.filter(|found| {
         let is_alone = is_whole && signatures.iter().all(|kind| kind == found.kind);
-        history.intent == Some(found.uuid) && !found.used && is_alone
+        is_alone && matches!(history.intent, Some(Intent::Make { uuid, .. }) if uuid == found.uuid)
     });
-    if is_own_draft || (is_unsigned && history.intent.is_some()) {
+    // A finished filesystem may have been filled since, even without being mounted.
+    let is_member = |found: &Superblock| [ARRAY_MEMBER, GROUP_MEMBER].contains(&found.kind);
+    if own_attempt.is_some_and(|found| !found.used && (!found.sound || is_member(found))) {
         return Ok(Decision::Format(FormatReason::Interrupted));
     }
 
@@ -146,7 +176,7 @@ fn decide_or_refuse(
     let has_one_partition = is_partitioned && evidence.partitions == 1 && is_mountable;
     if let Some(pinned) = &history.replaces {
         let is_copy = superblock.is_some_and(|found| pinned.contains(&found.uuid));
-        if !is_copy && !has_one_partition {
+        if !is_copy && !has_one_partition && own_attempt.is_none() {
             let advice = "to use it, select it by volume-id or serial";
             return Err(format!(
                 "is not the disk that this volume is pinned to, and is not blank; {advice}"
@@ -164,10 +194,20 @@ fn decide_or_refuse(
         _ if is_partitioned => Err(format!("holds a partition table ({})", kinds.join(", "))),
         [_, _, ..] => Err(format!("holds colliding signatures: {}", kinds.join(", "))),
         _ if !is_whole => Err("has partitions".to_owned()),
-        [] => Err(match superblock {
-            Some(found) => format!("holds a damaged {} superblock", found.kind),
-            None => "holds data with no signature, perhaps a damaged filesystem".to_owned(),
-        }),
+        [] => Err(
+            match (superblock, sample.inner_superblocks.first(), history.held) {
+                (Some(found), ..) => format!("holds a damaged {} superblock", found.kind),
+                (_, Some(inner), _) => format!(
+                    "holds data with no signature, and further in a superblock of {}, so it is a \
+                 damaged filesystem",
+                    inner.kind
+                ),
+                (.., Some(uuid)) => {
+                    format!("has lost its signature, but is known to have held {uuid}")
+                }
+                _ => "holds data with no signature, perhaps a damaged filesystem".to_owned(),
+            },
+        ),
         [kind] => {
             reusable(role, kind, superblock)?;
             let is_sound = superblock.is_some_and(|found| found.sound && found.kind == *kind);

@@ -2,6 +2,7 @@ use fastrand::Rng;
 
 use super::*;
 use crate::host::block::Disk;
+use crate::host::block::sample::SectorCounts;
 
 const KINDS: [&str; 5] = ["xfs", "ext4", "swap", ARRAY_MEMBER, GROUP_MEMBER];
 const OTHERS: [&str; 5] = ["gpt", "dos", "crypto_LUKS", "btrfs", "ntfs"];
@@ -23,9 +24,34 @@ fn any_state(random: &mut Rng, uuids: &[Uuid]) -> (Role, Evidence, History) {
         sound: random.u8(..4) > 0,
         used: random.bool(),
     });
-    let fill = random
-        .choice([Fill::Even, Fill::Noise, Fill::Data])
-        .unwrap();
+    let mut count = |odds: u8| {
+        if random.u8(..odds) == 0 {
+            random.usize(1..16)
+        } else {
+            0
+        }
+    };
+    let sectors = SectorCounts {
+        zeros: count(2),
+        ones: count(8),
+        noise: count(3),
+        sparse: count(3),
+        dense: count(4),
+    };
+    let has_content = sectors.sparse + sectors.dense > 0;
+    let inner = (has_content && random.bool()).then(|| Superblock {
+        kind,
+        uuid: *random.choice(uuids).unwrap(),
+        size: 1 << 30,
+        sound: true,
+        used: false,
+    });
+    let sample = Sample {
+        superblock,
+        inner_superblocks: Vec::from_iter(inner),
+        sectors,
+        has_header: has_content && random.bool(),
+    };
     let mut signatures = BTreeSet::from_iter(random.bool().then(|| kind.to_owned()));
     signatures.extend((random.u8(..4) == 0).then(|| random.choice(OTHERS).unwrap().to_owned()));
     let failure = || "Input/output error".to_owned();
@@ -35,9 +61,7 @@ fn any_state(random: &mut Rng, uuids: &[Uuid]) -> (Role, Evidence, History) {
             1 => Use::Serving,
             _ => Use::Free,
         },
-        sample: (random.u8(..8) > 0)
-            .then_some(Sample { fill, superblock })
-            .ok_or_else(failure),
+        sample: (random.u8(..8) > 0).then_some(sample).ok_or_else(failure),
         signatures: (random.u8(..8) > 0)
             .then_some(signatures)
             .ok_or_else(failure),
@@ -45,7 +69,15 @@ fn any_state(random: &mut Rng, uuids: &[Uuid]) -> (Role, Evidence, History) {
         partitions: random.usize(..8).saturating_sub(5),
     };
     let history = History {
-        intent: (random.u8(..3) == 0).then(|| *random.choice(uuids).unwrap()),
+        intent: match random.u8(..12) {
+            0 => Some(Intent::Erase),
+            1..4 => Some(Intent::Make {
+                uuid: *random.choice(uuids).unwrap(),
+                on_noise: random.bool(),
+            }),
+            _ => None,
+        },
+        held: random.bool().then_some(uuids[0]),
         wipe_due: random.u8(..5) == 0,
         replaces: (random.u8(..5) == 0).then(|| vec![uuids[0]]),
         factory_fresh: random.u8(..8) == 0,
@@ -79,17 +111,34 @@ fn no_disk_is_formatted_unless_proven_blank_or_one_of_the_three_exceptions() {
         let (Ok(sample), Ok(signatures)) = (&evidence.sample, &evidence.signatures) else {
             panic!("formatted without a full look: {state:?}");
         };
-        let is_allowed = match (reason, &sample.superblock) {
-            (FormatReason::Wipe, _) => history.wipe_due && history.replaces.is_none(),
-            (FormatReason::Factory, _) => history.factory_fresh && history.replaces.is_none(),
+        let SectorCounts {
+            zeros,
+            ones,
+            noise,
+            sparse,
+            dense,
+        } = sample.sectors;
+        let is_allowed = match (reason, &sample.superblock, history.intent) {
+            (FormatReason::Wipe, ..) => history.wipe_due && history.replaces.is_none(),
+            (FormatReason::Factory, ..) => history.factory_fresh && history.replaces.is_none(),
             _ if evidence.partitions > 0 => false,
-            (FormatReason::Blank, None) => signatures.is_empty() && sample.fill != Fill::Data,
-            (FormatReason::Blank, Some(_)) => false,
-            (FormatReason::Interrupted, None) => signatures.is_empty() && history.intent.is_some(),
-            (FormatReason::Interrupted, Some(found)) => {
-                let is_alone = signatures.iter().all(|kind| kind == found.kind);
-                history.intent == Some(found.uuid) && !found.used && is_alone
+            (_, None, _) if !signatures.is_empty() => false,
+            (FormatReason::Blank, None, intent) => {
+                let is_one_fill =
+                    zeros.max(ones).max(noise) == zeros + ones + noise + sparse + dense;
+                is_one_fill && (history.held.is_none() || intent.is_some())
             }
+            (FormatReason::Interrupted, None, Some(Intent::Erase)) => true,
+            (FormatReason::Interrupted, None, Some(Intent::Make { uuid, on_noise })) => {
+                let is_foreign = sample.inner_superblocks.iter().any(|it| it.uuid != uuid);
+                !is_foreign && !sample.has_header && dense == 0 && (noise == 0 || on_noise)
+            }
+            (FormatReason::Interrupted, Some(found), Some(Intent::Make { uuid, .. })) => {
+                let is_alone = signatures.iter().all(|kind| kind == found.kind);
+                let is_finished = found.sound && KINDS[..3].contains(&found.kind);
+                uuid == found.uuid && !found.used && !is_finished && is_alone
+            }
+            _ => false,
         };
         assert!(is_allowed, "{reason:?} for {state:?}");
     }

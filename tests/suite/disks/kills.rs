@@ -62,7 +62,7 @@ impl Scene {
                 uuid=$(blkid -p -o value -s UUID $(findmnt -no SOURCE $target))
                 grep -c "^UUID=$uuid /$target " etc/fstab
             done
-            grep -v '"uuid"' var/lib/nodeboot/volumes.json | sed 's/UUID=[^"]*//'"#
+            sed -E 's/[0-9a-f-]{{36}}//' var/lib/nodeboot/volumes.json"#
             ))
     }
 }
@@ -73,7 +73,7 @@ fn assert_same(found: &str, expected: &str, moment: &str) {
     assert!(found == expected, "killed {moment}: {differs:?}");
 }
 
-fn is_full() -> bool {
+pub fn is_full() -> bool {
     std::env::var_os("NODEBOOT_FULL").is_some()
 }
 

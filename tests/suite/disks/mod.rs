@@ -4,7 +4,10 @@
 
 mod azure;
 mod carry;
+mod damage;
+mod groups;
 mod kills;
+mod links;
 mod mounts;
 mod partial;
 mod plan;

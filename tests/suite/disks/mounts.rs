@@ -236,3 +236,20 @@ fn mebibytes(rig: &Rig, folder: &str) -> u64 {
     let size = rig.sh(&format!("df -m --output=size {folder} | tail -1"));
     size.parse().unwrap()
 }
+
+#[test]
+#[ignore = "needs root and loop devices; run tests/run"]
+fn fstab_keeps_its_owner_mode_and_extended_attributes() {
+    let (disk, rig) = (Loop::blank(), Rig::new("{ serial = 'a', mount = '/data' }"));
+    rig.attach("vdb", &disk, "a");
+    let acl = "0x0200000001000600ffffffff020004000700000004000000ffffffff10000400ffffffff20000000ffffffff";
+    rig.sh(&format!(
+        "chown 5:6 etc/fstab; setfattr -n user.note -v kept etc/fstab
+        setfattr -n system.posix_acl_access -v {acl} etc/fstab"
+    ));
+    let describe = "stat -c '%u:%g %a' etc/fstab; getfattr -d -m - etc/fstab";
+    let before = rig.sh(describe);
+    rig.run().exits(0);
+    assert_eq!(rig.own_lines().len(), 1);
+    assert_eq!(rig.sh(describe), before);
+}

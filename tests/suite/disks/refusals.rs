@@ -5,12 +5,12 @@ use std::os::unix::fs::OpenOptionsExt;
 
 use super::rig::{Loop, Rig, sh};
 
-fn data(filesystem: &str, more: &str) -> String {
+pub fn data(filesystem: &str, more: &str) -> String {
     format!("{{ device = '/dev/vdb', mount = '/data', filesystem = '{filesystem}', {more} }}")
 }
 
 #[track_caller]
-fn assert_refused(rig: &Rig, disk: &Loop, cause: &str) {
+pub fn assert_refused(rig: &Rig, disk: &Loop, cause: &str) {
     rig.attach("vdb", disk, "one");
     let before = disk.checksum();
     rig.nodeboot("plan").exits(0).says("refuse").says(cause);
@@ -156,7 +156,7 @@ fn a_disk_in_use_is_refused_even_if_a_wipe_is_asked_for() {
 #[test]
 #[ignore = "needs root and loop devices; run tests/run"]
 fn an_encrypted_volume_that_reads_as_noise_is_blank() {
-    let noise = "for at in 0 319; do dd if=/dev/urandom of=$D bs=1M seek=$at count=1; done";
+    let noise = "dd if=/dev/urandom of=$D bs=1M count=320";
     let (disk, rig) = (Loop::holding(noise), Rig::new(&data("xfs", "")));
     rig.attach("vdb", &disk, "one");
     rig.nodeboot("plan").exits(0).says("proven blank");

@@ -45,6 +45,12 @@ impl Loop {
         Self::in_folder(&std::env::temp_dir())
     }
 
+    pub fn of_size(bytes: u64) -> Self {
+        let disk = Self::blank();
+        disk.resize(bytes);
+        disk
+    }
+
     pub fn in_folder(folder: &Path) -> Self {
         let image = NamedTempFile::with_prefix_in("nodeboot-disk-", folder).unwrap();
         image.as_file().set_len(MIB << 20).unwrap();
@@ -89,7 +95,11 @@ impl Loop {
     }
 
     pub fn enlarge(&self) {
-        self.image.as_file().set_len((3 * MIB) << 20).unwrap();
+        self.resize((3 * MIB) << 20);
+    }
+
+    fn resize(&self, bytes: u64) {
+        self.image.as_file().set_len(bytes).unwrap();
         self.sh("losetup --set-capacity $D");
     }
 

@@ -1,0 +1,77 @@
+//! Mount points are compared by where their links lead.
+
+use super::rig::{Loop, Rig};
+
+/// A machine with a blank disk for each mount point, after a script has run in its root.
+fn with_volumes(script: &str, points: &[&str]) -> (Vec<Loop>, Rig) {
+    let disks = Vec::from_iter(points.iter().map(|_| Loop::blank()));
+    let volumes = (points.iter().enumerate())
+        .map(|(index, point)| format!("{{ serial = 's{index}', mount = '{point}' }}"));
+    let rig = Rig::new(&Vec::from_iter(volumes).join(", "));
+    for (index, disk) in disks.iter().enumerate() {
+        rig.attach(&format!("nvme{index}n1"), disk, &format!("s{index}"));
+    }
+    rig.sh(script);
+    (disks, rig)
+}
+
+#[test]
+#[ignore = "needs root and loop devices; run tests/run"]
+fn places_that_could_never_be_mounted_are_refused_before_any_disk_is_changed() {
+    for (script, points, cause) in [
+        (
+            "mkdir data; ln -s data link",
+            &["/data", "/link"][..],
+            "both lead to /data",
+        ),
+        ("ln -s data link", &["/data", "/link"], "both lead to /data"),
+        (
+            "mkdir -p a/b; ln -s .. a/b/up",
+            &["/a/b", "/a/b/up"],
+            "would each have to be mounted first",
+        ),
+        ("ln -s loop loop", &["/loop"], "lead nowhere"),
+        ("touch file", &["/file"], "not a directory"),
+        ("touch file", &["/file/data"], "not a directory"),
+    ] {
+        let (disks, rig) = with_volumes(script, points);
+        let blank = disks[0].checksum();
+        rig.nodeboot("plan").exits(0).says("refuse").says(cause);
+        rig.run().exits(1).says(cause);
+        assert!(disks.iter().all(|disk| disk.checksum() == blank), "{cause}");
+    }
+}
+
+#[test]
+#[ignore = "needs root and loop devices; run tests/run"]
+fn a_child_by_way_of_a_link_is_mounted_after_its_parent() {
+    for script in [
+        "mkdir -p data/child; ln -s data/child link",
+        "ln -s data/child link",
+    ] {
+        let (disks, rig) = with_volumes(script, &["/link", "/data"]);
+        rig.wrap("mount", "[[ ${!#} != */data ]] || sleep 0.5");
+        let expected = [
+            format!("/data xfs {}", disks[1].path),
+            format!("/data/child xfs {}", disks[0].path),
+        ];
+        for _ in 0..2 {
+            rig.run().exits(0);
+            assert_eq!(rig.mounts(), expected);
+            rig.reboot();
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs root and loop devices; run tests/run"]
+fn a_link_that_shows_only_on_a_mounted_volume_cannot_stack_two_disks() {
+    let (disks, rig) = with_volumes("true", &["/data", "/data/link", "/other"]);
+    disks[0].sh("mkfs.xfs -q $D; mount $D $M; ln -s ../other $M/link; umount $M");
+    rig.run().exits(1).says("would hide");
+    let mounts = rig.mounts();
+    assert_eq!(
+        mounts.iter().filter(|it| it.starts_with("/other ")).count(),
+        1
+    );
+}
