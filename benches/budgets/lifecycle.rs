@@ -1,4 +1,4 @@
-//! From Ready to CONTINUE, and `watch` at rest. The baseline of each is its budget.
+//! From Ready to CONTINUE, and `watch` at rest and in a drain. The baseline of each is its budget.
 
 use std::fs;
 use std::path::Path;
@@ -7,7 +7,7 @@ use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use nodeboot::testing::cluster::Cluster;
+use nodeboot::testing::cluster::{Cluster, Pod};
 use nodeboot::testing::ec2::Ec2;
 use nodeboot::testing::server::Server;
 use nodeboot::testing::spec::Transition;
@@ -20,6 +20,8 @@ const LAUNCHES: usize = 21;
 const POLLS: u64 = 100_000;
 /// The target state, the spot notice and the scheduled events.
 const REQUESTS_PER_POLL: u64 = 3;
+/// A pod with a few containers, and the record of who set its fields, comes to about this.
+const POD_BYTES: usize = 12_000;
 
 const CONFIG: &str = r#"
 [cluster]
@@ -31,7 +33,7 @@ bootstrap-token = "abcdef.0123456789abcdef"
 annotations = { owner = "benchmark" }
 [lifecycle]
 group = "workers"
-hooks = [{ name = "ready", on = "launch" }]
+hooks = [{ name = "ready", on = "launch" }, { name = "drain", on = "terminate" }]
 "#;
 
 /// A folder as the machine, in which `systemctl` does nothing.
@@ -53,7 +55,10 @@ impl Drop for Running {
 impl Machine {
     fn new() -> Result<Self> {
         let mut ec2 = Ec2::default();
-        ec2.group.hooks = vec![("ready".to_owned(), Transition::Launch)];
+        ec2.group.hooks = vec![
+            ("ready".to_owned(), Transition::Launch),
+            ("drain".to_owned(), Transition::Terminate),
+        ];
         ec2.group.move_to("InService");
         let machine = Self {
             root: TempDir::new()?,
@@ -112,6 +117,31 @@ impl Machine {
             .context("no CONTINUE")?;
         Ok(sent.at.duration_since(ready).as_secs_f64() * 1000.0)
     }
+
+    /// The peak MiB of a `watch` that drains so many pods, and its calls for each.
+    fn drain(&self, binary: &Path, count: usize) -> Result<(f64, f64)> {
+        self.launch(binary)?;
+        let pod = |index| Pod {
+            padding: POD_BYTES,
+            ..Pod::named(&format!("pod-{index}"))
+        };
+        self.cluster.model().pods = (0..count).map(pod).collect();
+        let before = self.cluster.request_count();
+        self.cloud.model().group.move_to("Terminated");
+        let watch = self.start(binary, "watch")?;
+        until("the hook", || !self.cloud.model().group.is_waiting())?;
+        ensure!(self.cluster.model().pods.is_empty(), "pods are left");
+        let calls = self.cluster.request_count() - before;
+        Ok((mebibytes(&watch, "VmHWM:")?, calls as f64 / count as f64))
+    }
+}
+
+/// One of the kernel's figures for a process's memory.
+fn mebibytes(process: &Running, key: &str) -> Result<f64> {
+    let status = fs::read_to_string(format!("/proc/{}/status", process.0.id()))?;
+    let line = status.lines().find_map(|line| line.strip_prefix(key));
+    let kib = line.context("it has exited")?.trim_end_matches("kB");
+    Ok(kib.trim().parse::<f64>()? / 1024.0)
 }
 
 fn until(what: &str, done: impl Fn() -> bool) -> Result<()> {
@@ -130,14 +160,7 @@ fn until(what: &str, done: impl Fn() -> bool) -> Result<()> {
 fn footprint(process: &Running) -> Result<(f64, f64)> {
     let (mut resident, mut descriptors) = (f64::MAX, f64::MAX);
     for _ in 0..20 {
-        let status = fs::read_to_string(format!("/proc/{}/status", process.0.id()))?;
-        let line = status.lines().find_map(|line| line.strip_prefix("VmRSS:"));
-        let kib: f64 = line
-            .context("it has exited")?
-            .trim_end_matches("kB")
-            .trim()
-            .parse()?;
-        resident = resident.min(kib / 1024.0);
+        resident = resident.min(mebibytes(process, "VmRSS:")?);
         descriptors =
             descriptors.min(fs::read_dir(format!("/proc/{}/fd", process.0.id()))?.count() as f64);
     }
@@ -149,6 +172,11 @@ pub fn figures(binary: &Path) -> Result<Vec<Figure>> {
         .map(|_| Machine::new()?.launch(binary))
         .collect::<Result<Vec<_>>>()?;
     delays.sort_by(f64::total_cmp);
+
+    let (few, many) = (
+        Machine::new()?.drain(binary, 500)?,
+        Machine::new()?.drain(binary, 5000)?,
+    );
 
     let machine = Machine::new()?;
     machine.launch(binary)?;
@@ -173,6 +201,20 @@ pub fn figures(binary: &Path) -> Result<Vec<Figure>> {
         budget: Some(budget),
     };
     Ok(vec![
+        figure(
+            "draining 5,000 pods, peak, against the budget",
+            "MiB",
+            many.0,
+            24.0,
+            1.0,
+        ),
+        figure(
+            "calls for 100 of 5,000 pods, against 100 of 500",
+            "",
+            many.1 * 100.0,
+            few.1 * 100.0,
+            1.0,
+        ),
         figure(
             "Ready to CONTINUE sent, median, against the budget",
             "ms",

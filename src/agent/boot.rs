@@ -6,6 +6,7 @@ use super::drain;
 use super::failure::BootFailure;
 use super::instance::Instance;
 use super::last_good::LastGood;
+use super::life;
 use super::options::Options;
 use super::recorder::Recorder;
 use super::report::{self, RunResult};
@@ -16,7 +17,6 @@ use crate::apply::{self, cloud_init, script};
 use crate::host::progress::{self, step, tolerate};
 use crate::host::systemd::systemctl;
 use crate::kube::node::Severity;
-use crate::lifecycle::state::LifecycleState;
 use crate::plan::End;
 use crate::plan::inputs::{BootMode, Skip};
 use crate::plan::resource::{Phase, Resource, Step, Volumes};
@@ -60,7 +60,7 @@ async fn boot(
             (BootMode::Return, _) => return Ok(RunResult::Parked),
             _ => {}
         }
-        let launch = supervisor.begin(&planned).await?;
+        let launch = supervisor.begin(&planned).await;
         let boot = Boot {
             planned: &planned,
             launch: &launch,
@@ -183,13 +183,14 @@ impl Boot<'_> {
         instance
             .continue_hooks(&self.launch.pending, target)
             .await?;
-        let mut life: LifecycleState = instance.state.load()?;
+        let mut life = life::load(&instance.state);
         // A hook that this run skipped, or does not know of, is still owed by a later one.
         let is_done = (&instance.launch_hooks() | &life.launch_hooks).is_subset(&life.completed);
         if is_done || instance.hooks().is_none() {
             life.arrive();
         }
-        instance.save_life(&life).await
+        life::save(&instance.state, &life).await;
+        Ok(())
     }
 
     async fn record_arrival(&self) {

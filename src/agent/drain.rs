@@ -1,91 +1,237 @@
 //! Taking a node out of service: cordon, drain, and stopping its kubelet.
+//!
+//! No one fault ends a drain: each part is tried again until the deadline, beside the others.
 
 use std::time::Duration;
 
-use anyhow::Result;
-use tokio::time::Instant;
+use anyhow::{Error, Result, anyhow};
+use tokio::sync::SetOnce;
+use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::instance::Instance;
-use crate::apply::node::access;
-use crate::host::progress::{self, step};
-use crate::kube::drain::{Deadline, OUTAGE_TIMEOUT, evict_all};
+use crate::apply::node::{access, registration};
+use crate::host::progress::{self, step, tolerate};
+use crate::host::retry::{Failure, Policy};
+use crate::kube::drain::{Deadline, Drain};
+use crate::kube::kubeconfig::Access;
 use crate::kube::node::{self, Severity};
-use crate::kube::{self, Api};
+use crate::kube::{self, Api, cordon};
 use crate::lifecycle::state::LifecycleState;
 
-/// The API server and the Node's name, if the kubelet has joined.
-fn connect(instance: &Instance) -> Option<(Api, &str)> {
+/// How long a cordon alone is tried at a time, and how long the API server may be out of reach of
+/// a node that was never Ready, and so has no pods worth a longer wait.
+const OUTAGE_TIMEOUT: Duration = Duration::from_secs(30);
+/// How long evictions wait for a cordon that keeps failing, and a finished drain does too.
+const CORDON_HEAD_START: Duration = Duration::from_secs(5);
+
+/// The way to the API server and the Node's name, if a kubelet has been set up.
+fn node_of(instance: &Instance) -> Option<(Access, &str)> {
     let kubelet = instance.kubelet.as_ref()?;
     let access = access(&instance.options.host, &instance.platform, kubelet);
-    Some((access.open().ok()?, &kubelet.node_name))
+    Some((access, &kubelet.node_name))
+}
+
+/// Gives no connection for a kubelet that never joined. For any other, an unusable kubeconfig is
+/// an error once `limit` has passed.
+async fn connect<'a>(instance: &'a Instance, limit: Duration) -> Result<Option<(Api, &'a str)>> {
+    let Some((access, name)) = node_of(instance) else {
+        return Ok(None);
+    };
+    let kubeconfig = access.host.path(&access.kubeconfig).symlink_metadata();
+    if kubeconfig.is_err() && !registration::has_joined(&instance.state) {
+        return Ok(None);
+    }
+    let attempt = async || {
+        access
+            .open()
+            .map_err(|error| Failure::Transient(error.into()))
+    };
+    let api = until(limit)
+        .run("the kubelet's credential", attempt)
+        .await?;
+    Ok(Some((api, name)))
+}
+
+fn until(limit: Duration) -> Policy {
+    Policy {
+        first: Duration::from_millis(100),
+        longest: Duration::from_secs(5),
+        deadline: Duration::from_secs(limit.as_secs().max(1)),
+    }
+}
+
+/// Even a refusal is tried again, since a webhook or a role may be away for a moment.
+async fn persist<T>(
+    limit: Duration,
+    call: impl AsyncFn() -> Result<T, kube::ApiError>,
+) -> Result<T> {
+    let attempt = async || {
+        call()
+            .await
+            .map_err(|error| Failure::Transient(error.into()))
+    };
+    until(limit).run("the API server", attempt).await
 }
 
 /// Leaves an Event on the Node, if there is one to be reached.
 pub async fn record_event(instance: &Instance, severity: Severity, reason: &str, message: &str) {
-    if let Some((api, name)) = connect(instance) {
+    if let Some((access, name)) = node_of(instance)
+        && let Ok(api) = access.open()
+    {
         node::record_event(&api, name, severity, reason, message).await;
     }
 }
 
-/// Cordons the Node and, given a limit, drains it. With no Node there is nothing to do.
+/// Cordons the Node and, given a deadline, drains it. With no Node there is nothing to do.
 pub async fn cordon_and_drain(
     instance: &Instance,
     reason: &str,
-    limit: Option<Deadline>,
+    deadline: Option<Deadline>,
 ) -> Result<()> {
     if instance.kubelet.is_none() {
         return Ok(());
     }
-    let cordon = async {
-        let Some((api, name)) = connect(instance) else {
+    let has_joined = registration::has_joined(&instance.state);
+    let limit = deadline.map_or(OUTAGE_TIMEOUT, |it| it.left());
+    let connect_limit = if has_joined {
+        limit
+    } else {
+        limit.min(OUTAGE_TIMEOUT)
+    };
+    let Some((api, name)) = connect(instance, connect_limit).await? else {
+        let skipping = async {
             progress::skipped("the kubelet never joined");
-            return Ok(None);
+            Ok(())
         };
-        let time_left = limit.map_or(Duration::MAX, |limit| {
-            limit.at.saturating_duration_since(Instant::now())
-        });
-        let timeout = Duration::from_secs(time_left.min(OUTAGE_TIMEOUT).as_secs().max(1));
-        if !kube::retry(timeout, async || node::cordon(&api, name, reason).await).await? {
-            progress::skipped("there is no Node");
-            return Ok(None);
+        return step("cordon", skipping).await;
+    };
+    let node = Leaving {
+        api: &api,
+        name,
+        reason,
+    };
+    let Some(deadline) = deadline else {
+        if node.cordon(limit).await? {
+            node.event(Severity::Normal, "Cordoned", reason).await;
         }
-        progress::note(reason);
-        Ok(Some((api, name)))
-    };
-    let Some((api, name)) = step("cordon", cordon).await? else {
         return Ok(());
     };
+    tokio::select! {
+        outcome = Box::pin(node.drain(deadline)) => outcome,
+        error = node.out_of_reach(), if !has_joined => Err(error),
+    }
+}
 
-    let cordoned = node::record_event(&api, name, Severity::Normal, "Cordoned", reason);
-    let Some(limit) = limit else {
-        cordoned.await;
-        return Ok(());
-    };
-    let drain = step("drain", async {
-        let count = evict_all(&api, name, limit).await?;
-        progress::note(format!("{count} pod(s) evicted"));
-        Ok(count)
-    });
-    let ((), drained) = tokio::join!(cordoned, drain);
-    let (severity, event, message) = match &drained {
-        Ok(count) => (
-            Severity::Normal,
-            "Drained",
-            format!("{count} pod(s) evicted: {reason}"),
-        ),
-        Err(error) => (Severity::Warning, "DrainIncomplete", format!("{error:#}")),
-    };
-    node::record_event(&api, name, severity, event, &message).await;
-    drained.map(drop)
+struct Leaving<'a> {
+    api: &'a Api,
+    name: &'a str,
+    reason: &'a str,
+}
+
+impl Leaving<'_> {
+    async fn event(&self, severity: Severity, event: &str, message: &str) {
+        node::record_event(self.api, self.name, severity, event, message).await;
+    }
+
+    /// Says whether there is a Node.
+    async fn cordon(&self, limit: Duration) -> Result<bool> {
+        step("cordon", async {
+            let has_node = persist(limit, async || {
+                cordon::cordon(self.api, self.name, self.reason).await
+            })
+            .await?;
+            if has_node {
+                progress::note(self.reason);
+            } else {
+                progress::skipped("there is no Node");
+            }
+            Ok(has_node)
+        })
+        .await
+    }
+
+    async fn drain(&self, deadline: Deadline) -> Result<()> {
+        let (drain, has_node) = (Drain::new(self.api, self.name, deadline), SetOnce::new());
+        let marking = async {
+            let found = self.cordon(deadline.left()).await?;
+            let _ = has_node.set(found);
+            if found {
+                drain.note_cordon();
+                let leave = async || cordon::leave_load_balancers(self.api, self.name).await;
+                let event = self.event(Severity::Normal, "Cordoned", self.reason);
+                let ((), left) = tokio::join!(event, persist(deadline.left(), leave));
+                left.map_err(|error| error.context("load balancers"))?;
+            }
+            Ok(())
+        };
+        let evicting = async {
+            let head_start = CORDON_HEAD_START.min(deadline.left() / 4);
+            if timeout(head_start, has_node.wait()).await == Ok(&false) {
+                return Ok(None);
+            }
+            let count = step("drain", async {
+                let count = drain.evict_all().await?;
+                drain.await_volumes().await;
+                progress::note(format!("{count} pod(s) evicted"));
+                Ok(count)
+            });
+            count.await.map(Some)
+        };
+        let evicted = SetOnce::new();
+        let (marked, drained): (Result<()>, Result<_>) = tokio::join!(
+            async {
+                let given_up = async {
+                    evicted.wait().await;
+                    sleep(CORDON_HEAD_START).await;
+                };
+                tokio::select! {
+                    marked = marking => marked,
+                    () = given_up => Err(anyhow!("the Node could not be cordoned and taken out of load balancers")),
+                }
+            },
+            async { (evicting.await, evicted.set(())).0 }
+        );
+        match drained {
+            Ok(None) => marked,
+            Ok(Some(count)) => {
+                let message = format!("{count} pod(s) evicted: {}", self.reason);
+                self.event(Severity::Normal, "Drained", &message).await;
+                // The label is a courtesy, but without the cordon the pods may come back.
+                if has_node.initialized() {
+                    tolerate(marked);
+                    return Ok(());
+                }
+                marked
+            }
+            Err(error) => {
+                tolerate(marked);
+                (self.event(Severity::Warning, "DrainIncomplete", &format!("{error:#}"))).await;
+                Err(error)
+            }
+        }
+    }
+
+    /// Returns once the API server has for too long given no sign of knowing this node.
+    async fn out_of_reach(&self) -> Error {
+        loop {
+            let due = self.api.last_contact() + OUTAGE_TIMEOUT;
+            if due <= Instant::now() {
+                return anyhow!(
+                    "gave up on the API server, which this node has never been Ready in"
+                );
+            }
+            sleep_until(due).await;
+        }
+    }
 }
 
 /// Undoes a cordon that is nodeboot's own.
 pub async fn uncordon(instance: &Instance) -> Result<()> {
-    let Some((api, name)) = connect(instance) else {
+    let Some((api, name)) = connect(instance, Duration::ZERO).await? else {
         return Ok(());
     };
     step("uncordon", async {
-        if node::uncordon(&api, name).await? {
+        if cordon::uncordon(&api, name).await? {
             let message = "No notice stands any more";
             node::record_event(&api, name, Severity::Normal, "Uncordoned", message).await;
         } else {

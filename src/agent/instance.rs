@@ -7,6 +7,7 @@ use std::time::Duration;
 use anyhow::Result;
 use futures_util::future::join_all;
 
+use super::life;
 use super::options::Options;
 use crate::apply::Executor;
 use crate::host::progress;
@@ -70,27 +71,19 @@ impl Instance {
     }
 
     /// What a boot would be for, and the state with which it would begin.
-    pub fn next_boot(&self) -> Result<(BootMode, LifecycleState)> {
-        let mut life: LifecycleState = self.state.load()?;
+    pub fn next_boot(&self) -> (BootMode, LifecycleState) {
+        let mut life = life::load(&self.state);
         let mode = life.begin(self.target);
         if life.owes_launch() && self.options.is_like_a_reboot() {
             life.launch_hooks = self.launch_hooks();
         }
-        Ok((mode, life))
+        (mode, life)
     }
 
     pub fn launch_hooks(&self) -> BTreeSet<String> {
         let lifecycle = self.lifecycle();
         let hooks = lifecycle.hooks_on(Transition::Launch);
         hooks.map(|hook| hook.name.to_string()).collect()
-    }
-
-    /// Skips the write if nothing has changed, as on a first launch.
-    pub async fn save_life(&self, life: &LifecycleState) -> Result<()> {
-        if self.state.load::<LifecycleState>()? == *life {
-            return Ok(());
-        }
-        self.state.save(life).await
     }
 
     /// Jittered, so that a fleet launched together does not poll together.
@@ -138,10 +131,8 @@ impl Instance {
                 owed.complete(HookResult::Continue, target),
             )
             .await?;
-            (self
-                .state
-                .update(|life: &mut LifecycleState| life.completed.extend([name])))
-            .await
+            life::update(&self.state, |life| life.completed.extend([name])).await;
+            Ok(())
         });
         join_all(completions).await.into_iter().collect()
     }

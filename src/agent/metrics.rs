@@ -3,9 +3,11 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
+use tokio::time::timeout;
 
 use super::report::{BOOT, NOTICE, Report};
+use crate::host::state::SHORT_WAIT;
 use crate::host::{Host, files};
 use crate::spec::word;
 
@@ -15,11 +17,10 @@ pub async fn write(host: &Host, file: PathBuf) -> Result<()> {
         reports.extend(Report::read(host, name)?.map(|report| (name, report)));
     }
     let text = render(&reports);
-    (host
-        .writer()
-        .await
-        .run(move || files::write(&file, text.as_bytes(), files::PUBLIC)))
-    .await
+    let write = move || files::write(&file, text.as_bytes(), files::PUBLIC);
+    // `watch` sees no notice meanwhile.
+    let written = timeout(SHORT_WAIT, async { host.writer().await?.run(write).await });
+    written.await.context("cannot write the metrics")?
 }
 
 fn render(reports: &[(&str, Report)]) -> String {

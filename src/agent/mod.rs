@@ -7,6 +7,7 @@ mod drain;
 mod failure;
 pub mod instance;
 mod last_good;
+mod life;
 mod metrics;
 pub mod options;
 pub mod preview;

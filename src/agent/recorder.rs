@@ -9,7 +9,7 @@ use anyhow::{Error, Result};
 use super::instance::Instance;
 use super::metrics;
 use super::report::{FORMAT, Report, RunResult, path};
-use crate::host::progress::{Timeline, tolerate};
+use crate::host::progress::{Outcome, Timeline, tolerate};
 use crate::host::{Host, files};
 use crate::plan::expect::Comparison;
 
@@ -31,6 +31,25 @@ pub struct Recorder {
     timeline: Timeline,
     report: RefCell<Report>,
     metrics_file: RefCell<Option<PathBuf>>,
+}
+
+/// Says where a run stood if it is dropped unfinished, as it is on a signal.
+struct LastWords<'a>(&'a Recorder);
+
+impl Drop for LastWords<'_> {
+    fn drop(&mut self) {
+        let Self(recorder) = self;
+        if recorder.report.borrow().result != RunResult::Running {
+            return;
+        }
+        let steps = recorder.timeline.steps();
+        for step in steps.iter().filter(|it| it.outcome == Outcome::Interrupted) {
+            let separator = if step.detail.is_empty() { "" } else { ", " };
+            tracing::warn!("stopped during {}{separator}{}", step.name, step.detail);
+        }
+        recorder.report.borrow_mut().result = RunResult::Interrupted;
+        recorder.write();
+    }
 }
 
 impl Recorder {
@@ -78,6 +97,7 @@ impl Recorder {
 
     /// Runs `work` as this report's subject.
     pub async fn keep(&self, work: impl Future<Output = Result<RunResult>>) -> Result<RunResult> {
+        let _last_words = LastWords(self);
         let mut work = std::pin::pin!(self.timeline.record(work));
         let outcome = loop {
             tokio::select! {

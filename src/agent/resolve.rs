@@ -3,6 +3,7 @@
 
 use std::future::pending;
 use std::rc::Rc;
+use std::time::Duration;
 
 use anyhow::{Error, Result};
 use futures_util::FutureExt;
@@ -18,7 +19,7 @@ use crate::apply::inventory::Inventory;
 use crate::apply::node::registration;
 use crate::host::progress::{self, tolerate};
 use crate::host::state::State;
-use crate::host::systemd;
+use crate::host::{retry, systemd};
 use crate::input::{BadConfiguration, Loaded, Source};
 use crate::lifecycle::state::LifecycleState;
 use crate::plan::inputs::{Inputs, Situation};
@@ -31,6 +32,9 @@ use crate::spec::{Environment, Facts, KeyProblem, Metadata, Span, Spec};
 const TIMEOUT_WITH_LAST_GOOD: Span = Span::seconds(20);
 /// The same for a node whose own files are already known to be wrong.
 const TIMEOUT_WITH_BAD_FILES: Span = Span::seconds(3);
+
+/// Early in a boot, user data can be reported absent before it is there.
+const USER_DATA_GRACE: Duration = Duration::from_secs(5);
 
 /// Told of the instance each time that more is known of it.
 pub type Listener<'a> = &'a dyn Fn(&Instance);
@@ -193,7 +197,7 @@ impl Resolver {
 
     pub fn plan(&self, mut instance: Instance) -> Result<Planned, BootFailure> {
         let (options, host) = (&self.options, &self.options.host);
-        let (mode, life) = instance.next_boot().map_err(BootFailure::Node)?;
+        let (mode, life) = instance.next_boot();
         let has_unawaited_parts = self.loaded.has_cloud_init_parts && !instance.awaits_cloud_init;
         let is_unit_enabled = systemd::is_enabled(host, RUN_UNIT);
         let situation = Situation {
@@ -317,6 +321,11 @@ impl Resolver {
             (None, Some(provisioning)) => {
                 cloud_init::provisioned(&self.options.host).await?;
                 provisioning.custom_data().await
+            }
+            // With nothing else to boot from, it is worth making sure.
+            (None, None) if !self.loaded.found && self.last_good.is_none() => {
+                let again = async || self.platform.user_data().await;
+                retry::poll(USER_DATA_GRACE / 10, USER_DATA_GRACE, again).await
             }
             (given, _) => Ok(given),
         }

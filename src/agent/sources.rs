@@ -6,7 +6,7 @@ use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use crate::apply::cloud_init;
-use crate::host::Host;
+use crate::host::{Host, files};
 use crate::input::source::{SIZE_LIMIT, Source};
 
 const MAIN_FILE: &str = "/etc/nodeboot/config.toml";
@@ -27,9 +27,13 @@ const LEFTOVERS: [&str; 9] = [
     ".orig",
 ];
 
-/// Reads one byte past the limit, and no further.
 fn file(path: &Path) -> Source {
-    let bytes = File::open(path).and_then(|file| {
+    read(path, files::open(path))
+}
+
+/// Reads one byte past the limit, and no further.
+fn read(path: &Path, opened: io::Result<File>) -> Source {
+    let bytes = opened.and_then(|file| {
         let mut bytes = Vec::new();
         file.take(SIZE_LIMIT as u64 + 1).read_to_end(&mut bytes)?;
         Ok(bytes)
@@ -53,7 +57,7 @@ impl From<OsString> for NamedFile {
         let piped = path
             .metadata()
             .is_ok_and(|found| !found.is_file())
-            .then(|| file(&path));
+            .then(|| read(&path, File::open(&path)));
         Self { path, piped }
     }
 }

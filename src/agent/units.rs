@@ -8,7 +8,7 @@ use sd_notify::NotifyState;
 use crate::apply::inventory::Inventory;
 use crate::apply::{Executor, cloud_init};
 use crate::host::Host;
-use crate::host::lock::Lock;
+use crate::host::lock::{self, Lock};
 use crate::plan::flavor::gated_units;
 use crate::plan::gate;
 use crate::plan::resource::{Resource, Unit};
@@ -41,6 +41,19 @@ pub async fn report_started(host: &Host) -> Result<PartsHold> {
     let hold = Lock::named(host, "files.lock")?.try_take()?;
     sd_notify::notify(&[NotifyState::Ready])?;
     Ok(PartsHold(RefCell::new(hold)))
+}
+
+/// Whether one of nodeboot's units has the machine's lock, and so stopping them would free it.
+pub fn holds_lock(host: &Host) -> bool {
+    let holder = Lock::named(host, lock::MACHINE)
+        .ok()
+        .and_then(|it| it.holder());
+    let groups = holder.and_then(|id| host.attribute(format!("/proc/{id}/cgroup")));
+    groups.is_some_and(|groups| {
+        [RUN_UNIT, WATCH_UNIT]
+            .iter()
+            .any(|unit| groups.contains(unit))
+    })
 }
 
 /// Stops nodeboot's units and every kubelet for this boot. They stay enabled.

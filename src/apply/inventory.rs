@@ -49,7 +49,7 @@ impl HostInventory for Inventory<'_> {
     fn read(&self, path: &str) -> Option<String> {
         match self.original(path) {
             Some(original) => String::from_utf8(original?.bytes.clone()).ok(),
-            None => std::fs::read_to_string(self.real(path)).ok(),
+            None => String::from_utf8(files::read(&self.real(path)).ok()??).ok(),
         }
     }
 

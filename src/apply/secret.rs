@@ -1,16 +1,23 @@
 //! Secrets that are given by reference, read only when their file is inspected.
 
+use std::fs::File;
+use std::io::{self, Read};
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde_json::Value;
+use tokio::time::timeout;
 
 use super::inspection::Inspection;
-use crate::host::Host;
+use crate::host::block::access::on_thread;
 use crate::host::process::{self, Program};
+use crate::host::{Host, progress};
 use crate::plan::file::{JsonSecret, SecretKind};
 use crate::spec::cluster::check_bootstrap_token;
 use crate::spec::{Hidden, Secret};
+
+const TIMEOUT: Duration = Duration::from_secs(60);
+const FILE_LIMIT: u64 = 1 << 20;
 
 pub enum Filled {
     Text(String),
@@ -85,14 +92,24 @@ fn checked_token(token: Hidden) -> Result<Hidden> {
 async fn read(host: &Host, secret: &Secret) -> Result<Hidden> {
     let text = match secret {
         Secret::Inline(text) => return Ok(text.clone()),
-        Secret::File { file } => std::fs::read_to_string(host.path(file.as_str()))
-            .with_context(|| format!("cannot read {file}"))?,
+        Secret::File { file } => {
+            // It may be a pipe, which some other program is to write to.
+            let path = host.path(file.as_str());
+            let reading = on_thread(|| Ok(io::read_to_string(File::open(path)?.take(FILE_LIMIT))?));
+            let read = progress::waiting_for(file.as_str(), timeout(TIMEOUT, reading)).await;
+            let text = read.unwrap_or_else(|_| Err(anyhow!("it gave nothing within a minute")));
+            let text = text.with_context(|| format!("cannot read {file}"))?;
+            ensure!(
+                (text.len() as u64) < FILE_LIMIT,
+                "{file} is too large for a secret"
+            );
+            text
+        }
         Secret::Command { command } => {
             let mut words = command.iter().map(Hidden::reveal);
             let name = words.next().unwrap_or_default();
-            let program = Program::new(name)
-                .args(words)
-                .timeout(Duration::from_secs(60));
+            let program = Program::new(name).args(words).timeout(TIMEOUT);
+            let name = program.shown_name().to_owned();
             let output = host.output(program).await?;
             // Its arguments and its complaints may both hold the secret.
             if !output.status.success() {

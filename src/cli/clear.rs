@@ -40,11 +40,15 @@ impl Clear {
             ));
         }
         // An image that is only mounted has no services, and this machine's are not its own.
-        if systemd::is_running(&host) {
+        let has_services = systemd::is_running(&host);
+        let take_lock = || Lock::named(&host, lock::MACHINE)?.try_take();
+        let mut lock = take_lock()?;
+        let is_by_unit = lock.is_none() && units::holds_lock(&host);
+        if has_services && (lock.is_some() || is_by_unit) {
             units::stop_all(&host).await?;
+            lock = lock.map_or_else(take_lock, |lock| Ok(Some(lock)))?;
         }
-        let lock = Lock::named(&host, lock::MACHINE)?.try_take()?;
-        let _lock = lock.context("another nodeboot is running")?;
+        let _lock = lock.context("another nodeboot is running; nothing was changed")?;
         Ok(describe(
             &host,
             &clear::apply(&host).await?,

@@ -70,6 +70,7 @@ impl Watch {
             return Ok(String::new());
         };
         tracing::info!("watching for notices");
-        match watcher.run().await {}
+        watcher.run().await;
+        Ok(String::new())
     }
 }

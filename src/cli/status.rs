@@ -50,12 +50,19 @@ impl Status {
                 .ok()
                 .flatten(),
         };
-        let life = state.and_then(|state| state.load::<LifecycleState>().ok());
+        let life = state
+            .and_then(|state| state.try_find::<LifecycleState>().ok())
+            .map(Option::unwrap_or_default);
         let lifecycle = life.map(|life| ShownLife {
             phase: life.phase,
             failure: life.failure,
+            notices: Vec::from_iter(
+                life.answered
+                    .keys()
+                    .filter(|id| life.has_answered(id))
+                    .cloned(),
+            ),
             completed_hooks: life.completed.into_iter().collect(),
-            notices: life.answered.into_keys().collect(),
         });
         let shown = Shown {
             boot,

@@ -10,6 +10,10 @@ pub const MOST_PROBLEMS: usize = 50;
 /// The key `name` under `key`, safe to print whatever it holds.
 pub fn subkey(key: &str, name: &str) -> String {
     let dot = (!key.is_empty()).then_some('.');
+    // A variable written whole as a key would show its value.
+    let name = name
+        .split_once('=')
+        .map_or(name.to_owned(), |(name, _)| format!("{name}=…"));
     (key.chars().chain(dot).chain(name.escape_debug().take(100))).collect()
 }
 

@@ -2,12 +2,14 @@
 
 use std::collections::BTreeSet;
 use std::fs::{self, File, Permissions};
-use std::io::{self, Write};
+use std::io::{self, Read, Write};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt, fchown, symlink};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use nix::fcntl::{PosixFadviseAdvice, posix_fadvise};
+use nix::libc::O_NONBLOCK;
+use nix::sys::stat::makedev;
 use serde::{Deserialize, Serialize};
 
 use super::xattrs::{self, Xattr};
@@ -15,9 +17,27 @@ use super::xattrs::{self, Xattr};
 pub const PUBLIC: u32 = 0o644;
 pub const PRIVATE: u32 = 0o600;
 
+/// Opens a file for reading. A pipe or a device, which could block or never end, is refused.
+pub fn open(path: &Path) -> io::Result<File> {
+    let file = File::options()
+        .read(true)
+        .custom_flags(O_NONBLOCK)
+        .open(path)?;
+    let found = file.metadata()?;
+    // A link to /dev/null is the usual way to mask a drop-in.
+    if found.is_file() || found.is_dir() || found.rdev() == makedev(1, 3) {
+        return Ok(file);
+    }
+    Err(io::Error::other("it is a pipe or a device, and not a file"))
+}
+
 /// The bytes of a file, or `None` if there is no such file.
 pub fn read(path: &Path) -> Result<Option<Vec<u8>>> {
-    absent_as_none(fs::read(path)).with_context(|| format!("cannot read {}", path.display()))
+    let read = open(path).and_then(|mut file| {
+        let mut bytes = Vec::new();
+        file.read_to_end(&mut bytes).map(|_| bytes)
+    });
+    absent_as_none(read).with_context(|| format!("cannot read {}", path.display()))
 }
 
 /// A file as it is, or as it is to be.

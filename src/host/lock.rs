@@ -1,11 +1,12 @@
 //! Exclusive `flock`s: on a disk, or on a file of nodeboot's own.
 
 use std::fs::{self, File, TryLockError};
-use std::os::unix::fs::OpenOptionsExt;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
+use nix::sys::stat::{major, minor};
 
 use super::state::BOOT_FOLDER;
 use super::{Host, files, progress, retry};
@@ -48,6 +49,20 @@ impl Lock {
         let taken = progress::waiting_for(&format!("{holder} to unlock {shown}"), polling).await?;
         taken.with_context(|| format!("{shown} is locked by {holder}"))?;
         Ok(self)
+    }
+
+    /// The id of the process that has taken it.
+    pub fn holder(&self) -> Option<u32> {
+        let found = self.file.metadata().ok()?;
+        let (major, minor) = (major(found.dev()), minor(found.dev()));
+        let file = format!("{major:02x}:{minor:02x}:{}", found.ino());
+        let locks = fs::read_to_string("/proc/locks").ok()?;
+        locks
+            .lines()
+            .find_map(|line| match *Vec::from_iter(line.split_whitespace()) {
+                [_, "FLOCK", _, _, id, locked, ..] if locked == file => id.parse().ok(),
+                _ => None,
+            })
     }
 
     fn acquire(&self) -> Result<Option<()>> {

@@ -16,14 +16,16 @@ pub mod xattrs;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::sync::Arc;
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 use tokio::sync::{Mutex, OwnedMutexGuard};
 
 use http::{Network, Transport};
 use process::{Output, Program, RealRunner, Runner};
 use variables::Variables;
+
+const WRITE_TIMEOUT: Duration = Duration::from_secs(300);
 
 /// The environment that nodeboot runs in. It is all that a rehearsal or a simulation replaces.
 #[derive(Clone)]
@@ -47,8 +49,14 @@ impl Writer {
             let _turn = self.0;
             write()
         });
-        progress::waiting_for("the root disk", writing).await?
+        on_root_disk(writing).await??
     }
+}
+
+async fn on_root_disk<T>(work: impl Future<Output = T>) -> Result<T> {
+    let limited = tokio::time::timeout(WRITE_TIMEOUT, work);
+    let outcome = progress::waiting_for("the root disk", limited).await;
+    outcome.map_err(|_| anyhow!("the root disk has taken no write for five minutes"))
 }
 
 impl Host {
@@ -68,8 +76,10 @@ impl Host {
         (self.clock)()
     }
 
-    pub async fn writer(&self) -> Writer {
-        Writer(self.writer.clone().lock_owned().await)
+    pub async fn writer(&self) -> Result<Writer> {
+        on_root_disk(self.writer.clone().lock_owned())
+            .await
+            .map(Writer)
     }
 
     /// Where a path of the node really is, given `--root`.
@@ -96,16 +106,24 @@ impl Host {
 
     /// Differs on every boot. The kubelet reports the same value on its Node.
     pub fn boot_id(&self) -> Option<String> {
-        const PATH: &str = "/proc/sys/kernel/random/boot_id";
-        self.attribute(PATH)
-            .or_else(|| Self::new("/").attribute(PATH))
+        self.of_any_kernel("/proc/sys/kernel/random/boot_id")
+    }
+
+    /// Unlike the time of day, it cannot be set.
+    pub fn uptime(&self) -> Option<Duration> {
+        let seconds = self.of_any_kernel("/proc/uptime")?;
+        Duration::try_from_secs_f64(seconds.split(' ').next()?.parse().ok()?).ok()
+    }
+
+    /// A made-up machine that lacks the attribute has the real one's.
+    fn of_any_kernel(&self, path: &str) -> Option<String> {
+        (self.attribute(path)).or_else(|| Self::new("/").attribute(path))
     }
 
     /// Runs a program to its end, whatever its exit status.
     pub async fn output(&self, mut program: Program) -> Result<Output> {
-        program
-            .variables
-            .extend(self.variables.configured().clone());
+        let configured = self.variables.configured().clone();
+        program.variables.splice(..0, configured);
         self.programs.run(program).await
     }
 

@@ -13,6 +13,8 @@ use tokio::time::{Instant, sleep};
 
 /// A wait is logged at most this often, which bounds the log of a node that is stuck.
 const REMINDER: Duration = Duration::from_secs(10);
+/// A wait this long reaches the console, since the machine may be ended before the wait is.
+const LONG_WAIT: Duration = Duration::from_secs(40);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -50,6 +52,9 @@ struct Current {
     index: Option<usize>,
     reminded: Cell<Option<Instant>>,
     waiting: RefCell<Option<String>>,
+    began: Instant,
+    /// The wait that the console was last told of.
+    announced: RefCell<String>,
 }
 
 tokio::task_local! {
@@ -96,6 +101,8 @@ impl Timeline {
             index,
             reminded: Cell::new(None),
             waiting: RefCell::default(),
+            began: Instant::now(),
+            announced: RefCell::default(),
         })
     }
 
@@ -225,7 +232,16 @@ pub fn tolerate<T>(result: Result<T>) -> Option<T> {
 
 /// Says what the current step is waiting for. Call it as often as you like.
 pub fn waiting(what: &str) {
-    if show_wait(format!("waiting for {what}")) {
+    if !show_wait(format!("waiting for {what}")) {
+        return;
+    }
+    let is_news = CURRENT.try_with(|current| {
+        let is_long = current.index.is_some() && current.began.elapsed() >= LONG_WAIT;
+        is_long && current.announced.replace(what.to_owned()) != what
+    });
+    if is_news == Ok(true) {
+        tracing::warn!("still waiting for {what}");
+    } else {
         tracing::info!("waiting for {what}");
     }
 }

@@ -20,6 +20,14 @@ impl Failure {
             Self::Transient(error) | Self::Permanent(error) => error,
         }
     }
+
+    /// For a refusal that is not to be believed yet.
+    pub fn transient_before(self, end: Instant) -> Self {
+        match self {
+            Self::Permanent(error) if Instant::now() < end => Self::Transient(error),
+            other => other,
+        }
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -44,9 +52,13 @@ impl Backoff {
     }
 
     pub async fn pause(&mut self) {
+        sleep(self.next_pause()).await;
+    }
+
+    pub fn next_pause(&mut self) -> Duration {
         let pause = self.ceiling.mul_f64(fastrand::f64());
         self.ceiling = (self.ceiling * 2).min(self.longest);
-        sleep(pause).await;
+        pause
     }
 }
 

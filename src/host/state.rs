@@ -1,19 +1,24 @@
 //! Saved state: small versioned JSON records, each stamped with the instance that wrote it.
 //!
 //! A record of another instance reads as empty, so an image of a used machine starts afresh.
-//! A damaged record is an error, never empty: it may be what pins a volume to its disk.
+//! So does a damaged one, with a warning, unless it protects a disk.
 
+use std::io;
 use std::path::PathBuf;
+use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Error, Result, anyhow, bail};
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde::{Deserialize, Serialize};
+use tokio::time::timeout;
 
-use super::{Host, Writer, files};
+use super::{Host, Writer, files, progress};
 
 pub const INSTANCE_FOLDER: &str = "/var/lib/nodeboot";
 pub const BOOT_FOLDER: &str = "/run/nodeboot";
 const FORMAT: u32 = 1;
+/// How long the disk may take over a record that can wait.
+pub const SHORT_WAIT: Duration = Duration::from_secs(3);
 
 /// Something that nodeboot remembers. Give new fields `#[serde(default)]`.
 pub trait Record: Serialize + DeserializeOwned {
@@ -22,6 +27,10 @@ pub trait Record: Serialize + DeserializeOwned {
     const NAME: &'static str;
     /// It describes the machine's files or units, so it holds whichever instance wrote it.
     const IS_SHARED: bool = false;
+    /// For a record that nodeboot must not go on without: what to do if it is damaged.
+    const CURE: Option<&'static str> = None;
+    /// Where the disk is full or stalled, it is kept in memory until [`State::flush`] succeeds.
+    const MAY_WAIT: bool = false;
 }
 
 #[derive(Serialize, Deserialize)]
@@ -50,10 +59,16 @@ impl State {
 
     /// The state of whichever instance last wrote `T`, for when the cloud cannot be asked.
     pub fn of_last_writer<T: Record>(host: &Host) -> Result<Option<Self>> {
-        Ok(read::<T>(host)?.map(|(instance, _)| Self::new(host, &instance)))
+        let found = or_none(read::<T>(host), T::CURE)?;
+        Ok(found.map(|(instance, _)| Self::new(host, &instance)))
     }
 
     pub fn find<T: Record>(&self) -> Result<Option<T>> {
+        or_none(self.try_find(), T::CURE)
+    }
+
+    /// The same for a caller that has its own answer to damage.
+    pub fn try_find<T: Record>(&self) -> Result<Option<T>> {
         match read::<T>(&self.host)? {
             Some((instance, bytes)) if T::IS_SHARED || instance == self.instance => {
                 Ok(Some(parse::<T, T>(&self.host, &bytes)?.data))
@@ -68,16 +83,48 @@ impl State {
 
     /// Whether this machine's image came with another instance's `T`.
     pub fn inherited<T: Record>(&self) -> Result<bool> {
-        Ok(read::<T>(&self.host)?.is_some_and(|(instance, _)| instance != self.instance))
+        Ok(Self::of_last_writer::<T>(&self.host)?
+            .is_some_and(|last| last.instance != self.instance))
     }
 
     pub async fn save<T: Record>(&self, data: &T) -> Result<()> {
-        self.write(self.turn::<T>().await, data).await
+        if T::MAY_WAIT {
+            let (_, json) = self.encode(data)?;
+            if files::write(&unsaved_path(&self.host, T::NAME), &json, files::PRIVATE).is_ok() {
+                return self.flush::<T>().await;
+            }
+        }
+        self.write(self.turn::<T>().await?, data).await
+    }
+
+    pub fn is_unsaved<T: Record>(&self) -> bool {
+        unsaved_path(&self.host, T::NAME).exists()
+    }
+
+    /// Moves a record that is waiting in memory to the disk, if there is one.
+    pub async fn flush<T: Record>(&self) -> Result<()> {
+        let unsaved = unsaved_path(&self.host, T::NAME);
+        let Some(json) = files::read(&unsaved)? else {
+            return Ok(());
+        };
+        let (path, copy) = (path::<T>(&self.host), json.clone());
+        let write = move || files::write(&path, &copy, files::PRIVATE);
+        let written = timeout(SHORT_WAIT, async {
+            self.host.writer().await?.run(write).await
+        });
+        (written
+            .await
+            .unwrap_or_else(|_| Err(anyhow!("the disk has stalled"))))
+        .with_context(|| format!("the {} record is kept in memory for now", T::NAME))?;
+        if files::read(&unsaved)? == Some(json) {
+            files::remove(&unsaved)?;
+        }
+        Ok(())
     }
 
     /// Holds the turn to write from the load to the save, so concurrent steps lose no update.
     pub async fn update<T: Record + Default>(&self, change: impl FnOnce(&mut T)) -> Result<()> {
-        let turn = self.turn::<T>().await;
+        let turn = self.turn::<T>().await?;
         let mut data = self.load()?;
         change(&mut data);
         self.write(turn, &data).await
@@ -92,7 +139,7 @@ impl State {
         if !self.exists::<T>() {
             return Ok(());
         }
-        let (path, writer) = (path::<T>(&self.host), self.host.writer().await);
+        let (path, writer) = (path::<T>(&self.host), self.host.writer().await?);
         writer.run(move || files::remove(&path)).await
     }
 
@@ -107,11 +154,11 @@ impl State {
     }
 
     /// A record of this boot is only in memory, so it needs neither a turn nor a worker.
-    async fn turn<T: Record>(&self) -> Option<Writer> {
+    async fn turn<T: Record>(&self) -> Result<Option<Writer>> {
         if T::FOLDER == BOOT_FOLDER {
-            return None;
+            return Ok(None);
         }
-        Some(self.host.writer().await)
+        self.host.writer().await.map(Some)
     }
 
     async fn write<T: Record>(&self, turn: Option<Writer>, data: &T) -> Result<()> {
@@ -128,9 +175,33 @@ fn path<T: Record>(host: &Host) -> PathBuf {
     host.path(T::FOLDER).join(format!("{}.json", T::NAME))
 }
 
+fn unsaved_path(host: &Host, name: &str) -> PathBuf {
+    host.path(BOOT_FOLDER).join(format!("unsaved-{name}.json"))
+}
+
+fn or_none<T>(found: Result<Option<T>>, cure: Option<&str>) -> Result<Option<T>> {
+    found.or_else(|error| excuse(error, cure).map(|()| None))
+}
+
+fn excuse(error: Error, cure: Option<&str>) -> Result<()> {
+    // That is not damage, but a command run without root.
+    if (error.downcast_ref::<io::Error>())
+        .is_some_and(|it| it.kind() == io::ErrorKind::PermissionDenied)
+    {
+        return Err(error);
+    }
+    if let Some(cure) = cure {
+        bail!("{error:#}; {cure}");
+    }
+    progress::warn(format!("{error:#}; going on without it"));
+    Ok(())
+}
+
 /// The record's bytes, with the instance that wrote them.
 fn read<T: Record>(host: &Host) -> Result<Option<(String, Vec<u8>)>> {
-    let Some(bytes) = files::read(&path::<T>(host))? else {
+    let unsaved = T::MAY_WAIT.then(|| files::read(&unsaved_path(host, T::NAME)).ok()?);
+    let saved = || files::read(&path::<T>(host)).transpose();
+    let Some(bytes) = unsaved.flatten().map(Ok).or_else(saved).transpose()? else {
         return Ok(None);
     };
     let stamp = parse::<T, IgnoredAny>(host, &bytes)?;

@@ -1,12 +1,14 @@
 //! Requests to the API server, and which link failed when one does.
 
+use std::cell::Cell;
 use std::fmt;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use hyper::Method;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
+use tokio::time::{Instant, sleep_until};
 use url::Url;
 
 use super::credential::Credential;
@@ -15,14 +17,19 @@ use crate::host::http::{self, Client, Request, Response};
 use crate::host::retry::{Failure, Policy};
 
 const CALL_TIMEOUT: Duration = Duration::from_secs(10);
-/// A full node's pod list runs to tens of megabytes.
-const REPLY_LIMIT: usize = 64 << 20;
+/// A server that asks for a longer pause than this gets this one.
+const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 
 pub struct Api {
     pub(super) host: Host,
-    pub(super) client: Arc<dyn Client>,
-    pub(super) server: Url,
-    pub(super) credential: Option<Credential>,
+    client: Arc<dyn Client>,
+    server: Url,
+    credential: Option<Credential>,
+    /// No request is sent before this, as `Retry-After` has asked.
+    not_before: Cell<Instant>,
+    last_contact: Cell<Instant>,
+    /// The latest `Date` header, and when it came.
+    date: Cell<Option<(SystemTime, Instant)>>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -35,6 +42,7 @@ pub enum ApiError {
     Tls(String),
     /// The server answered, with this status and message.
     Refused(u16, String),
+    TooLarge,
 }
 
 impl ApiError {
@@ -43,6 +51,11 @@ impl ApiError {
             Self::Refused(status, _) => Some(*status),
             _ => None,
         }
+    }
+
+    /// Throttling has the same status.
+    pub fn is_disruption_budget(&self) -> bool {
+        matches!(self, Self::Refused(429, why) if why.contains("disruption budget"))
     }
 }
 
@@ -58,6 +71,7 @@ impl fmt::Display for ApiError {
             }
             Self::Refused(403, why) => write!(f, "authorisation: {why}"),
             Self::Refused(status, why) => write!(f, "the API server answered HTTP {status}: {why}"),
+            Self::TooLarge => http::Error::TooLarge(http::REPLY_LIMIT).fmt(f),
         }
     }
 }
@@ -83,19 +97,61 @@ pub async fn retry<T>(
 }
 
 impl Api {
+    pub(super) fn new(
+        host: &Host,
+        client: Arc<dyn Client>,
+        server: Url,
+        credential: Option<Credential>,
+    ) -> Self {
+        Self {
+            host: host.clone(),
+            client,
+            server,
+            credential,
+            not_before: Cell::new(Instant::now()),
+            last_contact: Cell::new(Instant::now()),
+            date: Cell::new(None),
+        }
+    }
+
+    /// When the server last gave any answer but a refusal of the credential.
+    pub fn last_contact(&self) -> Instant {
+        self.last_contact.get()
+    }
+
+    /// Returns once any pause that the server has asked for is over.
+    pub async fn respect_pause(&self) {
+        while self.not_before.get() > Instant::now() {
+            sleep_until(self.not_before.get()).await;
+        }
+    }
+
+    pub(super) fn server_time(&self) -> SystemTime {
+        (self.date.get()).map_or_else(|| self.host.now(), |(date, at)| date + at.elapsed())
+    }
+
     pub async fn get<T: DeserializeOwned>(
         &self,
         path: &[&str],
         query: &[(&str, &str)],
     ) -> Result<T, ApiError> {
-        let request = self.request(Method::GET, path, query);
-        let body = self
-            .send(request, CALL_TIMEOUT)
-            .await?
-            .bytes(REPLY_LIMIT)
-            .await;
-        let body = body.map_err(|error| self.unreachable(&error))?;
-        serde_json::from_slice(&body).map_err(|_| self.unreachable(&"the reply is not the API's"))
+        let mut response = self.stream(path, query, CALL_TIMEOUT).await?;
+        let body = response.bytes(http::REPLY_LIMIT).await;
+        self.parse(&body.map_err(|error| self.broken(error))?)
+    }
+
+    pub(super) async fn stream(
+        &self,
+        path: &[&str],
+        query: &[(&str, &str)],
+        timeout: Duration,
+    ) -> Result<Response, ApiError> {
+        self.send(self.request(Method::GET, path, query), timeout)
+            .await
+    }
+
+    pub(super) fn parse<T: DeserializeOwned>(&self, body: &[u8]) -> Result<T, ApiError> {
+        serde_json::from_slice(body).map_err(|_| self.unreachable(&"the reply is not the API's"))
     }
 
     pub async fn post(&self, path: &[&str], body: &Value) -> Result<(), ApiError> {
@@ -106,37 +162,6 @@ impl Api {
     pub async fn patch(&self, path: &[&str], body: &Value) -> Result<(), ApiError> {
         self.write(Method::PATCH, "application/merge-patch+json", path, body)
             .await
-    }
-
-    /// Hands each event of a watch to `seen`, until it returns something or the stream ends.
-    /// With no resource version, the stream begins with the current state.
-    pub async fn watch<T>(
-        &self,
-        path: &[&str],
-        selector: &str,
-        mut seen: impl FnMut(Value) -> Option<T>,
-    ) -> Result<Option<T>, ApiError> {
-        let query = [
-            ("fieldSelector", selector),
-            ("watch", "true"),
-            ("timeoutSeconds", "30"),
-        ];
-        let request = self.request(Method::GET, path, &query);
-        let mut response = self.send(request, Duration::from_secs(40)).await?;
-        let mut unread = Vec::new();
-        while let Some(chunk) = response.chunk().await.map_err(|error| self.broken(error))? {
-            unread.extend_from_slice(&chunk);
-            while let Some(end) = unread.iter().position(|byte| *byte == b'\n') {
-                let line: Vec<u8> = unread.drain(..=end).collect();
-                if let Some(found) = serde_json::from_slice(&line).ok().and_then(&mut seen) {
-                    return Ok(Some(found));
-                }
-            }
-            if unread.len() > http::REPLY_LIMIT {
-                return Err(self.unreachable(&http::Error::TooLarge(http::REPLY_LIMIT)));
-            }
-        }
-        Ok(None)
     }
 
     async fn write(
@@ -154,13 +179,14 @@ impl Api {
 
     fn request(&self, method: Method, path: &[&str], query: &[(&str, &str)]) -> Request {
         let mut url = http::url_under(&self.server, ["api", "v1"].iter().chain(path).copied());
-        if !query.is_empty() {
-            url.query_pairs_mut().extend_pairs(query);
+        for (key, value) in query.iter().filter(|(_, value)| !value.is_empty()) {
+            url.query_pairs_mut().append_pair(key, value);
         }
         Request::new(method, url)
     }
 
     async fn send(&self, mut request: Request, timeout: Duration) -> Result<Response, ApiError> {
+        self.respect_pause().await;
         if let Some(credential) = &self.credential {
             let token = credential.token().await;
             let token = token.map_err(|error| ApiError::NoToken(format!("{error:#}")))?;
@@ -168,20 +194,34 @@ impl Api {
         }
         let sent = request.send(&*self.client, timeout).await;
         let mut response = sent.map_err(|error| self.broken(error))?;
-        let status = response.status;
+        let (status, now) = (response.status, Instant::now());
+        let header = |name| response.headers.get(name)?.to_str().ok();
+        let pause = header("retry-after").and_then(|seconds| seconds.parse().ok());
+        if let Some(Ok(date)) = header("date").map(httpdate::parse_http_date) {
+            self.date.set(Some((date, now)));
+        }
+        if !matches!(status.as_u16(), 401 | 403) {
+            self.last_contact.set(now);
+        }
         if status.is_success() {
             return Ok(response);
         }
         let body = response.bytes(http::REPLY_LIMIT).await.unwrap_or_default();
         let explanation = serde_json::from_slice::<Value>(&body).unwrap_or_default();
         let message = explanation["message"].as_str().unwrap_or_default();
-        Err(ApiError::Refused(
-            status.as_u16(),
-            message.chars().take(400).collect(),
-        ))
+        let error = ApiError::Refused(status.as_u16(), message.chars().take(400).collect());
+        // One pod's budget is no reason to hold up the others.
+        if let Some(seconds) = pause.filter(|_| !error.is_disruption_budget()) {
+            let until = now + Duration::from_secs(seconds).min(LONGEST_PAUSE);
+            self.not_before.update(|earlier| earlier.max(until));
+        }
+        Err(error)
     }
 
-    fn broken(&self, error: http::Error) -> ApiError {
+    pub(super) fn broken(&self, error: http::Error) -> ApiError {
+        if let http::Error::TooLarge(_) = error {
+            return ApiError::TooLarge;
+        }
         let cause = error.to_string();
         // rustls' error is buried in layers of io::Error that hide it from `source`.
         if ["certificate", "fatal alert", "corrupt message"]

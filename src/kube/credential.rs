@@ -37,8 +37,8 @@ pub enum Credential {
 pub struct Plugin {
     host: Host,
     command: String,
-    /// For `env`: the plugin's variables, then its command line.
-    words: Vec<String>,
+    arguments: Vec<String>,
+    variables: Vec<(String, String)>,
     latest: RefCell<Option<ClusterToken>>,
 }
 
@@ -67,14 +67,14 @@ impl Credential {
         });
         let variables = items("env").filter_map(|variable| {
             let part = |key| variable.child(key).and_then(Node::text);
-            Some(format!("{}={}", part("name")?, part("value")?))
+            Some((part("name")?.to_owned(), part("value")?.to_owned()))
         });
-        let words = (variables.chain([format!("KUBERNETES_EXEC_INFO={request}")]))
-            .chain([command].into_iter().chain(arguments).map(str::to_owned));
+        let request = ("KUBERNETES_EXEC_INFO".to_owned(), request.to_string());
         Some(Self::Plugin(Plugin {
             host: host.clone(),
             command: command.to_owned(),
-            words: words.collect(),
+            arguments: arguments.into_iter().map(str::to_owned).collect(),
+            variables: variables.chain([request]).collect(),
             latest: RefCell::new(None),
         }))
     }
@@ -98,7 +98,8 @@ impl Plugin {
         if let Some(latest) = latest.filter(|latest| self.host.now() < latest.expires) {
             return Ok(latest.token);
         }
-        let program = Program::new("env").args(&self.words);
+        let mut program = Program::new(&self.command).args(&self.arguments);
+        program.variables.clone_from(&self.variables);
         let output = self.host.output(program.timeout(Duration::from_secs(30)));
         let printed = output.await?.success(&self.command)?;
         let status = &serde_json::from_str::<Value>(&printed).unwrap_or_default()["status"];

@@ -56,12 +56,9 @@ impl Access {
             });
         }
         let is_private = server.scheme() == "https" || http::is_loopback(&server);
-        Ok(Api {
-            host: self.host.clone(),
-            client: self.host.transport.client(settings)?,
-            server,
-            credential: Credential::of(user, &self.host, &self.tokens).filter(|_| is_private),
-        })
+        let client = self.host.transport.client(settings)?;
+        let credential = Credential::of(user, &self.host, &self.tokens).filter(|_| is_private);
+        Ok(Api::new(&self.host, client, server, credential))
     }
 
     /// PEM that is given in place under `KEY-data`, or in a file named by `KEY`.

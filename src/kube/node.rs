@@ -1,15 +1,14 @@
-//! This machine's Node object: reading it, cordoning it, and leaving Events on it.
+//! This machine's Node object: reading it, and leaving Events on it.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
 use serde::Deserialize;
+use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
+use super::watch::{Event, Kind, Watch};
 use super::{Api, ApiError};
-
-/// Marks a cordon as nodeboot's own, and says why. An operator's cordon is never undone.
-const CORDON_ANNOTATION: &str = "nodeboot/cordoned";
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(default)]
@@ -22,9 +21,18 @@ pub struct Node {
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Metadata {
-    resource_version: String,
+    pub(super) resource_version: String,
     pub labels: BTreeMap<String, String>,
     pub annotations: BTreeMap<String, String>,
+    managed_fields: Vec<ManagedFields>,
+}
+
+/// The API server's note of who set which fields.
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct ManagedFields {
+    manager: String,
+    fields_v1: Value,
 }
 
 #[derive(Debug, Default, Deserialize)]
@@ -45,6 +53,8 @@ pub struct NodeTaint {
 pub struct Status {
     pub conditions: Vec<Condition>,
     pub node_info: NodeInfo,
+    volumes_in_use: Vec<IgnoredAny>,
+    volumes_attached: Vec<IgnoredAny>,
 }
 
 #[derive(Debug, Default, Deserialize)]
@@ -72,14 +82,23 @@ impl Node {
             .find(|condition| condition.kind == "Ready")
     }
 
-    pub fn is_cordoned_by_us(&self) -> bool {
-        self.metadata.annotations.contains_key(CORDON_ANNOTATION)
+    /// How many attachable volumes are still mounted or attached.
+    pub(super) fn volumes(&self) -> usize {
+        (self.status.volumes_in_use.len()).max(self.status.volumes_attached.len())
+    }
+
+    /// Who set its cordon, as far as the API server says.
+    pub(super) fn cordoners(&self) -> impl Iterator<Item = &str> {
+        let has_field = |it: &&ManagedFields| it.fields_v1["f:spec"]["f:unschedulable"].is_object();
+        let entries = self.metadata.managed_fields.iter().filter(has_field);
+        entries.map(|entry| entry.manager.as_str())
     }
 }
 
 pub async fn get(api: &Api, name: &str) -> Result<Option<Node>, ApiError> {
     match api.get(&["nodes", name], &[]).await {
-        Err(error) if error.status() == Some(404) => Ok(None),
+        // A proxy's 404 has no message, and says nothing of the Node.
+        Err(ApiError::Refused(404, message)) if !message.is_empty() => Ok(None),
         other => other.map(Some),
     }
 }
@@ -90,46 +109,15 @@ pub async fn watch(
     name: &str,
     mut seen: impl FnMut(Option<&Node>) -> bool,
 ) -> Result<Option<Node>, ApiError> {
-    let on_event = |event: Value| {
-        let node = match event["type"].as_str()? {
-            "ADDED" | "MODIFIED" => Node::deserialize(&event["object"]).ok(),
-            "DELETED" => None,
-            _ => return None,
-        };
-        seen(node.as_ref()).then_some(node)?
-    };
-    api.watch(&["nodes"], &format!("metadata.name={name}"), on_event)
-        .await
-}
-
-/// Says whether there is a Node at all.
-pub async fn cordon(api: &Api, name: &str, reason: &str) -> Result<bool, ApiError> {
-    let Some(node) = get(api, name).await? else {
-        return Ok(false);
-    };
-    if !node.spec.unschedulable {
-        // The version makes this fail if an operator's cordon came in between.
-        let metadata = json!({
-            "resourceVersion": node.metadata.resource_version,
-            "annotations": { CORDON_ANNOTATION: reason },
-        });
-        let patch = json!({ "metadata": metadata, "spec": { "unschedulable": true } });
-        api.patch(&["nodes", name], &patch).await?;
+    let mut watch = Watch::open(api, "nodes", &format!("metadata.name={name}"), "").await?;
+    while let Some(Event { kind, object }) = watch.next().await? {
+        match kind {
+            Kind::Added | Kind::Modified if seen(Some(&object)) => return Ok(Some(object)),
+            Kind::Deleted => drop(seen(None)),
+            _ => {}
+        }
     }
-    Ok(true)
-}
-
-/// Says whether there was a cordon of ours to undo.
-pub async fn uncordon(api: &Api, name: &str) -> Result<bool, ApiError> {
-    if !get(api, name)
-        .await?
-        .is_some_and(|node| node.is_cordoned_by_us())
-    {
-        return Ok(false);
-    }
-    let metadata = json!({ "annotations": { CORDON_ANNOTATION: null } });
-    let patch = json!({ "metadata": metadata, "spec": { "unschedulable": null } });
-    api.patch(&["nodes", name], &patch).await.map(|()| true)
+    Ok(None)
 }
 
 #[derive(Clone, Copy, Debug)]

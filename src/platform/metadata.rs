@@ -37,6 +37,8 @@ pub struct Dialect {
     pub read_timeout: Duration,
     /// The least time between two requests.
     pub spacing: Duration,
+    /// How long even a refusal is tried again.
+    pub refusal_grace: Duration,
     /// The retry table: what a reply other than 200 and 404 means.
     pub failure_of: fn(StatusCode, &[u8]) -> Failure,
 }
@@ -202,7 +204,11 @@ impl Service {
             longest: Duration::from_millis(500).max(self.dialect.spacing * 8),
             deadline: self.timeout(),
         };
-        let attempt = async || attempt().await.inspect_err(|_| self.has_retried.set(true));
+        let grace_ends = Instant::now() + self.dialect.refusal_grace.min(policy.deadline / 2);
+        let attempt = async || {
+            let outcome = attempt().await.inspect_err(|_| self.has_retried.set(true));
+            outcome.map_err(|failure| failure.transient_before(grace_ends))
+        };
         policy.run(self.item_url(path)?.as_str(), attempt).await
     }
 

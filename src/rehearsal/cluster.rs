@@ -13,6 +13,8 @@ pub struct Cluster {
     node: watch::Sender<Value>,
     heartbeats: u32,
     pub pods: Vec<Pod>,
+    /// The pods that have gone, in order. Its length is the pods' resource version.
+    evicted: watch::Sender<Vec<Pod>>,
     /// As `Reason: message`.
     pub events: Vec<String>,
 }
@@ -23,6 +25,8 @@ pub struct Pod {
     pub is_daemon: bool,
     /// By a disruption budget.
     pub is_protected: bool,
+    /// Bytes that a drain has no use for, of which a real pod has thousands.
+    pub padding: usize,
 }
 
 impl Pod {
@@ -33,14 +37,21 @@ impl Pod {
         }
     }
 
-    fn to_json(&self) -> Value {
+    fn to_json(&self, version: usize) -> Value {
         let kind = if self.is_daemon {
             "DaemonSet"
         } else {
             "ReplicaSet"
         };
         let owners = [json!({ "kind": kind, "controller": true })];
-        json!({ "metadata": { "name": self.name, "namespace": "default", "uid": self.name, "ownerReferences": owners } })
+        let metadata = json!({
+            "name": self.name,
+            "namespace": "default",
+            "uid": self.name,
+            "resourceVersion": version.to_string(),
+            "ownerReferences": owners,
+        });
+        json!({ "metadata": metadata, "spec": { "hostname": "x".repeat(self.padding) } })
     }
 }
 
@@ -79,6 +90,42 @@ impl Cluster {
         }))
     }
 
+    fn list_pods(&self, request: &Request) -> Reply {
+        let number = |key| request.parameter(key)?.parse::<usize>().ok();
+        let (start, version) = (number("continue").unwrap_or(0), self.evicted.borrow().len());
+        let page = self
+            .pods
+            .iter()
+            .skip(start)
+            .take(number("limit").unwrap_or(usize::MAX));
+        let items = Vec::from_iter(page.map(|pod| pod.to_json(version)));
+        let end = start + items.len();
+        let next = if end < self.pods.len() {
+            end.to_string()
+        } else {
+            String::new()
+        };
+        let metadata = json!({ "resourceVersion": version.to_string(), "continue": next });
+        Reply::json(200, &json!({ "metadata": metadata, "items": items }))
+    }
+
+    fn watch_pods(&self, request: &Request) -> Reply {
+        let seen = request
+            .parameter("resourceVersion")
+            .and_then(|it| it.parse().ok());
+        let start = (self.evicted.subscribe(), seen.unwrap_or(0));
+        Reply::stream(stream::unfold(start, |(mut evicted, seen)| async move {
+            let pod = evicted
+                .wait_for(|all| all.len() > seen)
+                .await
+                .ok()?
+                .get(seen)?
+                .to_json(seen + 1);
+            let event = json!({ "type": "DELETED", "object": pod });
+            Some((format!("{event}\n").into(), (evicted, seen + 1)))
+        }))
+    }
+
     fn evict(&mut self, name: &str) -> Reply {
         if self
             .pods
@@ -87,7 +134,8 @@ impl Cluster {
         {
             return refusal(429, "that would violate the pod's disruption budget");
         }
-        self.pods.retain(|pod| pod.name != name);
+        let gone = self.pods.extract_if(.., |pod| pod.name == name);
+        self.evicted.send_modify(|evicted| evicted.extend(gone));
         Reply::json(201, &json!({}))
     }
 }
@@ -104,10 +152,8 @@ impl Model for Cluster {
                 self.patch(&body);
                 Reply::json(200, &self.node())
             }
-            ("GET", ["pods"]) => Reply::json(
-                200,
-                &json!({ "items": Vec::from_iter(self.pods.iter().map(Pod::to_json)) }),
-            ),
+            ("GET", ["pods"]) if request.parameter("watch").is_some() => self.watch_pods(request),
+            ("GET", ["pods"]) => self.list_pods(request),
             ("POST", ["namespaces", _, "pods", name, "eviction"]) => self.evict(name),
             ("POST", ["namespaces", _, "events"]) => {
                 let text = |key: &str| body[key].as_str().unwrap_or_default();

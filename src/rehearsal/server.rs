@@ -31,6 +31,7 @@ pub struct Request {
     pub query: String,
     pub headers: HeaderMap,
     pub body: Bytes,
+    /// By tokio's clock, which a simulation can pause.
     pub at: Instant,
 }
 
@@ -275,7 +276,7 @@ where
         query: head.uri.query().unwrap_or_default().to_owned(),
         headers: head.headers,
         body: body.collect().await?.to_bytes(),
-        at: Instant::now(),
+        at: tokio::time::Instant::now().into_std(),
     });
     if !reply.delay.is_zero() {
         tokio::time::sleep(reply.delay).await;

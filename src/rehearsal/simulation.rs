@@ -18,6 +18,7 @@ use crate::agent::options::Options;
 use crate::agent::report::RunResult;
 use crate::agent::sources::NamedFile;
 use crate::agent::units::PartsHold;
+use crate::agent::watch::Watcher;
 use crate::agent::{boot, sources};
 use crate::apply::cloud_init;
 use crate::host::variables::Variables;
@@ -167,6 +168,14 @@ impl Simulation {
     pub async fn boot(&self) -> Result<RunResult> {
         self.machine.power_on()?;
         boot::run(&self.options, &PartsHold::default()).await
+    }
+
+    /// Does what `watch` does, for as long as it would.
+    pub async fn watch(&self) -> Result<()> {
+        if let Some(watcher) = Watcher::new(&self.options).await? {
+            watcher.run().await;
+        }
+        Ok(())
     }
 
     /// Runs `work` beside the simulated kubelet.

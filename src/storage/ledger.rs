@@ -35,6 +35,10 @@ pub struct VolumeState {
 impl Record for VolumeState {
     const FOLDER: &'static str = INSTANCE_FOLDER;
     const NAME: &'static str = "volumes";
+    const CURE: Option<&'static str> = Some(
+        "it pins each volume to its disk. Restore it, or else remove it and see with `nodeboot \
+         plan` that each volume gets the right disk before the next run",
+    );
 }
 
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]

@@ -1,14 +1,16 @@
 //! After a failure: run the `failed` scripts, take the node back, and tell the group.
 
 use super::Launch;
-use crate::agent::drain;
 use crate::agent::failure::BootFailure;
+use crate::agent::{drain, life};
 use crate::host::progress::{self, tolerate};
+use crate::host::systemd;
 use crate::kube::drain::Deadline;
 use crate::kube::node::Severity;
 use crate::lifecycle::hooks::HookOutcome;
-use crate::lifecycle::state::{LaunchFailure, LifecycleState};
+use crate::lifecycle::state::LaunchFailure;
 use crate::plan::inputs::{BootMode, Skip};
+use crate::plan::systemd::WATCH_UNIT;
 use crate::plan::{gate, steps};
 use crate::platform::hooks::HookResult;
 use crate::platform::notice::Target;
@@ -22,7 +24,11 @@ pub(super) async fn follow(launch: &Launch, failure: &BootFailure) {
         report(launch, &format!("{:#}", failure.error())).await;
     }
     if matches!(failure, BootFailure::Outside(_)) {
-        return record(launch, LaunchFailure::Undecided).await;
+        record(launch, LaunchFailure::Undecided).await;
+        if has_started && launch.planned_at.is_some() && !launch.executor.was_ready.get() {
+            leave_to_watch(launch).await;
+        }
+        return;
     }
     if is_refused && has_started {
         return;
@@ -117,23 +123,26 @@ async fn decide_hooks(Launch { pending, mode, .. }: &Launch) -> LaunchFailure {
 
 async fn record(launch: &Launch, failure: LaunchFailure) {
     let state = &launch.instance.state;
-    let saved = match launch.planned_at {
+    let mut life = match launch.planned_at {
         _ if !launch.life.owes_launch() => return,
-        Some(_) => {
-            state
-                .update(|life: &mut LifecycleState| life.failure = Some(failure))
-                .await
-        }
+        Some(_) => life::load(state),
         // "Undecided" means that the node may have come into service, which takes a Plan.
         None if failure == LaunchFailure::Undecided => return,
-        None => {
-            state
-                .save(&LifecycleState {
-                    failure: Some(failure),
-                    ..launch.life.clone()
-                })
-                .await
-        }
+        None => launch.life.clone(),
     };
-    tolerate(saved);
+    life.failure = Some(failure);
+    life::save(state, &life).await;
+}
+
+/// The Node may yet turn Ready. `watch` then finishes the launch, from the sources that it reads.
+async fn leave_to_watch(Launch { instance, life, .. }: &Launch) {
+    let (options, host) = (&instance.options, &instance.options.host);
+    if !life.owes_launch() || !options.is_like_a_reboot() || !options.skip.is_empty() {
+        return;
+    }
+    life::update(&instance.state, |life| life.awaits_ready = true).await;
+    // Without `[lifecycle]` it has found nothing to do, and has exited.
+    if instance.spec.lifecycle.is_none() && systemd::is_enabled(host, WATCH_UNIT) {
+        tolerate(systemd::systemctl(host, &["start", "--no-block", WATCH_UNIT]).await);
+    }
 }

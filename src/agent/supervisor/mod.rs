@@ -15,6 +15,7 @@ use tokio::time::{Instant, sleep, sleep_until, timeout_at};
 
 use super::failure::BootFailure;
 use super::instance::Instance;
+use super::life;
 use super::recorder::Recorder;
 use super::resolve::Planned;
 use crate::apply::Executor;
@@ -48,9 +49,7 @@ pub struct Launch {
 
 impl Launch {
     fn of(instance: &Instance) -> Self {
-        // With its state damaged, nothing says that a hook is owed.
-        let (mode, life) =
-            (instance.next_boot()).unwrap_or((BootMode::Leave, LifecycleState::default()));
+        let (mode, life) = instance.next_boot();
         let pending = match mode {
             BootMode::Leave | BootMode::Return => PendingHooks::default(),
             _ => instance.pending(Transition::Launch, &life),
@@ -143,7 +142,7 @@ impl<'a> Supervisor<'a> {
             plan,
             ..
         }: &Planned,
-    ) -> Result<Rc<Launch>, BootFailure> {
+    ) -> Rc<Launch> {
         self.recorder.describe(instance);
         self.recorder.expect(&plan.expectations);
         let launch = Rc::new(Launch {
@@ -152,8 +151,8 @@ impl<'a> Supervisor<'a> {
             ..Launch::of(instance)
         });
         self.launch.send_replace(Some(launch.clone()));
-        instance.save_life(life).await.map_err(BootFailure::Node)?;
-        Ok(launch)
+        life::save(&instance.state, life).await;
+        launch
     }
 
     pub async fn run<T>(&self, work: impl Future<Output = Result<T, BootFailure>>) -> Result<T> {

@@ -1,17 +1,19 @@
 //! Carrying out what the state machine decided about a notice.
 //!
-//! On the way out nothing is fatal, a full disk included: the hook is completed regardless.
+//! On the way out nothing is fatal, a full disk included: the hook is completed regardless. An
+//! answer to a notice that fails stays owed, and `watch` tries it again while the notice stands.
 
 use std::time::Duration;
 
 use anyhow::Result;
+use futures_util::future::LocalBoxFuture;
 use tokio::time::Instant;
 
 use super::budget;
-use crate::agent::drain;
 use crate::agent::instance::Instance;
 use crate::agent::report::RunResult;
 use crate::agent::supervisor::with_heartbeats;
+use crate::agent::{drain, life};
 use crate::host::progress::{step, tolerate};
 use crate::host::retry::Policy;
 use crate::kube::drain::Deadline;
@@ -21,13 +23,16 @@ use crate::plan::steps;
 use crate::platform::notice::{Kind, Notice, Target};
 use crate::spec::{Response, Stage, Transition};
 
+/// Returns when something more urgent comes up.
+pub type Overtaken<'a> = &'a dyn Fn() -> LocalBoxFuture<'a, ()>;
+
 /// `completed` gives the instance with its kubelet and facts, which may take look-ups.
-/// `overtaken` may break off a drain, but never a script.
+/// `overtaken` may break off a drain or a completion, but never a script.
 pub async fn perform(
     instance: &Instance,
     action: &Action,
     completed: impl Future<Output = Instance>,
-    overtaken: impl Future<Output = ()>,
+    overtaken: Overtaken<'_>,
 ) -> Result<RunResult> {
     match action {
         Action::Depart { target, spot } => {
@@ -38,7 +43,7 @@ pub async fn perform(
         }
         Action::Release | Action::Launch => {
             drain::uncordon(&completed.await).await?;
-            instance.state.update(LifecycleState::release).await?;
+            life::update(&instance.state, LifecycleState::release).await;
             Ok(RunResult::InService)
         }
     }
@@ -49,14 +54,12 @@ async fn depart(
     target: Target,
     spot: Option<&Notice>,
     completed: impl Future<Output = Instance>,
-    overtaken: impl Future<Output = ()>,
+    overtaken: Overtaken<'_>,
 ) -> Result<RunResult> {
-    let (mut life, host) = (
-        instance.state.load::<LifecycleState>()?,
-        &instance.options.host,
-    );
-    life.depart(target, host.now());
-    tolerate(instance.save_life(&life).await);
+    let (mut life, host) = (life::load(&instance.state), &instance.options.host);
+    let uptime = || host.boot_id().zip(host.uptime());
+    life.depart(target, host.now(), uptime());
+    life::save(&instance.state, &life).await;
     let (reason, cause, result) = match target {
         Target::Terminated => (
             "the instance is being terminated",
@@ -73,24 +76,17 @@ async fn depart(
     let pending = instance.pending(Transition::Terminate, &life);
     let work = async {
         let (instance, now) = (&completed.await, host.now());
-        let spent = (life
-            .leaving_since
-            .and_then(|since| now.duration_since(since).ok()))
-        .unwrap_or_default();
+        let spent = life.time_leaving(now, uptime());
         let hook_left = budget::before_hooks_expire(&instance.lifecycle(), spent);
-        let spot_left = spot.map(|notice| budget::before_interruption(notice.at, now));
+        let spot_left = spot.map(|notice| budget::before(notice, now));
         let left = hook_left.into_iter().chain(spot_left).min();
-        if !(Departure {
+        let departure = Departure {
             reason,
             cause,
             spent,
             left,
-        })
-        .clear_out(instance, &life, overtaken)
-        .await
-        {
-            return false;
-        }
+        };
+        tolerate(departure.clear_out(instance, &life, overtaken).await?);
         if let Target::Pool { hibernated } = target {
             tolerate(drain::stop_kubelet(instance).await);
             if hibernated {
@@ -103,13 +99,14 @@ async fn depart(
                 );
             }
         }
-        tolerate(instance.continue_hooks(&pending, target).await);
-        true
+        unless(overtaken, instance.continue_hooks(&pending, target)).await
     };
-    if !with_heartbeats(&pending, Box::pin(work)).await {
+    let Some(completed) = with_heartbeats(&pending, Box::pin(work)).await else {
         return Ok(RunResult::Interrupted);
-    }
-    instance.state.update(LifecycleState::departed).await?;
+    };
+    // After an error here the hook is not open, or has expired, so nothing more can be done.
+    life::update(&instance.state, LifecycleState::departed).await;
+    completed?;
     Ok(result)
 }
 
@@ -117,11 +114,12 @@ async fn answer(
     instance: &Instance,
     notice: &Notice,
     response: Response,
-    overtaken: impl Future<Output = ()>,
+    overtaken: Overtaken<'_>,
 ) -> Result<RunResult> {
     tracing::info!("{}", notice.id);
-    let life: LifecycleState = instance.state.load()?;
-    let (may_go_ahead, result) = match response {
+    life::update(&instance.state, |life| life.begin_answer(notice)).await;
+    let life = life::load(&instance.state);
+    let outcome = match response {
         Response::Drain if notice.kind.is_final() => {
             let departure = Departure {
                 reason: &notice.id,
@@ -133,49 +131,49 @@ async fn answer(
                 spent: Duration::ZERO,
                 left: Some(budget::before(notice, instance.options.host.now())),
             };
-            let is_clear = departure.clear_out(instance, &life, overtaken).await;
-            (is_clear.then_some(true), RunResult::Drained)
-        }
-        // Pods that could not be moved keep the time that the cloud gave them.
-        Response::Drain => {
-            let limit = Deadline::within(instance.lifecycle().drain_timeout.duration());
-            (
-                drain_unless(instance, &notice.id, limit, overtaken).await,
-                RunResult::Drained,
-            )
+            departure.clear_out(instance, &life, overtaken).await
         }
         _ => {
-            drain::cordon_and_drain(instance, &notice.id, None).await?;
-            (Some(false), RunResult::Cordoned)
+            let limit = Deadline::within(instance.lifecycle().drain_timeout.duration());
+            let limit = (response == Response::Drain).then_some(limit);
+            unless(
+                overtaken,
+                drain::cordon_and_drain(instance, &notice.id, limit),
+            )
+            .await
         }
     };
-    match may_go_ahead {
-        None => return Ok(RunResult::Interrupted),
-        Some(true) => acknowledge(instance, notice).await,
-        Some(false) => {}
+    let Some(outcome) = outcome else {
+        return Ok(RunResult::Interrupted);
+    };
+    // Pods that could not be moved keep the time that the cloud gave them, unless it is used up.
+    let mut acknowledged = Some(Ok(()));
+    if response == Response::Drain && (outcome.is_ok() || notice.kind.is_final()) {
+        acknowledged = unless(overtaken, acknowledge(instance, notice)).await;
     }
-    note_answered(instance, notice).await.map(|()| result)
-}
-
-pub async fn note_answered(instance: &Instance, notice: &Notice) -> Result<()> {
-    let answered = [(notice.id.clone(), notice.kind)];
-    (instance
-        .state
-        .update(|life: &mut LifecycleState| life.answered.extend(answered)))
-    .await
+    outcome?;
+    if acknowledged.transpose()?.is_none() {
+        return Ok(RunResult::Interrupted);
+    }
+    life::update(&instance.state, |life| life.finish_answer(notice)).await;
+    Ok(match response {
+        Response::Drain => RunResult::Drained,
+        _ => RunResult::Cordoned,
+    })
 }
 
 /// Unacknowledged, an event merely comes at its own time.
-async fn acknowledge(instance: &Instance, notice: &Notice) {
+async fn acknowledge(instance: &Instance, notice: &Notice) -> Result<()> {
     const RETRY: Policy = Policy {
         first: Duration::from_millis(250),
         longest: Duration::from_secs(5),
         deadline: Duration::from_secs(90),
     };
-    if let Some(cloud) = instance.platform.acknowledgements() {
-        let attempt = async || cloud.acknowledge(notice).await;
-        tolerate(step("acknowledge", RETRY.run("the cloud", attempt)).await);
-    }
+    let Some(cloud) = instance.platform.acknowledgements() else {
+        return Ok(());
+    };
+    let attempt = async || cloud.acknowledge(notice).await;
+    step("acknowledge", RETRY.run("the cloud", attempt)).await
 }
 
 /// The machine is about to leave service.
@@ -188,43 +186,37 @@ struct Departure<'a> {
 }
 
 impl Departure<'_> {
-    /// Drains, then runs the scripts. Says whether it got to the end.
+    /// Drains, then runs the scripts. Gives how the drain ended, or `None` if it was broken off.
     async fn clear_out(
         &self,
         instance: &Instance,
         life: &LifecycleState,
-        overtaken: impl Future<Output = ()>,
-    ) -> bool {
+        overtaken: Overtaken<'_>,
+    ) -> Option<Result<()>> {
         let (scripts, began) = (&instance.spec.scripts, Instant::now());
         let budget = budget::share(&instance.lifecycle(), scripts, self.spent, self.left);
         let limit = Deadline {
             at: began + budget.drain,
             is_final: true,
         };
-        if drain_unless(instance, self.reason, limit, overtaken)
-            .await
-            .is_none()
-        {
-            return false;
-        }
+        let drained = unless(
+            overtaken,
+            drain::cordon_and_drain(instance, self.reason, Some(limit)),
+        )
+        .await?;
         let mut executor = instance.executor(life).with("NODEBOOT_REASON", self.cause);
         executor.deadline = budget.total.map(|total| began + total);
         for step in steps::parting_scripts(scripts, Stage::PreTerminate) {
             tolerate(executor.step(&step).await);
         }
-        true
+        Some(drained)
     }
 }
 
-/// Says whether the node is empty, or `None` if the drain was broken off.
-async fn drain_unless(
-    instance: &Instance,
-    reason: &str,
-    limit: Deadline,
-    overtaken: impl Future<Output = ()>,
-) -> Option<bool> {
+/// `None` if the work was broken off.
+async fn unless<T>(overtaken: Overtaken<'_>, work: impl Future<Output = T>) -> Option<T> {
     tokio::select! {
-        drained = drain::cordon_and_drain(instance, reason, Some(limit)) => Some(tolerate(drained).is_some()),
-        () = overtaken => None,
+        value = Box::pin(work) => Some(value),
+        () = overtaken() => None,
     }
 }

@@ -2,6 +2,7 @@
 
 use std::time::{Duration, SystemTime};
 
+use crate::lifecycle::hooks::longest_life;
 use crate::platform::notice::{Kind, Notice};
 use crate::spec::{Lifecycle, Script, Stage, Transition};
 
@@ -21,33 +22,25 @@ pub struct Budget {
 
 /// What is left before the machine goes.
 pub fn before(notice: &Notice, now: SystemTime) -> Duration {
-    match notice.at.and_then(|at| at.duration_since(now).ok()) {
-        Some(left) if notice.kind == Kind::Termination => {
-            left.clamp(SHORTEST_NOTICE, LONGEST_TERMINATION)
-        }
-        _ => before_interruption(notice.at, now),
+    let longest = match notice.kind {
+        Kind::Termination => LONGEST_TERMINATION,
+        _ => LONGEST_NOTICE,
+    };
+    let left = notice.at.map(|at| at.duration_since(now));
+    match left {
+        Some(Ok(left)) => left.clamp(SHORTEST_NOTICE, longest),
+        // The machine would have gone by now, so it is the clock that is wrong.
+        Some(Err(late)) if late.duration() <= LONGEST_NOTICE => SHORTEST_NOTICE,
+        _ => LONGEST_NOTICE,
     }
 }
 
-/// What is left before a spot interruption at `at`.
-pub fn before_interruption(at: Option<SystemTime>, now: SystemTime) -> Duration {
-    let left = at.map_or(LONGEST_NOTICE, |at| {
-        at.duration_since(now).unwrap_or_default()
-    });
-    left.clamp(SHORTEST_NOTICE, LONGEST_NOTICE)
-}
-
-/// Heartbeats extend a hook to a hundred times its timeout, or 48 hours, and no further.
 pub fn before_hooks_expire(lifecycle: &Lifecycle, spent: Duration) -> Option<Duration> {
     let shortest = lifecycle
         .hooks_on(Transition::Terminate)
         .map(|hook| hook.heartbeat_timeout)
         .min()?;
-    Some(
-        (shortest.duration() * 100)
-            .min(Duration::from_secs(48 * 3600))
-            .saturating_sub(spent),
-    )
+    Some(longest_life(shortest.duration()).saturating_sub(spent))
 }
 
 /// A twentieth of `left` is kept for completing the hook, and up to a quarter for scripts.
@@ -57,7 +50,8 @@ pub fn share(
     spent: Duration,
     left: Option<Duration>,
 ) -> Budget {
-    let drain = lifecycle.drain_timeout.duration().saturating_sub(spent);
+    let whole = lifecycle.drain_timeout.duration();
+    let drain = whole.saturating_sub(spent).max(whole.min(SHORTEST_NOTICE));
     let Some(total) = left.map(|left| left - left / 20) else {
         return Budget { drain, total: None };
     };
@@ -109,13 +103,20 @@ mod tests {
     #[test]
     fn a_wrong_clock_neither_skips_the_drain_nor_stretches_it() {
         let now = SystemTime::now();
-        assert_eq!(
-            before_interruption(Some(now - seconds(600)), now),
-            seconds(10)
-        );
-        assert_eq!(
-            before_interruption(Some(now + seconds(600)), now),
-            seconds(120)
-        );
+        let left = |at| {
+            let (kind, id) = (Kind::Spot, String::new());
+            before(
+                &Notice {
+                    kind,
+                    id,
+                    at: Some(at),
+                },
+                now,
+            )
+            .as_secs()
+        };
+        assert_eq!(left(now - seconds(5)), 10);
+        assert_eq!(left(now - seconds(3600)), 120);
+        assert_eq!(left(now + seconds(3600)), 120);
     }
 }

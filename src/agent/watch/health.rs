@@ -19,9 +19,9 @@ use tokio::net::TcpListener;
 use tokio::time::{sleep, timeout};
 
 use crate::agent::instance::Instance;
+use crate::agent::life;
 use crate::agent::report::{BOOT, Report, RunResult};
 use crate::host::state::State;
-use crate::lifecycle::state::LifecycleState;
 
 /// Served unasked on a cloud that has no launch hooks.
 const USUAL_PORT: u16 = 10280;
@@ -97,11 +97,7 @@ impl Endpoint {
     }
 
     fn health(&self) -> Health {
-        let has_launched = || {
-            self.state
-                .load()
-                .is_ok_and(|life: LifecycleState| !life.owes_launch())
-        };
+        let has_launched = || !life::load(&self.state).owes_launch();
         if self.was_healthy.get() || has_launched() {
             self.was_healthy.set(true);
             return Health::Healthy;

@@ -5,7 +5,7 @@ mod actions;
 mod budget;
 mod health;
 
-use std::convert::Infallible;
+use std::mem::discriminant;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
@@ -16,6 +16,7 @@ use super::boot;
 use super::failure::BootFailure;
 use super::instance::Instance;
 use super::last_good::LastGood;
+use super::life;
 use super::options::Options;
 use super::recorder::{Recorder, Reported};
 use super::report::{self, RunResult};
@@ -23,7 +24,7 @@ use super::resolve::Resolver;
 use super::supervisor::await_notice;
 use super::units::PartsHold;
 use crate::apply::cloud_init;
-use crate::apply::node::registration;
+use crate::apply::node::{self, registration};
 use crate::host::lock::{self, Lock};
 use crate::host::progress::{self, tolerate};
 use crate::host::retry::Backoff;
@@ -37,6 +38,9 @@ const LOOK_UP_TIMEOUT: Duration = Duration::from_secs(10);
 /// How long user data may hold up the hooks that the machine's own files declare.
 const USER_DATA_GRACE: Duration = Duration::from_secs(3);
 
+/// No notice is seen during a look at the Node.
+const READY_CHECK_TIMEOUT: Duration = Duration::from_secs(3);
+
 pub struct Watcher {
     resolver: Resolver,
     instance: Instance,
@@ -46,10 +50,16 @@ pub struct Watcher {
     error: Option<String>,
     /// The hooks of a held instance have closed.
     has_hold_ended: bool,
+    /// What failed last, and when it may be tried again. Notices are read meanwhile.
+    setback: Option<(Action, Instant)>,
+    backoff: Backoff,
+    /// When next to look for a late Ready, and when to try a disk that took no write.
+    ready_check_due: Instant,
+    flush_due: Instant,
 }
 
 impl Watcher {
-    /// `None` where there is no `[lifecycle]`, and so nothing to watch for.
+    /// `None` where there is nothing to watch for.
     pub async fn new(options: &Options) -> Result<Option<Self>> {
         let mut resolver = Resolver::new(options)?;
         let mut instance = configure(&mut resolver).await;
@@ -64,39 +74,38 @@ impl Watcher {
         let instance = instance?;
         let is_partial =
             (has_lifecycle && resolver.awaits_source()) || lacks_user_data(&resolver, &instance);
-        Ok(instance.spec.lifecycle.is_some().then(|| Self {
+        Ok(has_work(&instance).then(|| Self {
             reread_due: is_partial.then(Instant::now),
             resolver,
             instance,
             error: None,
             has_hold_ended: false,
+            setback: None,
+            backoff: new_backoff(),
+            ready_check_due: Instant::now(),
+            flush_due: Instant::now(),
         }))
     }
 
-    pub async fn run(self) -> Infallible {
+    /// Returns only without `[lifecycle]`, once a late launch has been finished.
+    pub async fn run(self) {
         let Some(health) = health::Endpoint::of(&self.instance) else {
             return self.poll().await;
         };
         tokio::select! {
-            never = health.serve() => never,
-            never = self.poll() => never,
+            never = health.serve() => match never {},
+            () = self.poll() => {}
         }
     }
 
-    async fn poll(mut self) -> Infallible {
-        let new_backoff = || Backoff::new(Duration::from_secs(1), Duration::from_secs(60));
-        let mut backoff = new_backoff();
-        loop {
+    async fn poll(mut self) {
+        while has_work(&self.instance) {
             match self.turn().await {
-                Ok(None) => sleep(self.instance.poll_interval()).await,
-                Ok(Some(_)) => backoff = new_backoff(),
-                Err(error) => {
-                    if !error.is::<Reported>() {
-                        tracing::error!("{error:#}");
-                    }
-                    backoff.pause().await;
-                }
+                Ok(Some(_)) => continue,
+                Err(error) if !error.is::<Reported>() => tracing::error!("{error:#}"),
+                _ => {}
             }
+            sleep(self.instance.poll_interval()).await;
         }
     }
 
@@ -106,22 +115,88 @@ impl Watcher {
             Box::pin(self.reread()).await;
         }
         let notices = self.read_notices().await;
-        let life: LifecycleState = self.instance.state.load()?;
-        if self.next(&life, &notices).is_none() {
+        let life = life::load(&self.instance.state);
+        let next = match self.next(&life, &notices) {
+            None => Box::pin(self.is_ready_at_last(&life))
+                .await
+                .then_some(Action::Launch),
+            next => next.filter(|action| !self.is_put_off(action)),
+        };
+        let Some(action) = next else {
+            Box::pin(self.mend_record(&life)).await?;
             Box::pin(self.hold(&life)).await;
             return Ok(None);
-        }
-        // A boot that holds the lock either does what is needed, or sees the notice and stops.
-        let Some(_lock) = Lock::named(&self.instance.options.host, lock::MACHINE)?.try_take()?
-        else {
-            return Ok(None);
         };
-        let life: LifecycleState = self.instance.state.load()?;
-        match self.next(&life, &notices) {
-            Some(Action::Launch) => Box::pin(self.launch()).await.map(Some),
-            Some(action) => Box::pin(self.act(&action, &life)).await.map(Some),
-            None => Ok(None),
+        // A boot that holds the lock either does what is needed, or sees the notice and stops.
+        let lock = self.lock()?;
+        if lock.is_none() || life::load(&self.instance.state) != life {
+            return Ok(None);
         }
+        let outcome = match &action {
+            Action::Launch => Box::pin(self.launch()).await,
+            action => Box::pin(self.act(action, &life)).await,
+        };
+        if outcome.is_ok() {
+            (self.setback, self.backoff) = (None, new_backoff());
+        } else {
+            self.setback = Some((action, Instant::now() + self.backoff.next_pause()));
+        }
+        outcome.map(Some)
+    }
+
+    fn lock(&self) -> Result<Option<Lock>> {
+        Lock::named(&self.instance.options.host, lock::MACHINE)?.try_take()
+    }
+
+    /// Only what has just failed waits. Anything else, such as a termination, is done at once.
+    fn is_put_off(&self, action: &Action) -> bool {
+        self.setback.as_ref().is_some_and(|(failed, until)| {
+            discriminant(failed) == discriminant(action)
+                && action.urgency() <= failed.urgency()
+                && Instant::now() < *until
+        })
+    }
+
+    /// Whether the Node has turned Ready since its launch gave up waiting.
+    async fn is_ready_at_last(&mut self, life: &LifecycleState) -> bool {
+        if !life.awaits_ready || Instant::now() < self.ready_check_due {
+            return false;
+        }
+        // A whole fleet may be asking a control plane that has only just come back.
+        self.ready_check_due = Instant::now() + self.instance.poll_interval() * 5;
+        let Instance {
+            state,
+            spec,
+            platform,
+            ..
+        } = &self.instance;
+        let Some(kubelet) = registration::kubelet(state) else {
+            return false;
+        };
+        let taints = spec.node().unwrap_or_default().ready_without_taints;
+        let access = node::access(&state.host, platform, &kubelet);
+        let look = node::is_ready(&access, state, &kubelet.node_name, &taints);
+        matches!(timeout(READY_CHECK_TIMEOUT, look).await, Ok(Ok(true)))
+    }
+
+    /// Replaces a damaged record of the instance's life, and saves one that is only in memory.
+    async fn mend_record(&mut self, life: &LifecycleState) -> Result<()> {
+        let state = &self.instance.state;
+        let is_flush_due = self.flush_due <= Instant::now() && state.is_unsaved::<LifecycleState>();
+        let is_damaged = || state.try_find::<LifecycleState>().is_err();
+        if !(is_flush_due || is_damaged()) {
+            return Ok(());
+        }
+        let Some(_lock) = self.lock()? else {
+            return Ok(());
+        };
+        if is_damaged() {
+            life::save(state, life).await;
+        } else {
+            self.flush_due = Instant::now() + Duration::from_secs(60);
+            tolerate(state.flush::<LifecycleState>().await);
+        }
+        Ok(())
     }
 
     fn is_reread_due(&self) -> bool {
@@ -143,11 +218,10 @@ impl Watcher {
     }
 
     async fn read_notices(&mut self) -> Notices {
-        let notices = self
-            .instance
-            .platform
-            .notices(&self.instance.lifecycle())
-            .await;
+        let Some(lifecycle) = &self.instance.spec.lifecycle else {
+            return Notices::default();
+        };
+        let notices = self.instance.platform.notices(lifecycle).await;
         if notices.error != self.error {
             match &notices.error {
                 Some(why) => tracing::warn!("cannot read notices: {why}"),
@@ -170,7 +244,7 @@ impl Watcher {
         let result = boot::run(&self.instance.options, &PartsHold::default()).await?;
         if result == RunResult::Rebooting {
             sleep(Duration::from_secs(60)).await;
-        } else if self.instance.state.load::<LifecycleState>()?.phase != Phase::InService {
+        } else if life::load(&self.instance.state).phase != Phase::InService {
             // A boot that could not read the target may stop short, and must not spin the loop.
             bail!("the launch is not complete, and will be tried again");
         }
@@ -196,12 +270,9 @@ impl Watcher {
         };
         recorder.describe(&instance);
         recorder
-            .keep(actions::perform(
-                &instance,
-                action,
-                completed,
-                self.overtaken(life, action),
-            ))
+            .keep(actions::perform(&instance, action, completed, &|| {
+                Box::pin(self.overtaken(life, action))
+            }))
             .await
     }
 
@@ -233,16 +304,13 @@ impl Watcher {
 
     /// Returns when something more urgent than `action` comes up, or its notice is withdrawn.
     async fn overtaken(&self, life: &LifecycleState, action: &Action) {
-        let withdrawn = await_notice(&self.instance, |notices| match action {
-            Action::Answer(notice, _) if notices.lack(notice) => Some(Some(notice)),
-            _ => (self.next(life, &notices))
-                .filter(|next| next.urgency() > action.urgency())
-                .map(|_| None),
-        });
-        if let Some(notice) = withdrawn.await {
-            // Noted as answered, so that the next turn undoes the cordon.
-            tolerate(actions::note_answered(&self.instance, notice).await);
-        }
+        await_notice(&self.instance, |notices| {
+            let is_withdrawn = matches!(action, Action::Answer(notice, _) if notices.lack(notice));
+            let next = self.next(life, &notices);
+            (is_withdrawn || next.is_some_and(|next| next.urgency() > action.urgency()))
+                .then_some(())
+        })
+        .await;
     }
 
     /// Keeps a failed instance alive for inspection, until the group's own limit ends it or there
@@ -255,8 +323,7 @@ impl Watcher {
         }
         let pending = self.instance.pending(Transition::Launch, life);
         let other_work = await_notice(&self.instance, |notices| {
-            let is_same =
-                (self.instance.state.load()).is_ok_and(|now: LifecycleState| now == *life);
+            let is_same = life::load(&self.instance.state) == *life;
             (!is_same || self.next(life, &notices).is_some() || self.is_reread_due()).then_some(())
         });
         self.has_hold_ended = tokio::select! {
@@ -264,6 +331,14 @@ impl Watcher {
             () = other_work => false,
         };
     }
+}
+
+fn has_work(instance: &Instance) -> bool {
+    instance.spec.lifecycle.is_some() || life::load(&instance.state).awaits_ready
+}
+
+fn new_backoff() -> Backoff {
+    Backoff::new(Duration::from_secs(1), Duration::from_secs(60))
 }
 
 fn lacks_user_data(resolver: &Resolver, instance: &Instance) -> bool {

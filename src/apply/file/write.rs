@@ -150,7 +150,7 @@ pub async fn commit(found: &Inspection) -> Result<()> {
             removed.iter().try_for_each(|path| files::remove(path))?;
             files::replace_all(&replaced)
         };
-        host.writer().await.run(write).await?;
+        host.writer().await?.run(write).await?;
     }
     if let Some((before, after)) = &found.manifest {
         let is_migrating = migration::has_records(state);

@@ -17,11 +17,12 @@ use crate::host::Host;
 use crate::host::progress::step;
 use crate::kube::credential::TokenSource;
 use crate::kube::kubeconfig::Access;
-use crate::kube::{self, node};
+use crate::kube::{self, cordon, node};
 use crate::plan::gate;
 use crate::plan::resource::{Kubelet, Node};
 use crate::platform::Platform;
 use crate::spec::ClusterToken;
+pub use ready::is_ready;
 use registration::Registration;
 
 const API_TIMEOUT: Duration = Duration::from_secs(120);
@@ -38,10 +39,10 @@ pub(super) async fn apply(executor: &Executor, plan: &Node) -> Result<()> {
     let access = access(&state.host, executor.platform()?, &plan.kubelet);
     let (api, node) = step("node ready", ready::wait(&access, state, plan)).await?;
     executor.was_ready.set(true);
-    if node.is_cordoned_by_us() && executor.life.answered.is_empty() {
+    if cordon::has_marks(&node) && executor.life.answered.is_empty() {
         step(
             "uncordon",
-            kube::retry(API_TIMEOUT, async || node::uncordon(&api, name).await),
+            kube::retry(API_TIMEOUT, async || cordon::uncordon(&api, name).await),
         )
         .await?;
     }

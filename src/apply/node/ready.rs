@@ -9,10 +9,10 @@ use tokio::time::{sleep, timeout};
 use super::diagnosis::{self, NotReadyReason};
 use super::registration::Registration;
 use crate::host::progress;
-use crate::host::retry::Backoff;
 use crate::host::state::State;
 use crate::kube::kubeconfig::Access;
 use crate::kube::node::{self, Node};
+use crate::kube::watch::Pacing;
 use crate::kube::{Api, ApiError};
 use crate::plan::resource;
 use crate::spec::TaintKey;
@@ -23,7 +23,15 @@ struct Criteria<'a> {
     without_taints: &'a [TaintKey],
 }
 
-impl Criteria<'_> {
+impl<'a> Criteria<'a> {
+    fn new(state: &State, without_taints: &'a [TaintKey]) -> Result<Self> {
+        Ok(Self {
+            boot_id: state.host.boot_id().unwrap_or_default(),
+            stale_heartbeat: state.load::<Registration>()?.stale_heartbeat,
+            without_taints,
+        })
+    }
+
     fn reason(&self, node: Option<&Node>) -> Option<NotReadyReason> {
         let Some(node) = node else {
             return Some(NotReadyReason::Unregistered);
@@ -52,14 +60,23 @@ impl Criteria<'_> {
     }
 }
 
+/// One look.
+pub async fn is_ready(
+    access: &Access,
+    state: &State,
+    name: &str,
+    without_taints: &[TaintKey],
+) -> Result<bool> {
+    let node = node::get(&access.open()?, name).await?;
+    Ok(Criteria::new(state, without_taints)?
+        .reason(node.as_ref())
+        .is_none())
+}
+
 /// Gives the Ready Node and the connection that saw it. At the deadline, diagnoses.
 pub async fn wait(access: &Access, state: &State, plan: &resource::Node) -> Result<(Api, Node)> {
     let name = plan.kubelet.node_name.as_str();
-    let criteria = Criteria {
-        boot_id: access.host.boot_id().unwrap_or_default(),
-        stale_heartbeat: state.load::<Registration>()?.stale_heartbeat,
-        without_taints: &plan.ready_without_taints,
-    };
+    let criteria = Criteria::new(state, &plan.ready_without_taints)?;
     let reason = RefCell::new(NotReadyReason::Api(ApiError::Endpoint(
         "no answer yet".to_owned(),
     )));
@@ -90,7 +107,7 @@ async fn follow(
     criteria: &Criteria<'_>,
     reason: &RefCell<NotReadyReason>,
 ) -> (Api, Node) {
-    let mut backoff = Backoff::new(Duration::from_millis(100), Duration::from_secs(5));
+    let mut pacing = Pacing::default();
     loop {
         let api = match access.open() {
             Ok(api) => api,
@@ -117,13 +134,15 @@ async fn follow(
             }
             Err(error) => Err(error),
         };
-        match watched {
+        let has_failed = match watched {
             Ok(Some(node)) => return (api, node),
-            Ok(None) => sleep(Duration::from_millis(50)).await,
+            Ok(None) => false,
             Err(error) => {
                 reason.replace(NotReadyReason::Api(error));
-                backoff.pause().await;
+                true
             }
-        }
+        };
+        api.respect_pause().await;
+        pacing.pause(has_failed).await;
     }
 }

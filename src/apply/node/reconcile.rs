@@ -57,7 +57,8 @@ pub async fn apply(
         record.taints.get_or_insert(taints);
         (record.labels, record.stale_heartbeat) = (wanted, None);
     };
-    state.update(note).await
+    progress::tolerate(state.update(note).await);
+    Ok(())
 }
 
 /// Only what the configuration changed is sent, so an operator's later edits stand.

@@ -38,7 +38,13 @@ pub fn kubelet(state: &State) -> Option<Kubelet> {
     state.find::<Registration>().ok()??.kubelet
 }
 
-/// The same for whichever instance was last here.
+/// Whether its Node has ever been Ready. With the record damaged, it may have been.
+pub fn has_joined(state: &State) -> bool {
+    let saved = state.try_find::<Registration>();
+    saved.map_or(true, |saved| saved.is_some_and(|it| it.taints.is_some()))
+}
+
+/// The kubelet of whichever instance was last here.
 pub fn last_kubelet(host: &Host) -> Option<Kubelet> {
     kubelet(&State::of_last_writer::<Registration>(host).ok()??)
 }

@@ -25,6 +25,9 @@ fn turn_of(script: &Script, generation: Generation) -> u32 {
 pub struct ThisInstance {
     finished: BTreeMap<String, u32>,
     pub rebooted_for: BTreeSet<String>,
+    /// The record was damaged after the node had joined, so every `once` script counts as done.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    was_lost: bool,
 }
 
 /// Scripts that have succeeded, or failed without failing the boot.
@@ -48,6 +51,14 @@ impl Record for ThisBoot {
 }
 
 impl ThisInstance {
+    /// What stands in for a damaged record.
+    pub fn lost(has_joined: bool) -> Self {
+        Self {
+            was_lost: has_joined,
+            ..Self::default()
+        }
+    }
+
     pub fn finish(&mut self, script: &Script, generation: Generation) {
         self.finished
             .insert(script.name.to_string(), turn_of(script, generation));
@@ -74,6 +85,9 @@ pub fn not_due(
     match (script.stage, script.when) {
         (Stage::Failed, _) => None,
         _ if is_in(&boot.finished) => Some("already ran in this boot"),
+        (stage, When::Once) if instance.was_lost && stage != Stage::PreTerminate => {
+            Some("counted as done, since the record of scripts was lost")
+        }
         (Stage::PreTerminate, _) | (_, When::Once | When::EveryLaunch) => {
             is_in(&instance.finished).then_some("already ran on this instance")
         }

@@ -5,13 +5,14 @@ mod ledger;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 use tokio::time::{Instant, timeout};
 
 use super::Executor;
 use super::inspection::{Change, Inspection};
+use super::node::registration;
 use crate::host::process::{self, Program, script::kill_orphan};
-use crate::host::state::{BOOT_FOLDER, State};
+use crate::host::state::{BOOT_FOLDER, SHORT_WAIT, State};
 use crate::host::{files, progress, systemd};
 use crate::spec::script::OnFailure;
 use crate::spec::{Fact, Script, Stage, word};
@@ -35,13 +36,28 @@ pub async fn cancel_reboot(state: &State) -> Result<()> {
         .await
 }
 
+/// Running a `once` script again could do harm on a node that has joined.
+fn finished(Executor { state, life, .. }: &Executor) -> ThisInstance {
+    let saved = state.try_find().map(Option::unwrap_or_default);
+    saved.unwrap_or_else(|error| {
+        let has_joined = !life.owes_launch() || registration::has_joined(state);
+        let then = if has_joined {
+            "`once` scripts count as done"
+        } else {
+            "scripts run again"
+        };
+        progress::warn(format!("{error:#}; {then}"));
+        ThisInstance::lost(has_joined)
+    })
+}
+
 /// Says why it is not due, if it is not.
 pub(super) fn inspect(
     executor: &Executor,
     found: &mut Inspection,
     script: &Script,
 ) -> Result<Option<&'static str>> {
-    let (instance, boot) = (executor.state.load()?, executor.state.load()?);
+    let (instance, boot) = (finished(executor), executor.state.load()?);
     let skipped = ledger::not_due(script, executor.life.generation, &instance, &boot);
     let name = script.name.to_string();
     found.changes.push(Change::Script { name, skipped });
@@ -68,11 +84,15 @@ pub(super) async fn apply(executor: &Executor, script: &Script) -> Result<()> {
         state.update(finish).await?;
     }
     outcome?;
-    let finish = |instance: &mut ThisInstance| {
-        (instance.rebooted_for).extend(wants_reboot.then(|| script.name.to_string()));
-        instance.finish(script, generation);
-    };
-    state.update(finish).await
+    let mut instance = finished(executor);
+    (instance.rebooted_for).extend(wants_reboot.then(|| script.name.to_string()));
+    instance.finish(script, generation);
+    if !matches!(script.stage, Stage::PreTerminate | Stage::Failed) {
+        return state.save(&instance).await;
+    }
+    // A hook is waiting, and a stalled disk must not hold it up.
+    let saved = timeout(SHORT_WAIT, state.save(&instance)).await;
+    saved.context("cannot record that it ran")?
 }
 
 /// Says whether it asked for a reboot, which it does by creating a file.
@@ -90,7 +110,10 @@ async fn run(executor: &Executor, script: &Script) -> Result<bool> {
     if !matches!(script.stage, Stage::PreBootstrap | Stage::PreKubelet) {
         bail!("it asked for a reboot, which only pre-bootstrap and pre-kubelet scripts may");
     }
-    if (executor.state.load::<ThisInstance>()?.rebooted_for).contains(script.name.as_str()) {
+    if finished(executor)
+        .rebooted_for
+        .contains(script.name.as_str())
+    {
         bail!("it asked for a second reboot; each script gets one");
     }
     Ok(true)

@@ -5,6 +5,7 @@ pub mod script;
 use std::ffi::OsString;
 use std::fmt;
 use std::fs::File;
+use std::io;
 use std::os::unix::process::ExitStatusExt;
 use std::path::Path;
 use std::process::{ExitStatus, Stdio};
@@ -12,10 +13,13 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
 use async_trait::async_trait;
+use tokio::io::{AsyncRead, AsyncReadExt};
 use tokio::process::Command;
 
 use super::progress;
 use script::Script;
+
+const OUTPUT_LIMIT: u64 = 8 << 20;
 
 /// A program on `PATH` and its arguments. They are shown in errors, so they hold no secret.
 pub struct Program {
@@ -53,6 +57,12 @@ impl Program {
         self
     }
 
+    /// Without any arguments or variable that were written into it by mistake, and may be secret.
+    pub fn shown_name(&self) -> &str {
+        let is_break = |c: char| c.is_whitespace() || c == '=';
+        self.name.split(is_break).next().unwrap_or_default()
+    }
+
     pub fn stdin(mut self, file: File) -> Self {
         self.stdin = Some(file);
         self
@@ -79,7 +89,14 @@ impl Output {
     /// What the program printed, or an error with its status and complaint.
     pub fn success(self, program: &str) -> Result<String> {
         if !self.status.success() {
-            let complaint: Vec<&str> = self.stderr.lines().map(str::trim).take(6).collect();
+            // The cause comes last, after any warnings.
+            let lines = self
+                .stderr
+                .lines()
+                .map(str::trim)
+                .filter(|line| !line.is_empty());
+            let mut complaint = Vec::from_iter(lines.rev().take(6));
+            complaint.reverse();
             bail!(
                 "`{program}` {}: {}",
                 ending(self.status),
@@ -112,31 +129,50 @@ pub struct RealRunner;
 #[async_trait(?Send)]
 impl Runner for RealRunner {
     async fn run(&self, program: Program) -> Result<Output> {
-        let name = &program.name;
-        let child = command(&program)
+        let name = program.shown_name().to_owned();
+        let rest = if name == program.name {
+            ""
+        } else {
+            "…, whose name holds more than one word"
+        };
+        let mut child = command(&program)
             .env("LC_ALL", "C")
             .stdin(program.stdin.map_or_else(Stdio::null, Stdio::from))
             .stdout(Stdio::piped())
             .stderr(Stdio::piped())
             .kill_on_drop(true)
             .spawn()
-            .with_context(|| format!("cannot start {name}"))?;
-        let finished = tokio::time::timeout(program.timeout, child.wait_with_output());
+            .with_context(|| format!("cannot start {name}{rest}"))?;
+        let (stdout, stderr) = (capture(child.stdout.take()), capture(child.stderr.take()));
+        let finished = async { tokio::try_join!(child.wait(), stdout, stderr) };
+        let finished = tokio::time::timeout(program.timeout, finished);
         let limit = humantime::format_duration(program.timeout);
-        let output = progress::waiting_for(&format!("{name} to finish"), finished)
-            .await
-            .map_err(|_| anyhow!("{name} did not finish within {limit}"))?
-            .with_context(|| format!("lost track of {name}"))?;
+        let (status, stdout, stderr) =
+            progress::waiting_for(&format!("{name} to finish"), finished)
+                .await
+                .map_err(|_| anyhow!("{name} did not finish within {limit}"))?
+                .with_context(|| format!("gave up on {name}"))?;
         Ok(Output {
-            status: output.status,
-            stdout: String::from_utf8_lossy(&output.stdout).into_owned(),
-            stderr: String::from_utf8_lossy(&output.stderr).into_owned(),
+            status,
+            stdout,
+            stderr,
         })
     }
 
     fn start_script(&self, name: &str, program: Program, folder: &Path) -> Result<Box<dyn Script>> {
         script::start(name, &program, folder)
     }
+}
+
+async fn capture(pipe: Option<impl AsyncRead + Unpin>) -> io::Result<String> {
+    let mut bytes = Vec::new();
+    if let Some(pipe) = pipe {
+        pipe.take(OUTPUT_LIMIT + 1).read_to_end(&mut bytes).await?;
+    }
+    if bytes.len() as u64 > OUTPUT_LIMIT {
+        return Err(io::Error::other("it printed more than 8 MiB"));
+    }
+    Ok(String::from_utf8_lossy(&bytes).into_owned())
 }
 
 /// A command that cannot speak to systemd in nodeboot's name.

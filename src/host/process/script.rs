@@ -74,7 +74,14 @@ impl Script for Running {
 
     async fn terminate(&mut self) {
         signal(self.group, Signal::SIGTERM);
-        let _ = tokio::time::timeout(GRACE, self.output.relay_until_exit(&mut self.child)).await;
+        let ended = async {
+            let _ = self.output.relay_until_exit(&mut self.child).await;
+            // Its children may still be cleaning up.
+            while signal(self.group, None) {
+                tokio::time::sleep(Duration::from_millis(20)).await;
+            }
+        };
+        let _ = tokio::time::timeout(GRACE, ended).await;
         self.output.close();
     }
 }
@@ -92,11 +99,9 @@ pub fn kill_orphan(orphan: &ProcessId) {
     }
 }
 
-fn signal(group: Option<u32>, signal: Signal) {
-    if let Some(Ok(group @ 2..)) = group.map(i32::try_from) {
-        // The only failure is that the group has already gone.
-        let _ = killpg(Pid::from_raw(group), signal);
-    }
+/// Says whether the group has any process left.
+fn signal(group: Option<u32>, signal: impl Into<Option<Signal>>) -> bool {
+    matches!(group.map(i32::try_from), Some(Ok(group @ 2..)) if killpg(Pid::from_raw(group), signal).is_ok())
 }
 
 fn identify(id: u32) -> Option<ProcessId> {

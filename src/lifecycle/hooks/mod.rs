@@ -13,7 +13,7 @@ use crate::host::progress;
 use crate::host::retry::{Backoff, Failure, Policy};
 use crate::platform::hooks::{Answer, HookResult, HookState, Hooks};
 use crate::platform::notice::Target;
-use crate::spec::Hook;
+use crate::spec::{Hook, Transition};
 
 #[derive(Default)]
 pub struct PendingHooks(Vec<PendingHook>);
@@ -39,6 +39,11 @@ fn api_retry(deadline: Duration) -> Policy {
         longest: Duration::from_secs(30).min(deadline / 4),
         deadline,
     }
+}
+
+/// Heartbeats extend a hook to a hundred times its timeout, or 48 hours, and no further.
+pub fn longest_life(timeout: Duration) -> Duration {
+    (timeout * 100).min(Duration::from_secs(48 * 3600))
 }
 
 impl PendingHooks {
@@ -118,14 +123,22 @@ impl PendingHook {
     pub async fn complete(&self, result: HookResult, target: Target) -> Result<HookOutcome> {
         let name = self.hook.name.as_str();
         let timeout = self.hook.heartbeat_timeout.duration();
-        let retry = api_retry((timeout * 2).min(Duration::from_secs(900)));
+        let mut retry = api_retry((timeout * 2).min(Duration::from_secs(900)));
+        // On the way out, any failure is tried again for as long as the hook can be open.
+        let is_leaving = self.hook.on == Transition::Terminate;
+        if is_leaving {
+            retry.deadline = longest_life(timeout);
+        }
         let mut backoff = Backoff::new(
             Duration::from_millis(500),
             Duration::from_secs(10).min(timeout / 4),
         );
         let mut refused_since = None;
         let outcome = loop {
-            let attempt = async || self.cloud.complete(name, result).await;
+            let attempt = async || match self.cloud.complete(name, result).await {
+                Err(Failure::Permanent(error)) if is_leaving => Err(Failure::Transient(error)),
+                answer => answer,
+            };
             if retry.run(&format!("the hook {name}"), attempt).await? == Answer::Accepted {
                 progress::note(result.word());
                 break HookOutcome::Accepted;
@@ -165,7 +178,10 @@ fn is_closed(name: &str, state: Result<HookState>, has_timed_out: bool) -> Resul
         return Ok(false);
     }
     match state.context(why) {
-        Ok(HookState::Waiting) => progress::warn(format!("the hook {name} is not open: {why}")),
+        // An image may be started outside the group that its hooks are for.
+        Ok(HookState::Waiting | HookState::NotInGroup) => {
+            progress::warn(format!("the hook {name} is not open: {why}"))
+        }
         Err(error) => progress::warn(format!("the hook {name} is not open, and {error:#}")),
         Ok(_) => bail!("the hook never opened: {why}"),
     }

@@ -56,13 +56,26 @@ pub struct LifecycleState {
     pub completed: BTreeSet<String>,
     /// The notices that have been answered, and that keep the Node cordoned while they stand.
     pub answered: BTreeMap<String, Kind>,
+    /// Those of them whose answer has been begun, and is still owed.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub unfinished: BTreeSet<String>,
     /// When the present departure began, so that a restart does not extend its deadline.
     pub leaving_since: Option<SystemTime>,
+    /// The same by the clock that cannot be set.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub leaving_at_uptime: Option<Uptime>,
+    /// The launch lacks only a Ready Node, so `watch` finishes it if that comes.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub awaits_ready: bool,
 }
+
+/// A boot's id, and how long it has lasted.
+pub type Uptime = (String, Duration);
 
 impl Record for LifecycleState {
     const FOLDER: &'static str = INSTANCE_FOLDER;
     const NAME: &'static str = "lifecycle";
+    const MAY_WAIT: bool = true;
 }
 
 /// How many times the instance has been called out of a pool, and has come back from leaving.
@@ -109,6 +122,7 @@ impl LifecycleState {
     pub fn begin(&mut self, target: Option<Target>) -> BootMode {
         use Phase::*;
         let phase = self.phase;
+        self.awaits_ready = false;
         let mode = match (phase, target) {
             _ if self.failure == Some(LaunchFailure::Abandoned) => return BootMode::Leave,
             (Terminating | Terminated, _) | (_, Some(Target::Terminated)) => {
@@ -149,20 +163,47 @@ impl LifecycleState {
     }
 
     /// Starts, or goes on with, [`Action::Depart`].
-    pub fn depart(&mut self, target: Target, now: SystemTime) {
+    pub fn depart(&mut self, target: Target, now: SystemTime, uptime: Option<Uptime>) {
         let phase = match target {
             Target::Terminated => Phase::Terminating,
             _ => Phase::Returning,
         };
         if self.phase != phase {
             self.enter(phase);
-            self.leaving_since = Some(now);
+            (self.leaving_since, self.leaving_at_uptime) = (Some(now), uptime);
         }
+    }
+
+    /// How long the departure has lasted. Only across a reboot does that go by the time of day.
+    pub fn time_leaving(&self, now: SystemTime, uptime: Option<Uptime>) -> Duration {
+        match (&self.leaving_at_uptime, uptime) {
+            (Some((boot, then)), Some((this_boot, now))) if *boot == this_boot => {
+                now.saturating_sub(*then)
+            }
+            _ => (self
+                .leaving_since
+                .and_then(|since| now.duration_since(since).ok()))
+            .unwrap_or_default(),
+        }
+    }
+
+    /// Starts [`Action::Answer`]. From here on there may be a cordon to undo.
+    pub fn begin_answer(&mut self, notice: &Notice) {
+        self.answered.insert(notice.id.clone(), notice.kind);
+        self.unfinished.insert(notice.id.clone());
+    }
+
+    pub fn finish_answer(&mut self, notice: &Notice) {
+        self.unfinished.remove(&notice.id);
+    }
+
+    pub fn has_answered(&self, id: &str) -> bool {
+        self.answered.contains_key(id) && !self.unfinished.contains(id)
     }
 
     /// Ends [`Action::Depart`].
     pub fn departed(&mut self) {
-        self.leaving_since = None;
+        (self.leaving_since, self.leaving_at_uptime) = (None, None);
         if self.phase == Phase::Terminating {
             self.phase = Phase::Terminated;
         } else {
@@ -178,6 +219,7 @@ impl LifecycleState {
             self.come_back();
         }
         self.answered.clear();
+        self.unfinished.clear();
     }
 
     /// Whether the launch hooks may still be waiting.
@@ -213,7 +255,7 @@ impl LifecycleState {
                 Some(Action::Release)
             }
             _ => (due.into_iter())
-                .filter(|(notice, _)| !self.answered.contains_key(&notice.id))
+                .filter(|(notice, _)| !self.has_answered(&notice.id))
                 .max_by_key(|(notice, response)| (notice.kind, *response))
                 .map(|(notice, response)| Action::Answer(notice.clone(), response)),
         }
@@ -232,12 +274,14 @@ impl LifecycleState {
     fn enter(&mut self, phase: Phase) {
         self.phase = phase;
         self.completed.clear();
+        self.awaits_ready = false;
     }
 
     fn come_back(&mut self) {
         self.generation.departure = self.generation.departure.wrapping_add(1);
         self.answered.clear();
-        self.leaving_since = None;
+        self.unfinished.clear();
+        (self.leaving_since, self.leaving_at_uptime) = (None, None);
     }
 }
 

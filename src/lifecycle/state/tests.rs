@@ -73,7 +73,7 @@ impl World {
         match self.next()? {
             Action::Launch => self.run()?,
             Action::Depart { target, .. } => {
-                self.life.depart(target, SystemTime::UNIX_EPOCH);
+                self.life.depart(target, SystemTime::UNIX_EPOCH, None);
                 self.survives()?;
                 (self.cordoned, self.has_pods) = (true, false);
                 self.kubelet_runs &= target == Target::Terminated;

@@ -7,6 +7,7 @@ use aws_sigv4::http_request::{SignableBody, SignableRequest, SigningSettings};
 use aws_smithy_runtime_api::client::orchestrator::{HttpRequest, HttpResponse};
 use aws_smithy_xml::decode::{Document, ScopedDecoder, try_data};
 use serde_json::Value;
+use tokio::time::Instant;
 use url::Url;
 
 use super::caller::{Caller, ErrorResponse, Scope};
@@ -19,6 +20,8 @@ use crate::spec::fact::DerivedFact;
 
 /// There is a fallback for an instance type, so a boot does not wait long for one.
 const INSTANCE_TYPE_TIMEOUT: Duration = Duration::from_secs(10);
+/// A role that has only just been made or changed takes some seconds to reach every service.
+const DENIAL_GRACE: Duration = Duration::from_secs(10);
 
 pub struct Describer<'a> {
     pub caller: &'a Caller,
@@ -79,7 +82,18 @@ impl Describer<'_> {
             longest: Duration::from_secs(5),
             deadline,
         };
-        let attempt = async || read(&Box::pin(self.get(service, action, url)).await?);
+        // A look-up that has a fallback is often denied on purpose.
+        let is_needed = deadline > INSTANCE_TYPE_TIMEOUT;
+        let grace_ends = Instant::now()
+            + if is_needed {
+                DENIAL_GRACE.min(deadline / 2)
+            } else {
+                Duration::ZERO
+            };
+        let attempt = async || {
+            let reply = Box::pin(self.get(service, action, url)).await;
+            read(&reply.map_err(|failure| failure.transient_before(grace_ends))?)
+        };
         policy.run(&format!("{service}:{action}"), attempt).await
     }
 

@@ -38,6 +38,7 @@ impl Imds {
                 required_by: Some("AWS_EC2_METADATA_V1_DISABLED"),
             }),
             read_timeout: Duration::from_secs(3),
+            refusal_grace: Duration::ZERO,
             spacing: Duration::ZERO,
             failure_of,
         };

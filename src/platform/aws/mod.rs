@@ -13,6 +13,7 @@ mod token;
 mod transport;
 
 use std::rc::Rc;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use async_trait::async_trait;
@@ -29,6 +30,9 @@ use caller::Caller;
 use capacity::InstanceType;
 use describe::Describer;
 use imds::Imds;
+
+/// EC2 can take minutes to list a new instance, and throttles a fleet that launches at once.
+const LOOK_UP_TIMEOUT: Duration = Duration::from_secs(600);
 
 /// The product UUID is no evidence: one in 2048 random ones looks like EC2's.
 pub fn is_this_cloud(host: &Host) -> bool {
@@ -67,10 +71,15 @@ impl Ec2 {
     }
 
     async fn describer(&self, facts: &Facts) -> Result<Describer<'_>> {
+        // The timeout is shorter than usual where the user or a last good configuration says so.
+        let mut timeout = self.imds.timeout();
+        if timeout == Metadata::default().timeout.duration() {
+            timeout = LOOK_UP_TIMEOUT;
+        }
         Ok(Describer {
             caller: &self.caller,
             region: self.region(facts.get(&Fact::Region)).await?,
-            timeout: self.imds.timeout(),
+            timeout,
         })
     }
 }

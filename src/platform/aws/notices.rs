@@ -26,17 +26,19 @@ pub async fn target(imds: &Imds, has_warm_pool: bool) -> Result<Option<Target>> 
 }
 
 pub async fn read_all(imds: &Imds, lifecycle: &Lifecycle) -> Notices {
-    type Shape = fn(&[u8]) -> Option<Vec<Notice>>;
-    let read = async |response: Response, path: &[&str], shape: Shape| match response {
+    type Shape<'a> = &'a dyn Fn(&[u8]) -> Option<Vec<Notice>>;
+    let booted = || imds.host.now().checked_sub(imds.host.uptime()?);
+    let maintenance = |body: &[u8]| parse_maintenance(body, booted());
+    let read = async |response: Response, path: &[&str], shape: Shape<'_>| match response {
         Response::Ignore => Ok(None),
         _ => imds.once(path, shape).await,
     };
     // In turn, so that a resident watcher keeps one connection open instead of four.
     let target = imds.once(&TARGET, parse_target).await;
     let lists = [
-        read(lifecycle.spot, &SPOT, parse_spot).await,
-        read(lifecycle.rebalance, &REBALANCE, parse_rebalance).await,
-        read(lifecycle.maintenance, &MAINTENANCE, parse_maintenance).await,
+        read(lifecycle.spot, &SPOT, &parse_spot).await,
+        read(lifecycle.rebalance, &REBALANCE, &parse_rebalance).await,
+        read(lifecycle.maintenance, &MAINTENANCE, &maintenance).await,
     ];
     let mut notices = Notices::default();
     let explain = |failure: Failure| Some(format!("{:#}", failure.into_error()));
@@ -76,18 +78,16 @@ fn parse_spot(body: &[u8]) -> Option<Vec<Notice>> {
     );
     Some(vec![Notice {
         kind: Kind::Spot,
-        id: format!("spot interruption ({action} at {time})"),
+        id: format!("spot interruption ({action})"),
         at: humantime::parse_rfc3339_weak(&time).ok(),
     }])
 }
 
 fn parse_rebalance(body: &[u8]) -> Option<Vec<Notice>> {
+    text_field(body, "noticeTime")?;
     Some(vec![Notice {
         kind: Kind::Rebalance,
-        id: format!(
-            "rebalance recommendation of {}",
-            text_field(body, "noticeTime")?
-        ),
+        id: "rebalance recommendation".to_owned(),
         at: None,
     }])
 }
@@ -101,22 +101,28 @@ struct Event {
     not_before: String,
 }
 
-fn parse_maintenance(body: &[u8]) -> Option<Vec<Notice>> {
-    let events: Vec<Event> = serde_json::from_slice(body).ok()?;
-    (events.into_iter())
-        .filter(|event| event.state.as_deref().is_none_or(|state| state == "active"))
-        .map(|event| {
-            Some(Notice {
+/// A reboot stays listed for a while after it is done, so one whose window opened before `booted`
+/// is over. A stop or a retirement stands for as long as it is listed.
+fn parse_maintenance(body: &[u8], booted: Option<SystemTime>) -> Option<Vec<Notice>> {
+    let (events, mut notices): (Vec<Event>, _) = (serde_json::from_slice(body).ok()?, Vec::new());
+    for event in events {
+        if event.state.is_some_and(|state| state != "active") {
+            continue;
+        }
+        let at = parse_event_time(&event.not_before)?;
+        if !(event.code.ends_with("-reboot") && booted.is_some_and(|booted| at < booted)) {
+            let id = event
+                .event_id
+                .map(|id| format!(" ({id})"))
+                .unwrap_or_default();
+            notices.push(Notice {
                 kind: Kind::Maintenance,
-                at: Some(parse_event_time(&event.not_before)?),
-                id: format!(
-                    "scheduled {} ({})",
-                    event.code,
-                    event.event_id.unwrap_or(event.not_before)
-                ),
-            })
-        })
-        .collect()
+                at: Some(at),
+                id: format!("scheduled {}{id}", event.code),
+            });
+        }
+    }
+    Some(notices)
 }
 
 /// `5 Feb 2026 09:00:00 GMT`: an HTTP date without its weekday or its leading zero.
@@ -135,7 +141,7 @@ mod tests {
         let body = br#"[
             {"EventId":"e-1","Code":"system-reboot","State":"active","NotBefore":"5 Feb 2027 09:00:00 GMT"},
             {"EventId":"e-2","Code":"instance-stop","State":"canceled","NotBefore":"15 Feb 2027 09:00:00 GMT"}]"#;
-        let notices = parse_maintenance(body).unwrap();
+        let notices = parse_maintenance(body, None).unwrap();
         assert_eq!(notices.len(), 1);
         assert_eq!(notices[0].id, "scheduled system-reboot (e-1)");
         assert_eq!(
@@ -148,7 +154,7 @@ mod tests {
     fn a_web_page_is_no_notice_and_no_target() {
         let page = b"<html>Terminated</html>";
         assert!(parse_target(page).is_none());
-        assert!(parse_spot(page).is_none() && parse_maintenance(page).is_none());
+        assert!(parse_spot(page).is_none() && parse_maintenance(page, None).is_none());
         assert_eq!(parse_target(b"Standby"), Some(None));
         assert_eq!(
             parse_target(b"Warmed:Terminated"),

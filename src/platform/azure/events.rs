@@ -1,6 +1,7 @@
 //! Scheduled Events: what is about to happen to this VM, and telling Azure to go ahead.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::time::{Duration, SystemTime};
 
@@ -21,6 +22,8 @@ const PATH: [&str; 1] = ["scheduledevents"];
 /// The first request switches the feature on, and may take two minutes to be answered.
 const ACTIVATION: Duration = Duration::from_secs(150);
 const LOOK: Duration = Duration::from_secs(3);
+/// An event stays `Started` until some minutes after the VM is back, and never for this long.
+const LONGEST_STARTED: Duration = Duration::from_secs(20 * 60);
 
 type Reading = LocalBoxFuture<'static, Result<Option<Vec<u8>>, Failure>>;
 
@@ -29,6 +32,8 @@ pub struct Events {
     /// A slow request outlives the look that made it, and the next look takes it up.
     pending: Mutex<Option<Reading>>,
     is_active: Cell<bool>,
+    /// By id, whether each event that is listed was over when it was first seen.
+    was_over: RefCell<BTreeMap<String, bool>>,
 }
 
 #[derive(Deserialize)]
@@ -78,15 +83,28 @@ impl Events {
             imds,
             pending: Mutex::new(None),
             is_active: Cell::new(false),
+            was_over: RefCell::default(),
         }
     }
 
     pub async fn notices(&self, name: &str) -> Result<Vec<Notice>, Failure> {
         let events = self.list().await?;
-        Ok(events
-            .iter()
-            .filter_map(|event| event.notice_for(name, self.imds.host.now()))
-            .collect())
+        let (host, mut was_over) = (&self.imds.host, self.was_over.borrow_mut());
+        was_over.retain(|id, _| events.iter().any(|event| event.event_id == *id));
+        let notices = events.iter().filter_map(|event| {
+            let notice = event.notice_for(name, host.now())?;
+            // After a host has failed, its VM comes back to find the reboot already started.
+            let brought_this_boot = || {
+                notice.kind == Kind::Maintenance
+                    && event.event_status == "Started"
+                    && host.uptime().is_some_and(|uptime| uptime < LONGEST_STARTED)
+            };
+            let is_over = was_over
+                .entry(event.event_id.clone())
+                .or_insert_with(brought_this_boot);
+            (!*is_over).then_some(notice)
+        });
+        Ok(notices.collect())
     }
 
     /// An acknowledgement starts the event for every VM that it names, drained or not.

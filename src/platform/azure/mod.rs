@@ -40,6 +40,8 @@ const DIALECT: Dialect = Dialect {
     read_timeout: Duration::from_secs(10),
     // A VM may ask five times a second, all its programs together.
     spacing: Duration::from_millis(250),
+    // The guest agent that guards the service may not have its rules yet.
+    refusal_grace: Duration::from_secs(5),
     failure_of,
 };
 

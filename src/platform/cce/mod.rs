@@ -42,6 +42,7 @@ const DIALECT: Dialect = Dialect {
         required_by: None,
     }),
     read_timeout: Duration::from_secs(10),
+    refusal_grace: Duration::ZERO,
     spacing: Duration::ZERO,
     failure_of,
 };

@@ -74,3 +74,33 @@ fn the_record_of_volumes_and_files_that_the_image_had_are_kept() {
     clear(&machine, &["--yes"]).exits(0).says("Removed");
     assert!(kept.iter().all(|path| machine.path(path).exists()));
 }
+
+#[test]
+fn during_a_run_by_hand_it_refuses_and_stops_nothing() {
+    let machine = Machine::new(CLUSTER).without_network_plugin();
+    let running = machine.start("run");
+    running.wait_for_log("waiting for Node");
+    machine.write("run/systemd/system/.keep", "");
+    let before = (machine.systemctl(), machine.lasting_files());
+    let mut command = nodeboot();
+    command
+        .args(["clear", "--yes", "--root"])
+        .arg(machine.path(""));
+    command.env("PATH", machine.path("testbed/bin"));
+    Ran::of(&mut command).exits(1).says("nothing was changed");
+    assert_eq!((machine.systemctl(), machine.lasting_files()), before);
+
+    // A run by nodeboot's own unit is stopped along with the kubelet.
+    let cgroup = format!("proc/{}/cgroup", running.id());
+    machine.write(&cgroup, "0::/system.slice/nodeboot.service");
+    machine.write("usr/lib/systemd/system/nodeboot.service", "");
+    let kill = format!(
+        "kill -KILL {0}; while grep -q ' {0} ' /proc/locks; do :; done",
+        running.id()
+    );
+    machine.program(
+        "systemctl",
+        &format!("#!/bin/sh\nPATH=/usr/bin:/bin\n[ $2 != nodeboot.service ] || {{ {kill}; }}\n"),
+    );
+    Ran::of(&mut command).exits(0).says("Removed");
+}

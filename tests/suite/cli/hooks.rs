@@ -251,7 +251,7 @@ fn no_active_action_for_ever_is_reported_as_the_case_that_it_is() {
         (Some("Pending:Wait"), false, 1, "no hook named ready"),
         (Some("Pending"), true, 1, "the group has not reached it"),
         (Some("Terminating"), true, 1, "being terminated"),
-        (None, true, 1, "in no scaling group"),
+        (None, true, 0, "in no scaling group"),
     ] {
         let machine = launching_briskly("");
         refuse(&machine, COMPLETE, usize::MAX, not_active);

@@ -8,6 +8,7 @@ mod configuration;
 mod distributions;
 mod eks;
 mod examples;
+mod faults;
 mod golden;
 mod hooks;
 mod kubelet;

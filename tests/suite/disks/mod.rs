@@ -14,5 +14,6 @@ mod plan;
 mod refusals;
 mod rig;
 mod selection;
+mod stalls;
 pub mod store;
 mod upgrade;

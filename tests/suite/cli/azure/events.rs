@@ -109,10 +109,10 @@ fn a_reply_that_is_no_list_cancels_nothing() {
 
 #[test]
 fn an_unfinished_drain_hastens_a_termination_but_not_a_reboot() {
-    let (vm, _watch) = watched("drain-timeout = '1s'\n", true);
+    let (vm, watch) = watched("drain-timeout = '1s'\n", true);
     schedule(&vm, "Reboot", &[VM_NAME]);
     eventually("the end", || {
-        vm.nodeboot("status").stdout.contains(": drained")
+        watch.log().contains("error: drain: out of time")
     });
     assert!(acknowledged(&vm).is_empty());
     let id = schedule(&vm, "Terminate", &[VM_NAME]);

@@ -91,9 +91,9 @@ fn each_kind_of_vm_has_the_name_and_id_that_the_controller_expects() {
 }
 
 #[test]
-fn passing_errors_are_retried_within_the_rate_limit_and_the_rest_are_not() {
+fn passing_errors_are_retried_within_the_rate_limit_and_the_rest_only_briefly() {
     let vm = vm(CLUSTER);
-    let mut statuses = vec![503, 404, 500, 429, 410, 410];
+    let mut statuses = vec![503, 404, 500, 429, 401, 410];
     vm.intercept(move |_| Some(Reply::new(statuses.pop()?, "")));
     vm.nodeboot("run --skip start").exits(0).says("HTTP 410");
     let times = Vec::from_iter(vm.requests().iter().map(|request| request.at));
@@ -107,8 +107,7 @@ fn passing_errors_are_retried_within_the_rate_limit_and_the_rest_are_not() {
         let vm = self::vm(CLUSTER);
         vm.intercept(move |_| Some(Reply::new(status, "")));
         vm.nodeboot("run").exits(1).says(&format!("HTTP {status}"));
-        // User data and facts each take their turn at the one document.
-        assert!(vm.requests().len() <= 2, "{status}");
+        assert!(vm.requests().len() <= 2 * 5 * 4 + 2, "{status}");
     }
 }
 

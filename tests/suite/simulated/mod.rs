@@ -1,5 +1,8 @@
 //! The real boot in this process, on virtual time, where what matters is when things happen.
 
+mod leaving;
+mod waits;
+
 use std::time::Duration;
 
 use nodeboot::testing::clouds::{CloudEvent, Scenario, SimulatedCloud};
@@ -17,8 +20,12 @@ kubelet.ready-timeout = '3m'
 lifecycle = { group = 'workers', hooks = [{ name = 'ready', on = 'launch', heartbeat-timeout = '50s' }] }";
 
 fn launched(cloud: Cloud) -> (TempDir, Simulation) {
+    launched_with(cloud, CONFIGURATION)
+}
+
+fn launched_with(cloud: Cloud, text: &str) -> (TempDir, Simulation) {
     let (root, file) = (TempDir::new().unwrap(), NamedTempFile::new().unwrap());
-    std::fs::write(&file, CONFIGURATION).unwrap();
+    std::fs::write(&file, text).unwrap();
     let configuration =
         Configuration::read(vec![file.path().as_os_str().to_owned().into()]).unwrap();
     let request = Request {
@@ -38,6 +45,36 @@ fn ec2(simulation: &Simulation) -> &Server<Ec2> {
         panic!("this is not EC2");
     };
     ec2
+}
+
+/// Null until there is one.
+fn report(root: &TempDir, name: &str) -> serde_json::Value {
+    let bytes = std::fs::read(root.path().join(format!("run/nodeboot/{name}.json")));
+    serde_json::from_slice(&bytes.unwrap_or_default()).unwrap_or_default()
+}
+
+/// Starts `watch`, and kills it once `is_done`. Gives the seconds that this took.
+async fn watch_until(simulation: &Simulation, is_done: impl Fn() -> bool) -> u64 {
+    let began = Instant::now();
+    let done = async {
+        while !is_done() {
+            assert!(
+                began.elapsed().as_secs() < 3600,
+                "it did not happen within an hour"
+            );
+            tokio::time::sleep(Duration::from_secs(1)).await;
+        }
+    };
+    tokio::select! {
+        () = done => {}
+        ended = Box::pin(simulation.watch()) => assert!(ended.is_ok() && is_done(), "{ended:?}"),
+    }
+    began.elapsed().as_secs()
+}
+
+async fn watch_for(simulation: &Simulation, seconds: u64) {
+    let began = Instant::now();
+    watch_until(simulation, || began.elapsed().as_secs() >= seconds).await;
 }
 
 fn actions(simulation: &Simulation) -> Vec<String> {

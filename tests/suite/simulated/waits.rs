@@ -1,0 +1,73 @@
+//! A launch that outlasts its waits, and refusals that come only early in a boot.
+
+use std::time::Duration;
+
+use nodeboot::testing::ec2::ec2_error;
+use nodeboot::testing::server::Reply;
+use nodeboot::testing::spec::{Cloud, Fact};
+use tokio::time::Instant;
+
+use super::{CONFIGURATION, ec2, launched, launched_with, report, watch_for, watch_until};
+
+#[tokio::test(start_paused = true)]
+async fn a_launch_is_finished_when_ready_comes_late_with_or_without_lifecycle() {
+    for config in [CONFIGURATION, "kubelet.ready-timeout = '3m'"] {
+        let (root, simulation) = launched_with(Cloud::Aws, config);
+        simulation.boot().await.unwrap_err();
+        watch_for(&simulation, 600).await;
+        assert_eq!(report(&root, "boot")["result"], "failed");
+
+        let has_last_good = || root.path().join("var/lib/nodeboot/last-good.json").exists();
+        simulation
+            .with_kubelet(watch_until(&simulation, has_last_good))
+            .await;
+        let completions = ec2(&simulation).model().group.completions();
+        assert_eq!(completions.len(), usize::from(config == CONFIGURATION));
+        let is_over = tokio::time::timeout(Duration::from_secs(60), simulation.watch()).await;
+        assert_eq!(is_over.is_ok(), config != CONFIGURATION);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_watch_on_the_node_that_ends_at_once_is_not_repeated_in_a_rush() {
+    for body in ["", "{\"type\":\"ERROR\",\"object\":{\"code\":410}}\n"] {
+        let (_root, simulation) = launched(Cloud::Aws);
+        let cluster = &simulation.machine.cluster;
+        cluster.intercept(move |request| match request.parameter("watch") {
+            Some(_) => Some(Reply::new(200, body)),
+            None => Some(Reply::json(200, &serde_json::json!({}))),
+        });
+        simulation
+            .with_kubelet(simulation.boot())
+            .await
+            .unwrap_err();
+        assert!((20..360).contains(&cluster.request_count()));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_look_up_gets_ten_minutes_on_a_first_boot_and_a_denial_gets_a_short_grace() {
+    for (code, lasts, succeeds, ends) in [
+        ("InvalidInstanceID.NotFound", 500, true, 500..510),
+        ("InvalidInstanceID.NotFound", 9999, false, 600..601),
+        ("UnauthorizedOperation", 3, true, 3..11),
+        ("UnauthorizedOperation", 9999, false, 10..16),
+    ] {
+        let (_root, simulation) = launched_with(Cloud::Aws, "kubelet.flavor = 'eks'");
+        ec2(&simulation)
+            .model()
+            .set(Fact::Hostname, "node.corp.example");
+        let began = Instant::now();
+        ec2(&simulation).intercept(move |request| {
+            let is_look_up = request.parameter("Action").as_deref() == Some("DescribeInstances");
+            (is_look_up && began.elapsed().as_secs() < lasts).then(|| ec2_error(400, code, "no"))
+        });
+        let outcome = simulation.with_kubelet(simulation.boot()).await;
+        assert_eq!(outcome.is_ok(), succeeds, "{code}: {outcome:?}");
+        assert!(
+            ends.contains(&began.elapsed().as_secs()),
+            "{code}: {:?}",
+            began.elapsed()
+        );
+    }
+}
