@@ -57,7 +57,11 @@ async fn boot(
             (BootMode::Leave, End::Failed(why)) => {
                 return Err(BootFailure::Refused(anyhow!("{why}")));
             }
-            (BootMode::Return, _) => return Ok(RunResult::Parked),
+            (BootMode::Return, _) => {
+                // A damaged record is mended now, since this run's report would mislead later.
+                life::save(&planned.instance.state, &planned.life).await;
+                return Ok(RunResult::Parked);
+            }
             _ => {}
         }
         let launch = supervisor.begin(&planned).await;

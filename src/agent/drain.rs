@@ -2,11 +2,14 @@
 //!
 //! No one fault ends a drain: each part is tried again until the deadline, beside the others.
 
+use std::future::pending;
+use std::pin::pin;
 use std::time::Duration;
 
-use anyhow::{Error, Result, anyhow};
+use anyhow::{Context, Error, Result, anyhow};
+use futures_util::future::{FutureExt, maybe_done};
 use tokio::sync::SetOnce;
-use tokio::time::{Instant, sleep, sleep_until, timeout};
+use tokio::time::{Instant, sleep_until, timeout};
 
 use super::instance::Instance;
 use crate::apply::node::{access, registration};
@@ -33,7 +36,7 @@ fn node_of(instance: &Instance) -> Option<(Access, &str)> {
 
 /// Gives no connection for a kubelet that never joined. For any other, an unusable kubeconfig is
 /// an error once `limit` has passed.
-async fn connect<'a>(instance: &'a Instance, limit: Duration) -> Result<Option<(Api, &'a str)>> {
+async fn connect(instance: &Instance, limit: Duration) -> Result<Option<(Api, &str)>> {
     let Some((access, name)) = node_of(instance) else {
         return Ok(None);
     };
@@ -152,63 +155,64 @@ impl Leaving<'_> {
 
     async fn drain(&self, deadline: Deadline) -> Result<()> {
         let (drain, has_node) = (Drain::new(self.api, self.name, deadline), SetOnce::new());
-        let marking = async {
-            let found = self.cordon(deadline.left()).await?;
-            let _ = has_node.set(found);
-            if found {
-                drain.note_cordon();
-                let leave = async || cordon::leave_load_balancers(self.api, self.name).await;
-                let event = self.event(Severity::Normal, "Cordoned", self.reason);
-                let ((), left) = tokio::join!(event, persist(deadline.left(), leave));
-                left.map_err(|error| error.context("load balancers"))?;
-            }
-            Ok(())
-        };
+        let mut marking = pin!(maybe_done(self.mark(&drain, &has_node, deadline)));
         let evicting = async {
             let head_start = CORDON_HEAD_START.min(deadline.left() / 4);
-            if timeout(head_start, has_node.wait()).await == Ok(&false) {
-                return Ok(None);
+            match timeout(head_start, has_node.wait()).await {
+                Ok(false) => Ok(None),
+                _ => step("drain", empty(&drain)).await.map(Some),
             }
-            let count = step("drain", async {
-                let count = drain.evict_all().await?;
-                drain.await_volumes().await;
-                progress::note(format!("{count} pod(s) evicted"));
-                Ok(count)
-            });
-            count.await.map(Some)
         };
-        let evicted = SetOnce::new();
-        let (marked, drained): (Result<()>, Result<_>) = tokio::join!(
-            async {
-                let given_up = async {
-                    evicted.wait().await;
-                    sleep(CORDON_HEAD_START).await;
-                };
-                tokio::select! {
-                    marked = marking => marked,
-                    () = given_up => Err(anyhow!("the Node could not be cordoned and taken out of load balancers")),
-                }
-            },
-            async { (evicting.await, evicted.set(())).0 }
-        );
-        match drained {
-            Ok(None) => marked,
+        let mut drained = tokio::select! {
+            drained = evicting => drained,
+            never = marking.as_mut().then(|()| pending()) => never,
+        };
+        let was_cordoned = has_node.initialized();
+        let _ = timeout(CORDON_HEAD_START, marking.as_mut()).await;
+        // Until the cordon, the evicted pods' replacements could come back here.
+        if !was_cordoned && drained.is_ok() {
+            drained = match has_node.get() {
+                Some(true) => step("drain", empty(&drain)).await.map(Some),
+                Some(false) => Ok(None),
+                None => Err(anyhow!(
+                    "the Node could not be cordoned, so pods may come back"
+                )),
+            };
+        }
+        match marking.take_output() {
+            Some(marked) => drop(tolerate(marked)),
+            None => progress::warn("the Node could not be taken out of load balancers"),
+        }
+        match &drained {
+            Ok(None) => {}
             Ok(Some(count)) => {
                 let message = format!("{count} pod(s) evicted: {}", self.reason);
                 self.event(Severity::Normal, "Drained", &message).await;
-                // The label is a courtesy, but without the cordon the pods may come back.
-                if has_node.initialized() {
-                    tolerate(marked);
-                    return Ok(());
-                }
-                marked
             }
             Err(error) => {
-                tolerate(marked);
                 (self.event(Severity::Warning, "DrainIncomplete", &format!("{error:#}"))).await;
-                Err(error)
             }
         }
+        drained.map(drop)
+    }
+
+    /// Cordons the Node, and then takes it out of load balancers.
+    async fn mark(
+        &self,
+        drain: &Drain<'_>,
+        has_node: &SetOnce<bool>,
+        deadline: Deadline,
+    ) -> Result<()> {
+        let found = self.cordon(deadline.left()).await?;
+        let _ = has_node.set(found);
+        if !found {
+            return Ok(());
+        }
+        drain.note_cordon();
+        let leave = async || cordon::leave_load_balancers(self.api, self.name).await;
+        let event = self.event(Severity::Normal, "Cordoned", self.reason);
+        let ((), left) = tokio::join!(event, persist(deadline.left(), leave));
+        left.context("load balancers")
     }
 
     /// Returns once the API server has for too long given no sign of knowing this node.
@@ -223,6 +227,13 @@ impl Leaving<'_> {
             sleep_until(due).await;
         }
     }
+}
+
+/// Gives how many pods went.
+async fn empty(drain: &Drain<'_>) -> Result<usize> {
+    let count = drain.run().await?;
+    progress::note(format!("{count} pod(s) evicted"));
+    Ok(count)
 }
 
 /// Undoes a cordon that is nodeboot's own.

@@ -9,8 +9,8 @@ use serde_json::Value;
 use tokio::time::timeout;
 
 use super::inspection::Inspection;
-use crate::host::block::access::on_thread;
 use crate::host::process::{self, Program};
+use crate::host::worker::on_thread;
 use crate::host::{Host, progress};
 use crate::plan::file::{JsonSecret, SecretKind};
 use crate::spec::cluster::check_bootstrap_token;

@@ -11,6 +11,7 @@ pub mod retry;
 pub mod state;
 pub mod systemd;
 pub mod variables;
+pub mod worker;
 pub mod xattrs;
 
 use std::path::{Path, PathBuf};

@@ -14,8 +14,8 @@ use anyhow::{Context, Result, bail};
 use tokio::time::timeout;
 
 use super::copy::{self, OnProgress};
-use crate::host::block::access::on_thread;
 use crate::host::progress;
+use crate::host::worker::on_thread;
 
 /// Not to be trusted: after a power cut its files may have their sizes but not their bytes.
 const PARTIAL: &str = ".nodeboot-1-partial";

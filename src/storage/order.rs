@@ -4,7 +4,7 @@
 use std::cell::RefCell;
 use std::collections::BTreeSet;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Error, Result, anyhow, bail, ensure};
 use tokio::sync::SetOnce;
 
 use crate::host::progress;
@@ -27,7 +27,7 @@ pub struct Order<'a> {
 
 struct Point<'a> {
     configured: &'a MountPoint,
-    /// As its links were before anything was mounted.
+    /// As its links were before anything was mounted, less those that another volume will cover.
     resolved: MountPoint,
     /// The one that its volume mounts just before it.
     previous: Option<&'a MountPoint>,
@@ -61,13 +61,26 @@ pub fn binds(volume: &Volume) -> Vec<&MountPoint> {
 
 impl<'a> Order<'a> {
     pub fn new(volumes: &'a [Volume], resolve: &dyn Fn(&MountPoint) -> MountPoint) -> Self {
+        let foresee = |point: &MountPoint| {
+            let all = volumes.iter().flat_map(Volume::mount_points);
+            let Some(top) = all.filter(|other| is_beneath(point, other)).min() else {
+                return resolve(point);
+            };
+            let rest = point
+                .as_str()
+                .strip_prefix(top.as_str())
+                .unwrap_or_default();
+            format!("{}{rest}", resolve(top))
+                .parse()
+                .unwrap_or(point.clone())
+        };
         let mut points = Vec::new();
         for volume in volumes {
             let mut previous = None;
             for configured in volume.mount.iter().chain(binds(volume)) {
                 points.push(Point {
                     configured,
-                    resolved: resolve(configured),
+                    resolved: foresee(configured),
                     previous: previous.replace(configured),
                     is_fit: SetOnce::new(),
                 });
@@ -128,14 +141,31 @@ impl<'a> Order<'a> {
     }
 
     /// The last look before a mount, for the links that an earlier mount has brought into view.
+    /// A point that they have moved gives way to the others, so that no race decides.
     pub async fn claim(&self, configured: &MountPoint, resolved: &MountPoint) -> Result<()> {
+        let has_moved = self
+            .find(configured)
+            .is_some_and(|it| it.resolved != *resolved);
+        let others = self
+            .points
+            .iter()
+            .filter(|it| has_moved && it.configured != configured);
+        for other in others {
+            let is_above = is_beneath(resolved, &other.resolved);
+            if is_above && (other.is_fit.initialized() || self.is_independent(other)) {
+                other.await_fit().await?;
+            } else if is_above
+                || (other.resolved.path().starts_with(resolved.path())
+                    && !is_beneath(other.configured, configured))
+            {
+                return Err(clash(configured, other.configured));
+            }
+        }
         let earlier = self.claimed.borrow().clone();
         if let Some((other, _)) =
             (earlier.iter()).find(|(_, at)| at.path().starts_with(resolved.path()))
         {
-            bail!(
-                "through links, {configured} would hide {other}; write the paths that they lead to"
-            );
+            return Err(clash(configured, other));
         }
         (self.claimed.borrow_mut()).push((configured.clone(), resolved.clone()));
         let parents = earlier.iter().filter(|(_, at)| is_beneath(resolved, at));
@@ -145,10 +175,22 @@ impl<'a> Order<'a> {
         Ok(())
     }
 
+    /// Whether it is mounted without waiting for any other volume, and so is safe to wait for.
+    fn is_independent(&self, point: &Point) -> bool {
+        let previous = point.previous.and_then(|it| self.find(it));
+        !self.has_parent(point.configured) && previous.is_none_or(|it| self.is_independent(it))
+    }
+
     /// Only the first call for a mount point counts.
     pub fn conclude(&self, configured: &MountPoint, is_fit: bool) {
         if let Some(point) = self.find(configured) {
             let _ = point.is_fit.set(is_fit);
         }
     }
+}
+
+fn clash(point: &MountPoint, other: &MountPoint) -> Error {
+    anyhow!(
+        "through links, {point} and {other} would hide one another; write the paths that they lead to"
+    )
 }

@@ -15,11 +15,11 @@ use super::inventory::{self, Inventory};
 use super::ledger::Ledger;
 use super::links;
 use super::order::{GroupOutcome, Order};
-use crate::host::Host;
 use crate::host::block::Disk;
 use crate::host::lock::Lock;
 use crate::host::process::Program;
 use crate::host::state::State;
+use crate::host::{Host, progress};
 use crate::plan::resource::Volumes;
 use crate::platform::disk::DiskNamer;
 use crate::spec::volume::{LvmName, MountPoint};
@@ -88,6 +88,13 @@ impl<'a> Run<'a> {
         });
         let root = host.path("/").canonicalize()?;
         let former_places = places.iter().filter_map(|p| p.strip_prefix("/").ok());
+        for name in spec
+            .wipe_if_refused
+            .iter()
+            .filter(|name| device(host, name).is_none())
+        {
+            progress::warn(format!("there is no device {name} to wipe"));
+        }
         // A path that cannot be resolved is reported when its volume's turn comes.
         let resolve = |point: &MountPoint| links::resolve(host, point).unwrap_or(point.clone());
         let groups = spec.volume_groups.iter();
@@ -134,9 +141,8 @@ impl<'a> Run<'a> {
     /// Whether this run was told to wipe the disk rather than refuse it.
     pub(super) fn may_wipe(&self, disk: &Disk) -> bool {
         let node = disk.node.canonicalize().ok();
-        let named = self.spec.wipe_if_refused.iter();
-        let mut named = named.map(|path| self.host.kernel_path(Path::new("/dev").join(path)));
-        node.is_some() && named.any(|path| path.canonicalize().ok() == node)
+        let mut named = self.spec.wipe_if_refused.iter();
+        node.is_some() && named.any(|name| device(self.host, name) == node)
     }
 
     /// Takes nodeboot's old line for `target` out of fstab, along with the unit made from it.
@@ -166,6 +172,12 @@ impl<'a> Run<'a> {
         };
         self.tool_lock.get_or_try_init(taking).await
     }
+}
+
+fn device(host: &Host, name: &str) -> Option<PathBuf> {
+    host.kernel_path(Path::new("/dev").join(name))
+        .canonicalize()
+        .ok()
 }
 
 /// Every value, or one error that tells of every failure.

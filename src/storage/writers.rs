@@ -8,7 +8,7 @@ use anyhow::Result;
 use tokio::time::timeout;
 
 use super::place::Place;
-use crate::host::block::access::on_thread;
+use crate::host::worker::on_thread;
 use crate::host::{Host, files, progress};
 
 /// Another program's files may be on a server that no longer answers.

@@ -29,7 +29,7 @@ use crate::host::lock::{self, Lock};
 use crate::host::progress::{self, tolerate};
 use crate::host::retry::Backoff;
 use crate::lifecycle::state::{Action, LaunchFailure, LifecycleState, Phase};
-use crate::platform::notice::Notices;
+use crate::platform::notice::{Notices, Target};
 use crate::spec::{Stage, Transition};
 
 /// For look-ups that a drain or its scripts could use, and that a hook must not wait long for.
@@ -136,7 +136,8 @@ impl Watcher {
             Action::Launch => Box::pin(self.launch()).await,
             action => Box::pin(self.act(action, &life)).await,
         };
-        if outcome.is_ok() {
+        // Where nothing could be recorded, the same action comes up again, and must not spin.
+        if outcome.is_ok() && life::load(&self.instance.state) != life {
             (self.setback, self.backoff) = (None, new_backoff());
         } else {
             self.setback = Some((action, Instant::now() + self.backoff.next_pause()));
@@ -302,10 +303,17 @@ impl Watcher {
         instance
     }
 
-    /// Returns when something more urgent than `action` comes up, or its notice is withdrawn.
+    /// Returns when something more urgent than `action` comes up, or its cause has gone.
     async fn overtaken(&self, life: &LifecycleState, action: &Action) {
         await_notice(&self.instance, |notices| {
-            let is_withdrawn = matches!(action, Action::Answer(notice, _) if notices.lack(notice));
+            let is_withdrawn = match action {
+                Action::Answer(notice, _) => notices.lack(notice),
+                Action::Depart {
+                    target: Target::Pool { .. },
+                    ..
+                } => notices.target == Some(Target::InService),
+                _ => false,
+            };
             let next = self.next(life, &notices);
             (is_withdrawn || next.is_some_and(|next| next.urgency() > action.urgency()))
                 .then_some(())

@@ -15,18 +15,10 @@ use super::Disk;
 use super::sample::{self, Sample};
 use super::superblock::{self, Superblock};
 use crate::host::progress;
+use crate::host::worker::on_thread;
 
 /// A volume made from a snapshot fetches each block when it is first read.
 const TIMEOUT: Duration = Duration::from_secs(60);
-
-/// Runs `work` on a thread that nothing joins, so a call stuck in the kernel cannot hold up exit.
-pub async fn on_thread<T: Send + 'static>(
-    work: impl FnOnce() -> Result<T> + Send + 'static,
-) -> Result<T> {
-    let (sender, receiver) = tokio::sync::oneshot::channel();
-    std::thread::Builder::new().spawn(move || drop(sender.send(work())))?;
-    receiver.await?
-}
 
 async fn bounded<T: Send + 'static>(
     disk: &Disk,

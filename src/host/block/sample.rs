@@ -66,6 +66,8 @@ pub struct Sample {
     pub sectors: SectorCounts,
     /// Its first KiB holds more than zeros, ones or noise.
     pub has_header: bool,
+    /// Its first MiB has a sparse sector.
+    pub starts_with_tables: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -95,6 +97,7 @@ impl Sample {
                 Fill::Sparse => &mut counts.sparse,
                 Fill::Dense => &mut counts.dense,
             } += 1;
+            self.starts_with_tables |= fill == Fill::Sparse && offset < MIB;
             if matches!(fill, Fill::Sparse | Fill::Dense) {
                 self.has_header |= offset == 0 && index < 2;
                 let rest = piece.get(index * SECTOR..).unwrap_or_default();

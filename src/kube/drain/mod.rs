@@ -84,7 +84,7 @@ impl<'a> Drain<'a> {
             node,
             deadline,
             roster: RefCell::default(),
-            trouble: RefCell::new(Some("no answer yet".to_owned())),
+            trouble: RefCell::default(),
             has_listed: Cell::new(false),
             cordoned_at: Cell::new(None),
         }
@@ -96,7 +96,9 @@ impl<'a> Drain<'a> {
     }
 
     /// Returns how many pods went. Only the deadline, or pods that will never stop, make it fail.
-    pub async fn evict_all(&self) -> Result<usize> {
+    pub async fn run(&self) -> Result<usize> {
+        self.has_listed.set(false);
+        self.trouble.replace(Some("no answer yet".to_owned()));
         let work = async {
             tokio::select! {
                 never = self.follow_pods() => match never {},
@@ -107,6 +109,7 @@ impl<'a> Drain<'a> {
         if timeout_at(self.deadline.at, work).await.is_err() {
             bail!("out of time, still waiting for {}", self.holding_up());
         }
+        self.await_volumes().await;
         let roster = self.roster.borrow();
         ensure!(
             roster.is_empty(),
@@ -118,10 +121,14 @@ impl<'a> Drain<'a> {
 
     /// A volume that is still in use when its machine goes cannot be attached elsewhere for six
     /// minutes.
-    pub async fn await_volumes(&self) {
-        let lasting = self.roster.borrow().lasting_claims();
+    async fn await_volumes(&self) {
+        let (began, claims) = (Instant::now(), self.roster.borrow().lasting_claims());
+        let had_claims = self.roster.borrow().had_claims;
         let mut holding_up = "the Node".to_owned();
         let check = async || {
+            // Those claims may be for volumes that a Node does not list, such as NFS.
+            let is_early = had_claims && began.elapsed() < VOLUME_TIMEOUT / 3;
+            let lasting = if is_early { 0 } else { claims };
             holding_up = match node::get(self.api, self.node).await {
                 Ok(node) => match node.map_or(0, |it| it.volumes()).saturating_sub(lasting) {
                     0 => return Ok(Some(())),

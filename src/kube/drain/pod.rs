@@ -73,7 +73,7 @@ impl Pod {
             || (self.is_finished() && deletion_timestamp.is_none()))
     }
 
-    fn is_finished(&self) -> bool {
+    pub fn is_finished(&self) -> bool {
         matches!(self.status.phase.as_str(), "Succeeded" | "Failed")
     }
 

@@ -24,11 +24,14 @@ pub struct Roster {
     staying: BTreeMap<String, usize>,
     /// How many have gone.
     pub gone: usize,
+    /// Whether any that had to go had a volume.
+    pub had_claims: bool,
 }
 
 struct Entry {
     eviction: Eviction,
     is_critical: bool,
+    claims: usize,
     state: State,
 }
 
@@ -70,6 +73,7 @@ impl Roster {
             return;
         }
         self.staying.remove(uid);
+        self.had_claims |= pod.claims() > 0;
         let entry = self.leaving.entry(uid.clone()).or_insert_with(|| Entry {
             eviction: Eviction {
                 uid: uid.clone(),
@@ -78,6 +82,7 @@ impl Roster {
                 grace: Duration::from_secs(pod.grace_seconds()).min(LONGEST_GRACE),
             },
             is_critical: pod.is_critical(),
+            claims: pod.claims(),
             state: State::Running {
                 ask_at: now,
                 pause: FIRST_PAUSE,
@@ -89,6 +94,10 @@ impl Roster {
             let left = (due + LONGEST_OVERSTAY).duration_since(server_time);
             let overdue_at = now + left.unwrap_or_default().min(LONGEST_GRACE);
             entry.state = State::Stopping { overdue_at };
+            // Only a finalizer keeps it, and nothing of it runs.
+            if pod.is_finished() && overdue_at <= now {
+                self.remove(uid);
+            }
         }
     }
 
@@ -151,9 +160,10 @@ impl Roster {
         self.leaving.values().all(|entry| entry.is_overdue(now))
     }
 
-    /// How many volumes the pods that stay may keep attached.
+    /// How many volumes the pods that are still there may keep attached.
     pub fn lasting_claims(&self) -> usize {
-        self.staying.values().sum()
+        let stuck = self.leaving.values().map(|entry| &entry.claims);
+        self.staying.values().chain(stuck).sum()
     }
 
     /// The pods that are left, those that are held up first.

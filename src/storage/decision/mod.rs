@@ -11,6 +11,8 @@ use crate::host::block::superblock::{ARRAY_MEMBER, GROUP_MEMBER, Superblock};
 use crate::spec::volume::Filesystem;
 
 const PARTITION_TABLES: [&str; 3] = ["gpt", "PMBR", "dos"];
+/// The most that a sample shows of a root directory and a journal's header.
+const FIRST_SECTORS: usize = 16;
 
 /// What a disk is wanted as.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -88,7 +90,11 @@ impl Intent {
             return true;
         };
         let (sectors, backups) = (&sample.sectors, &sample.inner_superblocks);
+        // mkfs writes little else before the tables at the start, and its backups after them.
+        let is_in_order =
+            sample.starts_with_tables || (backups.is_empty() && sectors.sparse <= FIRST_SECTORS);
         !sample.has_header
+            && is_in_order
             && sectors.dense == 0
             && (on_noise || sectors.noise == 0)
             && backups.iter().all(|backup| backup.uuid == uuid)

@@ -51,6 +51,7 @@ fn any_state(random: &mut Rng, uuids: &[Uuid]) -> (Role, Evidence, History) {
         inner_superblocks: Vec::from_iter(inner),
         sectors,
         has_header: has_content && random.bool(),
+        starts_with_tables: has_content && random.bool(),
     };
     let mut signatures = BTreeSet::from_iter(random.bool().then(|| kind.to_owned()));
     signatures.extend((random.u8(..4) == 0).then(|| random.choice(OTHERS).unwrap().to_owned()));

@@ -161,6 +161,7 @@ fn data_put_on_a_disk_after_an_attempt_that_wrote_nothing_is_kept() {
         "echo precious | dd of=$D bs=4K seek=9",
         "dd if=<(yes words) of=$D bs=1M seek=1 count=20 iflag=fullblock",
         "dd if=/dev/urandom of=$D bs=1M count=2",
+        "dd if=<(yes n | tr '\\n' '\\0') of=$D bs=1M seek=1 count=20 iflag=fullblock",
         "mkfs.ext4 -q $D; dd if=/dev/zero of=$D bs=4K count=1",
     ];
     for is_killed in [false, true] {
@@ -196,6 +197,10 @@ fn a_filesystem_that_was_finished_as_the_run_was_killed_is_not_made_again() {
     rig.run().exits(-1);
     // This leaves no sign of a mount.
     disk.sh("echo precious > $M/marker; debugfs -w -R \"write $M/marker marker\" $D");
+    let damaged = disk.copy();
+    damaged.sh("dd if=/dev/zero of=$D bs=1M count=1");
+    assert_refused(&rig, &damaged, "a superblock of ext4");
+    rig.attach("vdb", &disk, "one");
     rig.run().exits(0).says("reused");
     assert_eq!(rig.read("data/marker"), "precious\n");
 }

@@ -25,11 +25,6 @@ fn places_that_could_never_be_mounted_are_refused_before_any_disk_is_changed() {
             "both lead to /data",
         ),
         ("ln -s data link", &["/data", "/link"], "both lead to /data"),
-        (
-            "mkdir -p a/b; ln -s .. a/b/up",
-            &["/a/b", "/a/b/up"],
-            "would each have to be mounted first",
-        ),
         ("ln -s loop loop", &["/loop"], "lead nowhere"),
         ("touch file", &["/file"], "not a directory"),
         ("touch file", &["/file/data"], "not a directory"),
@@ -66,12 +61,46 @@ fn a_child_by_way_of_a_link_is_mounted_after_its_parent() {
 #[test]
 #[ignore = "needs root and loop devices; run tests/run"]
 fn a_link_that_shows_only_on_a_mounted_volume_cannot_stack_two_disks() {
-    let (disks, rig) = with_volumes("true", &["/data", "/data/link", "/other"]);
-    disks[0].sh("mkfs.xfs -q $D; mount $D $M; ln -s ../other $M/link; umount $M");
-    rig.run().exits(1).says("would hide");
-    let mounts = rig.mounts();
-    assert_eq!(
-        mounts.iter().filter(|it| it.starts_with("/other ")).count(),
-        1
+    for (target, code, expected) in [("other", 1, &[0, 2][..]), ("other/child", 0, &[0, 2, 1])] {
+        let (disks, rig) = with_volumes("true", &["/data", "/data/link", "/other"]);
+        disks[0].sh(&format!(
+            "mkfs.xfs -q $D; mount $D $M; ln -s ../{target} $M/link; umount $M"
+        ));
+        // The link is seen first, which must not win it the place.
+        rig.wrap("mkfs.xfs", "[[ ${!#} != */nvme2n1 ]] || sleep 1");
+        rig.run().exits(code);
+        let sources = Vec::from_iter(
+            rig.mounts()
+                .iter()
+                .map(|it| it.rsplit(' ').next().unwrap().to_owned()),
+        );
+        assert_eq!(
+            sources,
+            Vec::from_iter(expected.iter().map(|index| disks[*index].path.clone()))
+        );
+    }
+}
+
+#[test]
+#[ignore = "needs root and loop devices; run tests/run"]
+fn a_link_that_its_parents_volume_covers_is_not_followed() {
+    let (_disks, rig) = with_volumes("mkdir a b; ln -s ../b a/link", &["/a", "/a/link", "/b"]);
+    let config = rig.read("etc/nodeboot/config.toml");
+    rig.configure(&config.replace("'/a'", "'/a', carry-over = false"));
+    rig.run().exits(0);
+    assert_eq!(rig.mounts().len(), 3);
+}
+
+#[test]
+#[ignore = "needs root and loop devices; run tests/run"]
+fn volumes_that_would_each_wait_for_the_other_are_refused() {
+    let (_disks, rig) = with_volumes("mkdir a b; ln -s b to-b; ln -s a to-a", &["/x", "/y"]);
+    rig.want(
+        "{ serial = 's0', mount = '/to-b/one', bind = ['/a'] },
+        { serial = 's1', mount = '/to-a/two', bind = ['/b'] }",
     );
+    rig.run()
+        .exits(1)
+        .says("would each have to be mounted first");
+    assert!(rig.mounts().is_empty());
 }

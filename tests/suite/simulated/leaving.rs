@@ -327,3 +327,96 @@ async fn a_record_that_is_damaged_newer_or_unwritable_costs_no_drain_and_repeats
         );
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_pod_that_lands_before_a_late_cordon_is_evicted_too() {
+    let (_root, simulation) = in_service(Cloud::Aws, 1).await;
+    fail_for(
+        &simulation,
+        9999,
+        |request| request.method == "PATCH",
+        || Reply::new(500, ""),
+    );
+    let scheduler = async {
+        while pods_left(&simulation) > 0 {
+            tokio::time::sleep(Duration::from_millis(10)).await;
+        }
+        tokio::time::sleep(Duration::from_millis(110)).await;
+        simulation
+            .machine
+            .cluster
+            .model()
+            .pods
+            .push(Pod::named("replacement"));
+        simulation.machine.cluster.intercept(|_| None);
+    };
+    tokio::join!(terminate(&simulation), scheduler);
+    assert!(is_cordoned(&simulation) && pods_left(&simulation) == 0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_pod_that_never_stops_does_not_cut_short_the_wait_for_other_volumes() {
+    let (_root, simulation) = in_service(Cloud::Aws, 0).await;
+    let cluster = &simulation.machine.cluster;
+    (cluster.model()).patch(&json!({ "status": { "volumesInUse": ["data"] } }));
+    cluster.intercept(|request| {
+        let stuck =
+            json!({ "metadata": { "uid": "1", "deletionTimestamp": "2020-01-01T00:00:00Z" } });
+        is_list(request).then(|| Reply::json(200, &json!({ "items": [stuck] })))
+    });
+    assert!((90..95).contains(&terminate(&simulation).await));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_completion_that_keeps_failing_does_not_keep_a_pooled_instance_out_of_service() {
+    let (_root, simulation) = in_service(Cloud::Aws, 1).await;
+    ec2(&simulation).intercept(|request| {
+        request
+            .parameter("Action")
+            .map(|_| api_error(403, "AccessDenied", "no"))
+    });
+    simulation.cloud.trigger(CloudEvent::Warm).unwrap();
+    let is_back = || pods_left(&simulation) == 0 && !is_cordoned(&simulation);
+    let group = async {
+        tokio::time::sleep(Duration::from_secs(60)).await;
+        simulation.cloud.trigger(CloudEvent::Launch).unwrap();
+    };
+    let (seconds, ()) = tokio::join!(
+        simulation.with_kubelet(watch_until(&simulation, is_back)),
+        group
+    );
+    assert!((60..70).contains(&seconds));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_record_that_cannot_be_kept_anywhere_does_not_flood_the_api() {
+    let (root, simulation) = in_service(Cloud::Aws, 1).await;
+    for draft in [
+        "var/lib/nodeboot/.lifecycle",
+        "run/nodeboot/.unsaved-lifecycle",
+    ] {
+        std::fs::create_dir(root.path().join(format!("{draft}.json.nodeboot-draft"))).unwrap();
+    }
+    terminate(&simulation).await;
+    watch_for(&simulation, 300).await;
+    assert!(actions(&simulation).len() < 150);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_damaged_record_leaves_no_cordon_behind_and_hides_no_scale_in() {
+    let (root, simulation) = in_service(Cloud::Aws, 1).await;
+    let damage =
+        || std::fs::write(root.path().join("var/lib/nodeboot/lifecycle.json"), "").unwrap();
+    simulation.cloud.trigger(CloudEvent::Maintenance).unwrap();
+    watch_for(&simulation, 10).await;
+    assert!(is_cordoned(&simulation));
+    damage();
+    ec2(&simulation).model().items.remove(EVENTS);
+    watch_until(&simulation, || !is_cordoned(&simulation)).await;
+
+    damage();
+    simulation.cloud.trigger(CloudEvent::Warm).unwrap();
+    simulation.with_kubelet(simulation.boot()).await.unwrap();
+    let is_completed = || ec2(&simulation).model().group.completions() == ["drain CONTINUE"];
+    watch_until(&simulation, is_completed).await;
+}
