@@ -16,6 +16,7 @@ use super::xattrs::{self, Xattr};
 
 pub const PUBLIC: u32 = 0o644;
 pub const PRIVATE: u32 = 0o600;
+const USUAL_SIZE: usize = 4096;
 
 /// Opens a file for reading. A pipe or a device, which could block or never end, is refused.
 pub fn open(path: &Path) -> io::Result<File> {
@@ -33,9 +34,10 @@ pub fn open(path: &Path) -> io::Result<File> {
 
 /// The bytes of a file, or `None` if there is no such file.
 pub fn read(path: &Path) -> Result<Option<Vec<u8>>> {
-    let read = open(path).and_then(|mut file| {
-        let mut bytes = Vec::new();
-        file.read_to_end(&mut bytes).map(|_| bytes)
+    let read = open(path).and_then(|file| {
+        // Through `take`, since a bare file would be asked for its size and position again.
+        let mut bytes = Vec::with_capacity(USUAL_SIZE);
+        file.take(u64::MAX).read_to_end(&mut bytes).map(|_| bytes)
     });
     absent_as_none(read).with_context(|| format!("cannot read {}", path.display()))
 }

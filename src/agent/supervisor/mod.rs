@@ -50,6 +50,10 @@ pub struct Launch {
 impl Launch {
     fn of(instance: &Instance) -> Self {
         let (mode, life) = instance.next_boot();
+        Self::new(instance, mode, life)
+    }
+
+    fn new(instance: &Instance, mode: BootMode, life: LifecycleState) -> Self {
         let pending = match mode {
             BootMode::Leave | BootMode::Return => PendingHooks::default(),
             _ => instance.pending(Transition::Launch, &life),
@@ -139,8 +143,8 @@ impl<'a> Supervisor<'a> {
         Planned {
             instance,
             life,
+            situation,
             plan,
-            ..
         }: &Planned,
     ) -> Rc<Launch> {
         self.recorder.describe(instance);
@@ -148,7 +152,7 @@ impl<'a> Supervisor<'a> {
         let launch = Rc::new(Launch {
             planned_at: Some(Instant::now()),
             time_limit: plan.time_limit,
-            ..Launch::of(instance)
+            ..Launch::new(instance, situation.mode, life.clone())
         });
         self.launch.send_replace(Some(launch.clone()));
         life::save(&instance.state, life).await;

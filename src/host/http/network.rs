@@ -31,6 +31,10 @@ impl Transport for Network {
         } else if settings.server.scheme() != "https" {
             // Loading the system's trust roots takes milliseconds, and plain HTTP needs none.
             builder = builder.tls_certs_only([]);
+            // It is for a service on this link, where each request's deadline is check enough.
+            builder = (builder.tcp_keepalive(None).tcp_keepalive_interval(None))
+                .tcp_keepalive_retries(None)
+                .tcp_user_timeout(None);
         }
         if let Some(identity) = &settings.identity {
             builder = builder.identity(Identity::from_pem(identity)?);
