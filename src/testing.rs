@@ -31,13 +31,23 @@ pub mod ec2 {
     };
 }
 
+pub mod faults {
+    pub use crate::rehearsal::fault::replies::{BadReply, Service};
+    pub use crate::rehearsal::fault::{Fault, Trouble};
+}
+
 pub mod input {
     pub use crate::document::tree::Origin;
     pub use crate::document::yaml::documents as yaml_documents;
     pub use crate::input::emit::to_toml;
     pub use crate::input::envelope::compose;
-    pub use crate::input::{Loaded, Source};
+    pub use crate::input::{BadConfiguration, Loaded, Source};
     pub use crate::plan::load;
+}
+
+pub mod programs {
+    pub use crate::host::process::script::{ProcessId, Script};
+    pub use crate::host::process::{Output, Program, Runner};
 }
 
 pub mod server {

@@ -1,5 +1,7 @@
 //! One boot: a Plan's steps in order, made again if a script outdates it, and then its hooks.
 
+use std::time::Duration;
+
 use anyhow::{Result, anyhow};
 
 use super::drain;
@@ -13,7 +15,8 @@ use super::report::{self, RunResult};
 use super::resolve::{Planned, Resolver};
 use super::supervisor::{Launch, Supervisor};
 use super::units::PartsHold;
-use crate::apply::{self, cloud_init, script};
+use crate::apply::{self, cloud_init};
+use crate::host::lock::{self, Lock};
 use crate::host::progress::{self, step, tolerate};
 use crate::host::systemd::systemctl;
 use crate::kube::node::Severity;
@@ -24,6 +27,24 @@ use crate::platform::notice::Target;
 
 /// Scripts that have run do not run again, so a Plan can be outdated only so often.
 const MOST_PLANS: usize = 6;
+
+/// The other run's steps all have deadlines, and this outlasts any likely sum of them.
+const LOCK_TIMEOUT: Duration = Duration::from_secs(2 * 3600);
+
+/// Takes the lock first. `None` means that the boot is left to the run that has it.
+pub async fn run_in_turn(options: &Options, hold: &PartsHold) -> Result<Option<RunResult>> {
+    let lock = || Lock::named(&options.host, lock::MACHINE);
+    let _lock = match lock()?.try_take()? {
+        Some(lock) => lock,
+        // The other run may be waiting for cloud-init, which is waiting for this one.
+        None if cloud_init::is_our_caller(&options.host) => return Ok(None),
+        None => {
+            hold.release();
+            lock()?.take("another nodeboot", LOCK_TIMEOUT).await?
+        }
+    };
+    run(options, hold).await.map(Some)
+}
 
 /// The caller holds the lock. An error has been logged and reported when it is returned.
 pub async fn run(options: &Options, hold: &PartsHold) -> Result<RunResult> {
@@ -132,11 +153,7 @@ impl Boot<'_> {
         }
         self.launch.executor.step(step).await?;
         let may_ask = step.phase < Phase::Start && matches!(*step.resources, [Resource::Script(_)]);
-        Ok(
-            may_ask
-                && script::is_reboot_due(&self.planned.instance.state)?
-                && self.reboot().await?,
-        )
+        Ok(may_ask && self.launch.executor.is_reboot_due()? && self.reboot().await?)
     }
 
     /// Says whether the request stands.
@@ -151,7 +168,7 @@ impl Boot<'_> {
             progress::warn("a script asked for a reboot, which is left to you");
         } else if let Some(refusal) = plan.reboot_refusal {
             progress::warn(refusal);
-            return script::cancel_reboot(&instance.state).await.map(|()| false);
+            return self.launch.executor.cancel_reboot().await.map(|()| false);
         } else {
             // No heartbeat can be sent while the machine is down, so the timer starts from here.
             tolerate(self.launch.pending.probe().await);

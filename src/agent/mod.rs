@@ -2,6 +2,7 @@
 //! watches for notices.
 
 pub mod boot;
+pub mod bundle;
 mod derived_facts;
 mod drain;
 mod failure;

@@ -13,7 +13,7 @@ use crate::host::progress::{Outcome, Timeline, tolerate};
 use crate::host::{Host, files};
 use crate::plan::expect::Comparison;
 
-const REFRESH: Duration = Duration::from_millis(200);
+pub const REFRESH: Duration = Duration::from_millis(200);
 
 /// An error that has already been logged, so that it is not said twice.
 #[derive(Debug)]
@@ -102,7 +102,7 @@ impl Recorder {
         let outcome = loop {
             tokio::select! {
                 outcome = &mut work => break outcome,
-                () = tokio::time::sleep(REFRESH) => self.write(),
+                () = tokio::time::sleep(REFRESH) => self.refresh(),
             }
         };
         match &outcome {
@@ -116,6 +116,18 @@ impl Recorder {
             tolerate(metrics::write(&self.host, file).await);
         }
         outcome.map_err(|error| error.context(Reported))
+    }
+
+    /// In a long wait only the durations change, and they may lag by a twentieth.
+    fn refresh(&self) {
+        let is_fresh = {
+            let report = self.report.borrow();
+            self.timeline.elapsed_ms() < report.duration_ms * 1.05
+                && self.timeline.is_told_by(&report.steps, &report.warnings)
+        };
+        if !is_fresh {
+            self.write();
+        }
     }
 
     /// A report that cannot be written must not stop what it reports on.

@@ -55,7 +55,7 @@ pub async fn finished(host: &Host) -> Result<Vec<String>> {
 }
 
 /// The names of its modules that failed, once it has finished.
-fn result(host: &Host) -> Result<Option<Vec<String>>> {
+pub fn result(host: &Host) -> Result<Option<Vec<String>>> {
     let written = files::read(&host.path(RESULT))?;
     let result = written.and_then(|bytes| serde_json::from_slice(&bytes).ok());
     Ok(result.as_ref().map(failed_modules))

@@ -8,7 +8,7 @@ mod command;
 mod file;
 pub mod inspection;
 pub mod inventory;
-mod manifest;
+pub mod manifest;
 pub mod node;
 mod queue;
 pub mod script;
@@ -16,7 +16,7 @@ mod secret;
 mod unit;
 mod volumes;
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 
 use anyhow::{Context, Result};
@@ -39,6 +39,7 @@ pub struct Executor {
     /// Both become variables for scripts.
     facts: Facts,
     variables: Vec<(String, String)>,
+    scripts: Rc<RefCell<Option<script::Ledger>>>,
     /// Cuts scripts' timeouts short where the machine will not wait.
     pub deadline: Option<Instant>,
     /// The Node has been Ready in this run.
@@ -65,6 +66,7 @@ impl Executor {
             life: LifecycleState::default(),
             facts: Facts::default(),
             variables: Vec::new(),
+            scripts: Rc::default(),
             deadline: None,
             was_ready: Cell::new(false),
         }

@@ -10,7 +10,6 @@ use tokio::time::timeout;
 
 use super::inspection::Inspection;
 use crate::host::process::{self, Program};
-use crate::host::worker::on_thread;
 use crate::host::{Host, progress};
 use crate::plan::file::{JsonSecret, SecretKind};
 use crate::spec::cluster::check_bootstrap_token;
@@ -95,7 +94,9 @@ async fn read(host: &Host, secret: &Secret) -> Result<Hidden> {
         Secret::File { file } => {
             // It may be a pipe, which some other program is to write to.
             let path = host.path(file.as_str());
-            let reading = on_thread(|| Ok(io::read_to_string(File::open(path)?.take(FILE_LIMIT))?));
+            let reading = host
+                .workers
+                .run(|| Ok(io::read_to_string(File::open(path)?.take(FILE_LIMIT))?));
             let read = progress::waiting_for(file.as_str(), timeout(TIMEOUT, reading)).await;
             let text = read.unwrap_or_else(|_| Err(anyhow!("it gave nothing within a minute")));
             let text = text.with_context(|| format!("cannot read {file}"))?;

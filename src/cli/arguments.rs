@@ -86,7 +86,7 @@ impl Machine {
 pub struct Sources {
     /// Read this file instead of those in /etc/nodeboot; repeat it to layer several
     #[arg(long, value_name = "PATH", value_hint = ValueHint::AnyPath)]
-    config: Vec<NamedFile>,
+    pub config: Vec<NamedFile>,
     /// Do not read the instance's user data
     #[arg(long)]
     no_user_data: bool,

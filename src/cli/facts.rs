@@ -23,7 +23,7 @@ impl ShowFacts {
         let platform = self.machine.connect()?;
         let wanted: Vec<Fact> = Fact::all().chain(platform.tags().await?).collect();
         let facts = platform.facts(&wanted).await?;
-        let disks = storage::survey(&host, platform.disks())?;
+        let disks = storage::survey(&host, platform.disks()).await?;
 
         if self.json {
             let mut shown = json!({ "platform": cloud, "instance": {}, "placement": {}, "tag": {}, "disks": disks });

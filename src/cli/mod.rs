@@ -11,6 +11,7 @@ mod plan;
 mod rehearse;
 mod run;
 mod status;
+mod support_bundle;
 mod token;
 mod waterfall;
 
@@ -52,6 +53,8 @@ enum Command {
     Rehearse(rehearse::Rehearse),
     /// Show the last boot as a waterfall of steps, with the cause of any failure
     Status(status::Status),
+    /// Gather what a failed boot leaves into one archive, with no secret that nodeboot knows
+    SupportBundle(support_bundle::SupportBundle),
     /// Show what the platform says about this machine and its disks
     Facts(facts::ShowFacts),
     /// Print how many pods an instance type can hold, and on stderr the working
@@ -86,7 +89,8 @@ pub fn main() -> ExitCode {
         Command::MaxPods(max_pods) => block_on(|| max_pods.execute()),
         Command::Token(token) => block_on(|| token.execute()),
         Command::Clear(clear) => block_on(|| clear.execute()),
-        Command::Status(status) => status.execute(),
+        Command::Status(status) => block_on(|| status.execute()),
+        Command::SupportBundle(bundle) => block_on(|| bundle.execute()),
         Command::Offline(offline) => offline.execute(),
     };
     match outcome {

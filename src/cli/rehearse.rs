@@ -15,11 +15,15 @@ use super::arguments::SimulatedMachine;
 use super::print;
 use super::waterfall::{Painter, draw};
 use crate::agent::sources::NamedFile;
-use crate::host::Host;
+use crate::host::{Host, log};
 use crate::input::BadConfiguration;
 use crate::rehearsal::clouds::Scenario;
-use crate::rehearsal::scenario::{self, Observer};
+use crate::rehearsal::fault::named::NamedFault;
+use crate::rehearsal::scenario::{self, HookAccount, Observer};
 use crate::rehearsal::simulation::Configuration;
+
+const CONSOLE: &str = "dev/console";
+const CONSOLE_LINES: usize = 12;
 
 #[derive(Args)]
 pub struct Rehearse {
@@ -28,8 +32,16 @@ pub struct Rehearse {
     files: Vec<NamedFile>,
     #[command(flatten)]
     machine: SimulatedMachine,
-    #[arg(long, default_value = "boot")]
+    /// What happens to the machine. With the fault blocking-budget the default is terminate
+    #[arg(
+        long,
+        default_value = "boot",
+        default_value_if("faults", "blocking-budget", "terminate")
+    )]
     scenario: Scenario,
+    /// Have this go wrong, and skip every wait; repeat it to mix several
+    #[arg(long = "fault", value_name = "NAME", value_delimiter = ',')]
+    faults: Vec<NamedFault>,
     /// Really run your scripts, as you, on this machine
     #[arg(long)]
     run_scripts: bool,
@@ -57,19 +69,26 @@ impl Rehearse {
                 temporary.path().canonicalize()?
             }
         };
+        let has_faults = !self.faults.is_empty();
+        let _log = has_faults.then(|| log::redirect(self.log_level(), root.join(CONSOLE)));
         let screen = Screen {
             host: Host::new(&root),
-            is_live: std::io::stdout().is_terminal() && !self.run_scripts,
+            is_live: std::io::stdout().is_terminal() && !self.run_scripts && !has_faults,
+            has_faults,
             act: RefCell::default(),
             lines_drawn: Cell::new(0),
         };
         let request = self.machine.request(self.scenario, self.run_scripts);
         let configuration = Configuration::read(self.files)?;
         tokio::select! {
-            played = scenario::play(&request, &configuration, &root, &screen) => played?,
-            never = screen.animate() => match never {},
+            played = scenario::play(&request, &self.faults, &configuration, &root, &screen) => played?,
+            never = screen.animate(), if screen.is_live => match never {},
         }
-        Ok(written_files(&root))
+        Ok(if has_faults {
+            String::new()
+        } else {
+            written_files(&root)
+        })
     }
 }
 
@@ -116,6 +135,7 @@ fn written_files(root: &Path) -> String {
 struct Screen {
     host: Host,
     is_live: bool,
+    has_faults: bool,
     act: RefCell<Option<(String, &'static str)>>,
     lines_drawn: Cell<usize>,
 }
@@ -124,7 +144,7 @@ impl Screen {
     async fn animate(&self) -> Infallible {
         loop {
             tokio::time::sleep(Duration::from_millis(100)).await;
-            if let Some(picture) = self.picture().filter(|_| self.is_live) {
+            if let Some(picture) = self.picture() {
                 self.erase();
                 // Long lines are clipped meanwhile, so that the rows can be counted.
                 print(&format!("\x1b[?7l{picture}\x1b[?7h"));
@@ -149,16 +169,45 @@ impl Screen {
 impl Observer for Screen {
     fn run_begins(&self, title: &str, report: &'static str) {
         self.act.replace(Some((title.to_owned(), report)));
+        if self.has_faults {
+            let _ = std::fs::write(self.host.path(CONSOLE), "");
+        }
     }
 
-    fn run_ends(&self) {
+    fn run_ends(&self, hooks: &[HookAccount]) {
         self.erase();
         print(
             &self
                 .picture()
                 .unwrap_or_else(|| "There was nothing to do.\n".to_owned()),
         );
+        if self.has_faults {
+            let console = std::fs::read_to_string(self.host.path(CONSOLE));
+            print(&console_lines(&console.unwrap_or_default()));
+            print(&String::from_iter(hooks.iter().map(hook_line)));
+        }
         print("\n");
         self.act.take();
     }
+}
+
+fn console_lines(console: &str) -> String {
+    let lines = Vec::from_iter(console.lines());
+    let left_out = lines.len().saturating_sub(CONSOLE_LINES);
+    let heading = match (lines.len(), left_out) {
+        (0, _) => "The console shows nothing.\n".to_owned(),
+        (_, 0) => "The console shows:\n".to_owned(),
+        _ => format!("The console shows {left_out} earlier line(s), and then:\n"),
+    };
+    (lines.iter().skip(left_out)).fold(heading, |text, line| format!("{text}  {line}\n"))
+}
+
+fn hook_line(hook: &HookAccount) -> String {
+    let result = hook.result.as_deref();
+    format!(
+        "The hook {} got {} heartbeat(s), and {}.\n",
+        hook.name,
+        hook.heartbeats,
+        result.unwrap_or("no result, so its default result decides")
+    )
 }

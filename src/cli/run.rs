@@ -1,7 +1,5 @@
 //! `run` and `watch`: the two commands that change the machine.
 
-use std::time::Duration;
-
 use anyhow::Result;
 use clap::Args;
 
@@ -9,13 +7,8 @@ use super::arguments::{Sources, Wipe};
 use crate::agent::options::Options;
 use crate::agent::watch::Watcher;
 use crate::agent::{boot, units};
-use crate::apply::cloud_init;
-use crate::host::lock::{self, Lock};
 use crate::plan::inputs::Skip;
 use crate::spec::word;
-
-/// The other run's steps all have deadlines, and this outlasts any likely sum of them.
-const LOCK_TIMEOUT: Duration = Duration::from_secs(2 * 3600);
 
 #[derive(Args)]
 pub struct Run {
@@ -37,22 +30,12 @@ impl Run {
             wipe_if_refused: self.wipe.wipe_if_refused,
             ..self.sources.options()?
         };
-        let _lock = match Lock::named(&host, lock::MACHINE)?.try_take()? {
-            Some(lock) => lock,
-            // The other run may be waiting for cloud-init, which is waiting for this one.
-            None if cloud_init::is_our_caller(&host) => {
-                tracing::info!("nodeboot is already running, and goes on once cloud-init is done");
-                return Ok(String::new());
-            }
+        match boot::run_in_turn(&options, &hold).await? {
+            Some(result) => tracing::info!("result: {}", word(&result)),
             None => {
-                hold.release();
-                Lock::named(&host, lock::MACHINE)?
-                    .take("another nodeboot", LOCK_TIMEOUT)
-                    .await?
+                tracing::info!("nodeboot is already running, and goes on once cloud-init is done")
             }
-        };
-        let result = boot::run(&options, &hold).await?;
-        tracing::info!("result: {}", word(&result));
+        }
         Ok(String::new())
     }
 }

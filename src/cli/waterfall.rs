@@ -21,6 +21,8 @@ pub struct Painter {
 }
 
 impl Painter {
+    pub const PLAIN: Self = Self { colour: false };
+
     pub fn of_stdout() -> Self {
         let declined = std::env::var_os("NO_COLOR").is_some_and(|value| !value.is_empty());
         Self {
@@ -138,6 +140,7 @@ fn duration(ms: f64) -> String {
     match ms {
         ..10.0 => format!("{ms:.1} ms"),
         ..1000.0 => format!("{ms:.0} ms"),
-        _ => format!("{:.1} s", ms / 1000.0),
+        ..1_000_000.0 => format!("{:.1} s", ms / 1000.0),
+        _ => format!("{:.0} s", ms / 1000.0),
     }
 }

@@ -13,6 +13,7 @@ use super::{Host, files, progress, retry};
 
 /// The lock that lets one nodeboot at a time change the machine.
 pub const MACHINE: &str = "lock";
+const RELEASE_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// Held until dropped, or until the process dies. udev keeps off a whole disk that is locked.
 pub struct Lock {
@@ -21,7 +22,7 @@ pub struct Lock {
 }
 
 impl Lock {
-    /// Not yet taken.
+    /// Not yet taken. Opening a disk may block.
     pub fn on(path: &Path) -> Result<Self> {
         let file = File::open(path).with_context(|| format!("cannot open {}", path.display()))?;
         let path = path.to_owned();
@@ -81,9 +82,12 @@ impl Lock {
     }
 
     /// Unlocks a disk that has changed, and has udev look at it again by closing it as a writer.
-    pub fn release_changed(self) {
-        drop(self.file);
+    pub async fn release_changed(self, host: &Host) {
+        let release = host.workers.run(move || {
+            drop(self.file);
+            Ok(File::options().write(true).open(self.path).map(drop)?)
+        });
         // Only udev's links are lost if this fails, and nodeboot needs none of them.
-        let _ = File::options().write(true).open(self.path);
+        let _ = tokio::time::timeout(RELEASE_TIMEOUT, release).await;
     }
 }

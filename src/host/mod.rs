@@ -25,6 +25,7 @@ use tokio::sync::{Mutex, OwnedMutexGuard};
 use http::{Network, Transport};
 use process::{Output, Program, RealRunner, Runner};
 use variables::Variables;
+use worker::Workers;
 
 const WRITE_TIMEOUT: Duration = Duration::from_secs(300);
 
@@ -37,20 +38,21 @@ pub struct Host {
     pub clock: Rc<dyn Fn() -> SystemTime>,
     pub transport: Arc<dyn Transport>,
     pub variables: Variables,
+    pub workers: Workers,
     writer: Arc<Mutex<()>>,
 }
 
 /// The turn to write to the disk. Writes take turns, so a cancelled one cannot overtake the next.
-pub struct Writer(OwnedMutexGuard<()>);
+pub struct Writer(OwnedMutexGuard<()>, Workers);
 
 impl Writer {
     /// Runs `write` on a worker, so that a slow disk holds up no heartbeat.
     pub async fn run(self, write: impl FnOnce() -> Result<()> + Send + 'static) -> Result<()> {
-        let writing = tokio::task::spawn_blocking(move || {
+        let writing = self.1.run(move || {
             let _turn = self.0;
             write()
         });
-        on_root_disk(writing).await??
+        on_root_disk(writing).await?
     }
 }
 
@@ -69,6 +71,7 @@ impl Host {
             clock: Rc::new(SystemTime::now),
             transport: Arc::new(Network),
             variables: Variables::of_process(),
+            workers: Workers::THREADS,
             writer: Arc::default(),
         }
     }
@@ -80,7 +83,7 @@ impl Host {
     pub async fn writer(&self) -> Result<Writer> {
         on_root_disk(self.writer.clone().lock_owned())
             .await
-            .map(Writer)
+            .map(|turn| Writer(turn, self.workers))
     }
 
     /// Where a path of the node really is, given `--root`.

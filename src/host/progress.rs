@@ -95,6 +95,16 @@ impl Timeline {
         self.0.warnings.borrow().clone()
     }
 
+    /// Whether nothing but durations has changed since these were taken from it.
+    pub fn is_told_by(&self, steps: &[Step], warnings: &[String]) -> bool {
+        fn gist(step: &Step) -> (Outcome, &str) {
+            (step.outcome, &step.detail)
+        }
+        let own = self.0.steps.borrow();
+        let is_same = own.iter().map(gist).eq(steps.iter().map(gist));
+        is_same && self.0.warnings.borrow().len() == warnings.len()
+    }
+
     fn at(&self, index: Option<usize>) -> Rc<Current> {
         Rc::new(Current {
             timeline: self.clone(),

@@ -87,14 +87,20 @@ impl State {
             .is_some_and(|last| last.instance != self.instance))
     }
 
-    pub async fn save<T: Record>(&self, data: &T) -> Result<()> {
-        if T::MAY_WAIT {
-            let (_, json) = self.encode(data)?;
-            if files::write(&unsaved_path(&self.host, T::NAME), &json, files::PRIVATE).is_ok() {
+    /// The record is taken as it is at the call, and is not borrowed while it is written.
+    pub fn save<'a, T: Record>(
+        &'a self,
+        data: &T,
+    ) -> impl Future<Output = Result<()>> + use<'a, T> {
+        let encoded = self.encode(data);
+        async move {
+            let (path, json) = encoded?;
+            let unsaved = || unsaved_path(&self.host, T::NAME);
+            if T::MAY_WAIT && files::write(&unsaved(), &json, files::PRIVATE).is_ok() {
                 return self.flush::<T>().await;
             }
+            write(self.turn::<T>().await?, (path, json)).await
         }
-        self.write(self.turn::<T>().await?, data).await
     }
 
     pub fn is_unsaved<T: Record>(&self) -> bool {
@@ -127,7 +133,7 @@ impl State {
         let turn = self.turn::<T>().await?;
         let mut data = self.load()?;
         change(&mut data);
-        self.write(turn, &data).await
+        write(turn, self.encode(&data)?).await
     }
 
     /// Whether any instance has written `T`.
@@ -160,14 +166,13 @@ impl State {
         }
         self.host.writer().await.map(Some)
     }
+}
 
-    async fn write<T: Record>(&self, turn: Option<Writer>, data: &T) -> Result<()> {
-        let (path, json) = self.encode(data)?;
-        let write = move || files::write(&path, &json, files::PRIVATE);
-        match turn {
-            Some(writer) => writer.run(write).await,
-            None => write(),
-        }
+async fn write(turn: Option<Writer>, (path, json): (PathBuf, Vec<u8>)) -> Result<()> {
+    let write = move || files::write(&path, &json, files::PRIVATE);
+    match turn {
+        Some(writer) => writer.run(write).await,
+        None => write(),
     }
 }
 

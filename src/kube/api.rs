@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use hyper::Method;
-use serde::de::DeserializeOwned;
+use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::Value;
 use tokio::time::{Instant, sleep_until};
 use url::Url;
@@ -135,7 +135,11 @@ impl Api {
         path: &[&str],
         query: &[(&str, &str)],
     ) -> Result<T, ApiError> {
-        let mut response = self.stream(path, query, CALL_TIMEOUT).await?;
+        self.read(self.stream(path, query, CALL_TIMEOUT).await?)
+            .await
+    }
+
+    async fn read<T: DeserializeOwned>(&self, mut response: Response) -> Result<T, ApiError> {
         let body = response.bytes(http::REPLY_LIMIT).await;
         self.parse(&body.map_err(|error| self.broken(error))?)
     }
@@ -172,9 +176,8 @@ impl Api {
         body: &Value,
     ) -> Result<(), ApiError> {
         let request = self.request(method, path, &[]).header("Content-Type", kind);
-        self.send(request.body(body.to_string()), CALL_TIMEOUT)
-            .await
-            .map(drop)
+        let response = self.send(request.body(body.to_string()), CALL_TIMEOUT);
+        self.read::<IgnoredAny>(response.await?).await.map(drop)
     }
 
     fn request(&self, method: Method, path: &[&str], query: &[(&str, &str)]) -> Request {

@@ -61,8 +61,13 @@ fn mask(text: &str) -> Option<String> {
     Some(lines.collect::<Option<Vec<_>>>()?.join("\n"))
 }
 
+/// The same for a line of a log or of a script's output.
+pub fn mask_line(line: &str) -> String {
+    mask(line).unwrap_or_else(|| HIDDEN.to_owned())
+}
+
 /// The same for a document. As in `[environment]`, every variable's value is masked.
-pub(super) fn mask_document(document: &Value) -> Value {
+pub fn mask_document(document: &Value) -> Value {
     match document {
         Value::Object(table) => {
             let fields = table
@@ -110,7 +115,7 @@ fn mask_field(key: &str, value: &Value) -> Value {
     }
 }
 
-fn is_secret_name(name: &str) -> bool {
+pub fn is_secret_name(name: &str) -> bool {
     SECRET_ENDINGS.iter().any(|ending| {
         let end = name.get(name.len().saturating_sub(ending.len())..);
         end.is_some_and(|end| end.eq_ignore_ascii_case(ending))

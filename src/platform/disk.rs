@@ -1,5 +1,6 @@
 //! What a cloud calls a disk, as opposed to what the kernel does.
 
+use async_trait::async_trait;
 use serde::Serialize;
 
 use crate::host::Host;
@@ -19,7 +20,8 @@ pub struct DiskIdentity {
     pub factory_fresh: bool,
 }
 
+#[async_trait(?Send)]
 pub trait DiskNamer {
     /// Answers from the machine alone, so that it works with the metadata service down.
-    fn identify(&self, host: &Host, disk: &Disk) -> anyhow::Result<DiskIdentity>;
+    async fn identify(&self, host: &Host, disk: &Disk) -> anyhow::Result<DiskIdentity>;
 }

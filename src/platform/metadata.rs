@@ -183,7 +183,7 @@ impl Service {
     pub async fn post(&self, path: &[&str], json: String) -> Result<(), Failure> {
         let timeout = self.dialect.read_timeout;
         match self.exchange(path, Some(json), timeout).await? {
-            (StatusCode::OK, _) => Ok(()),
+            (StatusCode::OK, body) => shaped((!http::is_web_page(&body)).then_some(())),
             (other, body) => Err((self.dialect.failure_of)(other, &body)),
         }
     }

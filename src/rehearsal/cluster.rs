@@ -1,6 +1,9 @@
 //! An API server that knows one Node and its pods: as much as nodeboot asks of a real one.
 
-use futures_util::stream;
+use std::time::Duration;
+
+use futures_util::stream::{self, Stream, StreamExt};
+use hyper::body::Bytes;
 use serde_json::{Value, json};
 use tokio::sync::watch;
 
@@ -13,6 +16,8 @@ pub struct Cluster {
     node: watch::Sender<Value>,
     heartbeats: u32,
     pub pods: Vec<Pod>,
+    /// It protects every pod.
+    pub has_blocking_budget: bool,
     /// The pods that have gone, in order. Its length is the pods' resource version.
     evicted: watch::Sender<Vec<Pod>>,
     /// As `Reason: message`.
@@ -78,16 +83,19 @@ impl Cluster {
         self.node.send_modify(|node| merge_patch(node, patch));
     }
 
-    fn watch(&self) -> Reply {
+    fn watch(&self, request: &Request) -> Reply {
         let mut versions = self.node.subscribe();
         if !versions.borrow().is_null() {
             versions.mark_changed();
         }
-        Reply::stream(stream::unfold(versions, |mut versions| async move {
-            versions.changed().await.ok()?;
-            let event = json!({ "type": "MODIFIED", "object": *versions.borrow_and_update() });
-            Some((format!("{event}\n").into(), versions))
-        }))
+        watch_reply(
+            request,
+            stream::unfold(versions, |mut versions| async move {
+                versions.changed().await.ok()?;
+                let event = json!({ "type": "MODIFIED", "object": *versions.borrow_and_update() });
+                Some((format!("{event}\n").into(), versions))
+            }),
+        )
     }
 
     fn list_pods(&self, request: &Request) -> Reply {
@@ -114,23 +122,26 @@ impl Cluster {
             .parameter("resourceVersion")
             .and_then(|it| it.parse().ok());
         let start = (self.evicted.subscribe(), seen.unwrap_or(0));
-        Reply::stream(stream::unfold(start, |(mut evicted, seen)| async move {
-            let pod = evicted
-                .wait_for(|all| all.len() > seen)
-                .await
-                .ok()?
-                .get(seen)?
-                .to_json(seen + 1);
-            let event = json!({ "type": "DELETED", "object": pod });
-            Some((format!("{event}\n").into(), (evicted, seen + 1)))
-        }))
+        watch_reply(
+            request,
+            stream::unfold(start, |(mut evicted, seen)| async move {
+                let pod = evicted
+                    .wait_for(|all| all.len() > seen)
+                    .await
+                    .ok()?
+                    .get(seen)?
+                    .to_json(seen + 1);
+                let event = json!({ "type": "DELETED", "object": pod });
+                Some((format!("{event}\n").into(), (evicted, seen + 1)))
+            }),
+        )
     }
 
     fn evict(&mut self, name: &str) -> Reply {
         if self
             .pods
             .iter()
-            .any(|pod| pod.name == name && pod.is_protected)
+            .any(|pod| pod.name == name && (pod.is_protected || self.has_blocking_budget))
         {
             return refusal(429, "that would violate the pod's disruption budget");
         }
@@ -146,7 +157,7 @@ impl Model for Cluster {
         let path: Vec<&str> = request.path.split('/').skip(3).collect();
         let is_registered = !self.node.borrow().is_null();
         match (request.method.as_str(), path.as_slice()) {
-            ("GET", ["nodes"]) => self.watch(),
+            ("GET", ["nodes"]) => self.watch(request),
             ("GET", ["nodes", _]) if is_registered => Reply::json(200, &self.node()),
             ("PATCH", ["nodes", _]) if is_registered => {
                 self.patch(&body);
@@ -166,6 +177,15 @@ impl Model for Cluster {
     }
 }
 
-fn refusal(status: u16, message: &str) -> Reply {
+/// The server ends a watch at the time that its client asked for.
+fn watch_reply(request: &Request, events: impl Stream<Item = Bytes> + Send + 'static) -> Reply {
+    let seconds = request
+        .parameter("timeoutSeconds")
+        .and_then(|it| it.parse().ok());
+    let limit = seconds.map_or(Duration::MAX, Duration::from_secs);
+    Reply::stream(events.take_until(tokio::time::sleep(limit)))
+}
+
+pub(super) fn refusal(status: u16, message: &str) -> Reply {
     Reply::json(status, &json!({ "kind": "Status", "message": message }))
 }

@@ -3,22 +3,26 @@
 use std::convert::Infallible;
 use std::os::unix::fs::symlink;
 use std::path::Path;
-use std::process::ExitStatus;
 use std::time::Duration;
 
 use anyhow::Result;
 use async_trait::async_trait;
+use futures_util::FutureExt;
 use serde_json::json;
 use tokio::sync::Notify;
 
+use super::clock::FastForward;
 use super::cluster::Cluster;
 use super::disks::SimulatedDisks;
+use super::fault::{Fault, Faults};
+use super::scripts::{self, NotRun, Real};
 use super::server::Server;
 use crate::apply::cloud_init;
 use crate::apply::node::registration;
-use crate::host::process::script::{ProcessId, Script};
-use crate::host::process::{Output, Program, RealRunner, Runner};
+use crate::host::process::script::Script;
+use crate::host::process::{Output, Program, RealRunner, Runner, await_program};
 use crate::host::{Host, files, progress};
+use crate::plan::flavor::gated_units;
 use crate::plan::gate;
 
 /// Long enough to see in the waterfall. A real kubelet takes ten seconds or more.
@@ -31,11 +35,14 @@ pub struct Machine {
     pub cluster: Server<Cluster>,
     pub runs_scripts: bool,
     pub kubelet_started: Notify,
+    pub faults: Faults,
+    pub fast_forward: FastForward,
 }
 
 impl Machine {
     /// A new boot: nothing of the last one is left in `/run`, and cloud-init has nothing to do.
     pub fn power_on(&self) -> Result<()> {
+        self.kubelet_started.notified().now_or_never();
         let run = self.files.path("/run");
         if run.exists() {
             std::fs::remove_dir_all(run)?;
@@ -66,6 +73,8 @@ impl Machine {
             self.kubelet_started.notified().await;
             for is_ready in [false, true] {
                 tokio::time::sleep(TIME_TO_READY / 2).await;
+                let may_report = |all: &[Fault]| !is_ready || !all.contains(&Fault::NotReady);
+                self.faults.until(may_report).await;
                 progress::tolerate(self.join());
                 self.cluster
                     .model()
@@ -94,39 +103,52 @@ impl Machine {
 #[async_trait(?Send)]
 impl Runner for Machine {
     async fn run(&self, program: Program) -> Result<Output> {
-        let program = match self.disks.run(program).await {
+        let trouble = self.faults.find(|fault| match fault {
+            Fault::Tool(name, trouble) if program.name.starts_with(name) => Some(trouble),
+            _ => None,
+        });
+        if trouble.is_some() {
+            progress::simulated();
+            let ending = scripts::ending(trouble);
+            return Ok(Output {
+                status: await_program(program.shown_name(), program.timeout, ending).await?,
+                stderr: "a simulated failure".to_owned(),
+                ..Output::default()
+            });
+        }
+        let program = match self.disks.run(program, &self.fast_forward).await {
             Ok(output) => return output,
             Err(program) => program,
         };
         progress::simulated();
-        let starts = (program.args.iter()).any(|arg| arg == "start" || arg == "restart");
-        if program.name == "systemctl" && starts && self.files.path(gate::KEY).exists() {
-            self.kubelet_started.notify_one();
+        let mut output = Output::default();
+        let has = |word: &str| program.args.iter().any(|arg| arg == word);
+        if program.name == "systemctl" && self.files.path(gate::KEY).exists() {
+            if has("start") || has("restart") {
+                self.kubelet_started.notify_one();
+            } else if has("is-active") && gated_units().into_iter().any(has) {
+                "active".clone_into(&mut output.stdout);
+            }
         }
-        Ok(Output::default())
+        Ok(output)
     }
 
     fn start_script(&self, name: &str, program: Program, folder: &Path) -> Result<Box<dyn Script>> {
-        if self.runs_scripts {
-            return RealRunner.start_script(name, program, folder);
+        let is_spared = (program.variables.iter())
+            .any(|(name, value)| name == "NODEBOOT_STAGE" && value == "failed");
+        let trouble = self.faults.find(|fault| match fault {
+            Fault::Scripts(trouble) if !is_spared => Some(trouble),
+            _ => None,
+        });
+        if self.runs_scripts && trouble.is_none() {
+            let script = RealRunner.start_script(name, program, folder)?;
+            let _pace = self.fast_forward.suspend();
+            return Ok(Box::new(Real { script, _pace }));
         }
         progress::simulated();
-        progress::skipped("not run");
-        Ok(Box::new(NotRun))
+        if trouble.is_none() {
+            progress::skipped("not run");
+        }
+        Ok(Box::new(NotRun(trouble)))
     }
-}
-
-struct NotRun;
-
-#[async_trait(?Send)]
-impl Script for NotRun {
-    fn id(&self) -> Option<ProcessId> {
-        None
-    }
-
-    async fn wait(&mut self) -> Result<ExitStatus> {
-        Ok(ExitStatus::default())
-    }
-
-    async fn terminate(&mut self) {}
 }

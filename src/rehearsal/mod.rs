@@ -1,13 +1,17 @@
 //! The simulated clouds, cluster and machine, shared by `rehearse`, `diff` and the tests.
 
+mod clock;
 pub mod clouds;
 pub mod cluster;
 pub mod comparison;
 mod disks;
+pub mod fault;
 mod image;
+mod injection;
 mod machine;
 mod network;
 pub mod scenario;
+mod scripts;
 pub mod server;
 pub mod simulation;
 

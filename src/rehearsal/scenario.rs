@@ -1,33 +1,75 @@
 //! Playing a scenario: the real `run` and `watch`, on a simulated machine.
 
+use std::convert::Infallible;
+use std::future::pending;
 use std::path::Path;
+use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
+use clap::ValueEnum;
+use futures_util::future::{FutureExt, LocalBoxFuture, try_join_all};
+use tokio::time::sleep;
 
 use super::clouds::{CloudEvent, Scenario};
 use super::cluster::Pod;
+use super::fault::named::{NamedFault, Part};
 use super::simulation::{Configuration, Request, Simulation};
 use crate::agent::report::{BOOT, NOTICE, Report, RunResult};
 use crate::agent::watch::Watcher;
-use crate::host::Host;
 use crate::host::progress::Outcome;
+use crate::host::{Host, retry};
+use crate::input::BadConfiguration;
+use crate::spec::{Spec, Transition};
+
+/// Long enough for any passing fault to let a notice through.
+const NOTICE_TIMEOUT: Duration = Duration::from_secs(120);
+const POLL: Duration = Duration::from_secs(2);
 
 /// Whoever watches a rehearsal. Each run leaves a report under the scratch folder.
 pub trait Observer {
     fn run_begins(&self, title: &str, report: &'static str);
-    fn run_ends(&self);
+    fn run_ends(&self, hooks: &[HookAccount]);
 }
 
-/// Plays the scenario with `root`, an empty folder, as the machine.
+/// What a hook that was open got in one run.
+pub struct HookAccount {
+    pub name: String,
+    pub heartbeats: usize,
+    pub result: Option<String>,
+}
+
+/// Plays the scenario with `root`, an empty folder, as the machine. With faults it is played on
+/// virtual time.
 pub async fn play(
     request: &Request,
+    faults: &[NamedFault],
     configuration: &Configuration,
     root: &Path,
     observer: &dyn Observer,
 ) -> Result<()> {
+    let (spec, scenario) = (&configuration.loaded.spec, request.scenario);
+    for fault in faults {
+        if let Some((lacking, name)) =
+            (fault.lacks(request.cloud, scenario, spec)).zip(fault.to_possible_value())
+        {
+            let why = format!("the fault {} needs {lacking}", name.get_name());
+            bail!(BadConfiguration::new(why));
+        }
+    }
     let mut simulation = Simulation::new(request, &[configuration], root)?;
-    simulation.name_files(configuration, request.scenario)?;
-    (simulation.with_kubelet(play_scenario(&simulation, request.scenario, observer))).await
+    simulation.name_files(configuration, scenario)?;
+    if !faults.is_empty() {
+        simulation.do_without_threads();
+        simulation.machine.fast_forward.switch_on();
+    }
+    let play = Play {
+        simulation: &simulation,
+        spec,
+        scenario,
+        faults,
+        observer,
+    };
+    simulation.with_kubelet(play.all()).await
 }
 
 /// A run's report. The simulated cloud-init is only its files, so its step is marked here.
@@ -44,54 +86,141 @@ pub fn report(host: &Host, name: &str) -> Option<Report> {
     Some(report)
 }
 
-async fn play_scenario(
-    simulation: &Simulation,
+struct Play<'a> {
+    simulation: &'a Simulation,
+    spec: &'a Spec,
     scenario: Scenario,
-    observer: &dyn Observer,
-) -> Result<()> {
-    if scenario == Scenario::WarmPool {
-        simulation.cloud.trigger(CloudEvent::Warm)?;
-        power_on(simulation, "Warming", observer).await?;
-        simulation.machine.disks.stop_and_start()?;
-        simulation.cloud.trigger(CloudEvent::Launch)?;
-        return power_on(simulation, "Stopped, then started into service", observer).await;
-    }
-    simulation.cloud.trigger(CloudEvent::Launch)?;
-    power_on(simulation, "Launch", observer).await?;
-    let daemon = Pod {
-        is_daemon: true,
-        ..Pod::named("log-agent")
-    };
-    simulation.machine.cluster.model().pods =
-        vec![Pod::named("web-1"), Pod::named("web-2"), daemon];
-    let (event, title) = match scenario {
-        Scenario::Terminate => (CloudEvent::ScaleIn, "Scale-in"),
-        Scenario::Spot => (CloudEvent::Spot, "Spot interruption"),
-        Scenario::Maintenance => (CloudEvent::Maintenance, "Maintenance"),
-        Scenario::Boot | Scenario::WarmPool => return Ok(()),
-    };
-    simulation.cloud.trigger(event)?;
-    watch(simulation, title, observer).await
+    faults: &'a [NamedFault],
+    observer: &'a dyn Observer,
 }
 
-async fn power_on(simulation: &Simulation, mut title: &str, observer: &dyn Observer) -> Result<()> {
-    loop {
-        observer.run_begins(title, BOOT);
-        let result = simulation.boot().await;
-        observer.run_ends();
-        if result? != RunResult::Rebooting {
-            return Ok(());
+impl Play<'_> {
+    async fn all(&self) -> Result<()> {
+        self.in_part(Part::Launch, self.launch().boxed_local())
+            .await?;
+        if self.faults_in(Part::Reboot).next().is_some() {
+            self.simulation.machine.disks.restart()?;
+            let reboot = self.power_on("Rebooted", None).boxed_local();
+            self.in_part(Part::Reboot, reboot).await?;
         }
-        title = "After the reboot";
+        match self.scenario.notice() {
+            Some((event, title)) => {
+                let notice = self.give_notice(event, title).boxed_local();
+                self.in_part(Part::Notice, notice).await
+            }
+            None => Ok(()),
+        }
     }
-}
 
-async fn watch(simulation: &Simulation, title: &str, observer: &dyn Observer) -> Result<()> {
-    let mut watcher = Watcher::new(&simulation.options)
-        .await?
-        .context("there is no [lifecycle]")?;
-    observer.run_begins(title, NOTICE);
-    let result = watcher.turn().await;
-    observer.run_ends();
-    result.map(drop)
+    fn faults_in(&self, part: Part) -> impl Iterator<Item = &NamedFault> {
+        (self.faults.iter()).filter(move |it| it.part(self.scenario, self.spec) == part)
+    }
+
+    async fn in_part(&self, part: Part, work: LocalBoxFuture<'_, Result<()>>) -> Result<()> {
+        let (simulation, cloud) = (self.simulation, self.simulation.options.cloud);
+        let faults =
+            (self.faults_in(part)).map(|it| simulation.suffer(it.fault(cloud), it.lasts()));
+        tokio::select! {
+            biased;
+            Err(error) = try_join_all(faults) => Err(error),
+            outcome = work => outcome,
+        }
+    }
+
+    async fn launch(&self) -> Result<()> {
+        let mut title = "Launch";
+        if self.scenario == Scenario::WarmPool {
+            self.power_on("Warming", self.trigger(CloudEvent::Warm)?)
+                .await?;
+            self.simulation.machine.disks.stop_and_start()?;
+            title = "Stopped, then started into service";
+        }
+        self.power_on(title, self.trigger(CloudEvent::Launch)?)
+            .await
+    }
+
+    /// Gives the kind of hook that this has opened, if any.
+    fn trigger(&self, event: CloudEvent) -> Result<Option<Transition>> {
+        let cloud = &self.simulation.cloud;
+        let kind = match event {
+            CloudEvent::Warm | CloudEvent::Launch => Transition::Launch,
+            CloudEvent::ScaleIn => Transition::Terminate,
+            _ => return cloud.trigger(event).map(|()| None),
+        };
+        let hooks = self.spec.lifecycle.iter().flat_map(|it| it.hooks_on(kind));
+        if let Some(timeout) = hooks.map(|hook| hook.heartbeat_timeout).max() {
+            cloud.set_hook_timeout(timeout.duration());
+        }
+        cloud.trigger(event)?;
+        Ok(cloud.has_open_hook().then_some(kind))
+    }
+
+    async fn power_on(&self, mut title: &str, open: Option<Transition>) -> Result<()> {
+        loop {
+            let boot = self.simulation.boot().map(|it| it.map(Some)).boxed_local();
+            if self.show(title, BOOT, open, boot).await? != Some(RunResult::Rebooting) {
+                return Ok(());
+            }
+            title = "After the reboot";
+        }
+    }
+
+    async fn give_notice(&self, event: CloudEvent, title: &str) -> Result<()> {
+        let daemon = Pod {
+            is_daemon: true,
+            ..Pod::named("log-agent")
+        };
+        self.simulation.machine.cluster.model().pods =
+            vec![Pod::named("web-1"), Pod::named("web-2"), daemon];
+        let watcher = Watcher::new(&self.simulation.options).await?;
+        let mut watcher = watcher.context("there is no [lifecycle]")?;
+        let open = self.trigger(event)?;
+        let patience = NOTICE_TIMEOUT * u32::from(!self.faults.is_empty());
+        let watching = async {
+            tokio::select! {
+                outcome = retry::poll(POLL, patience, async || watcher.turn().await) => outcome,
+                Err(error) = self.hooks_expire(), if open.is_some() => Err(error),
+            }
+        };
+        (self.show(title, NOTICE, open, watching.boxed_local()).await).map(drop)
+    }
+
+    /// A group ends the instance once its hooks have timed out, whatever is under way.
+    async fn hooks_expire(&self) -> Result<Infallible> {
+        let cloud = &self.simulation.cloud;
+        let results = || cloud.hook_calls().into_iter().flat_map(|it| it.1).count();
+        let before = results();
+        while cloud.has_open_hook() {
+            sleep(POLL).await;
+        }
+        if results() > before {
+            return pending().await;
+        }
+        bail!("the termination hook timed out, and the group ended the instance")
+    }
+
+    /// Has the observer watch one run, in which hooks of the kind `open` are waiting.
+    async fn show(
+        &self,
+        title: &str,
+        report: &'static str,
+        open: Option<Transition>,
+        run: LocalBoxFuture<'_, Result<Option<RunResult>>>,
+    ) -> Result<Option<RunResult>> {
+        let earlier = self.simulation.cloud.hook_calls().len();
+        self.observer.run_begins(title, report);
+        let outcome = run.await;
+        let calls = self.simulation.cloud.hook_calls().split_off(earlier);
+        let hooks = self.spec.lifecycle.iter().flat_map(|it| &it.hooks);
+        let accounts = hooks.filter(|hook| Some(hook.on) == open).map(|hook| {
+            let own = calls.iter().filter(|(name, _)| name == hook.name.as_str());
+            HookAccount {
+                name: hook.name.to_string(),
+                heartbeats: own.clone().filter(|(_, result)| result.is_none()).count(),
+                result: own.clone().find_map(|(_, result)| result.clone()),
+            }
+        });
+        self.observer.run_ends(&Vec::from_iter(accounts));
+        outcome
+    }
 }

@@ -18,8 +18,8 @@ use hyper_util::rt::TokioIo;
 use tokio::sync::oneshot;
 use url::Url;
 
+use super::clock;
 use crate::host::http::{self, Client, Head};
-use crate::host::progress;
 
 /// Enough for any test's questions, and flat however long a watcher polls.
 const LOG_LIMIT: usize = 5000;
@@ -96,6 +96,27 @@ impl Reply {
     pub fn after(mut self, delay: Duration) -> Self {
         self.delay += delay;
         self
+    }
+
+    /// As a client in this process gets it.
+    pub(super) async fn deliver(self) -> Result<(Head, http::Body), http::Error> {
+        self.send().await.map_or_else(unsent, received)
+    }
+
+    async fn send(self) -> Result<Outgoing> {
+        if !self.delay.is_zero() {
+            tokio::time::sleep(self.delay).await;
+        }
+        let mut response = hyper::Response::builder().status(StatusCode::from_u16(self.status)?);
+        for (name, value) in self.headers {
+            response = response.header(name, value);
+        }
+        Ok(response.body(match self.body {
+            Body::Whole(bytes) => Full::new(bytes).boxed_unsync(),
+            Body::Stream(chunks) => {
+                StreamBody::new(chunks.map(|chunk| Ok(Frame::data(chunk)))).boxed_unsync()
+            }
+        })?)
     }
 }
 
@@ -241,7 +262,6 @@ struct InProcess(Answerer);
 #[async_trait]
 impl Client for InProcess {
     async fn exchange(&self, request: http::Request) -> Result<(Head, http::Body), http::Error> {
-        progress::simulated();
         let host = &request.url[url::Position::BeforeHost..url::Position::AfterPort];
         let start = hyper::Request::builder()
             .method(request.method)
@@ -256,13 +276,18 @@ impl Client for InProcess {
             )
             .await
         };
-        let answered = answered
-            .await
-            .map_err(|error| http::Error::Other(error.to_string()));
-        let (head, body) = answered?.into_parts();
-        let chunks = body.into_data_stream().map(|Ok(chunk)| Ok(chunk));
-        Ok(((head.status, head.headers), chunks.boxed()))
+        answered.await.map_or_else(unsent, received)
     }
+}
+
+fn received(response: Outgoing) -> Result<(Head, http::Body), http::Error> {
+    let (head, body) = response.into_parts();
+    let chunks = body.into_data_stream().map(|Ok(chunk)| Ok(chunk));
+    Ok(((head.status, head.headers), chunks.boxed()))
+}
+
+fn unsent(error: anyhow::Error) -> Result<(Head, http::Body), http::Error> {
+    Err(http::Error::Other(error.to_string()))
 }
 
 async fn exchange<B>(answer: Answerer, request: hyper::Request<B>) -> Result<Outgoing>
@@ -276,19 +301,7 @@ where
         query: head.uri.query().unwrap_or_default().to_owned(),
         headers: head.headers,
         body: body.collect().await?.to_bytes(),
-        at: tokio::time::Instant::now().into_std(),
+        at: clock::instant(),
     });
-    if !reply.delay.is_zero() {
-        tokio::time::sleep(reply.delay).await;
-    }
-    let mut response = hyper::Response::builder().status(StatusCode::from_u16(reply.status)?);
-    for (name, value) in reply.headers {
-        response = response.header(name, value);
-    }
-    Ok(response.body(match reply.body {
-        Body::Whole(bytes) => Full::new(bytes).boxed_unsync(),
-        Body::Stream(chunks) => {
-            StreamBody::new(chunks.map(|chunk| Ok(Frame::data(chunk)))).boxed_unsync()
-        }
-    })?)
+    reply.send().await
 }

@@ -3,13 +3,17 @@
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::sync::Arc;
+use std::time::{Duration, SystemTime};
 
 use anyhow::{Result, bail};
 
+use super::clock::FastForward;
 use super::clouds::ec2::INSTANCE_TYPE;
 use super::clouds::{Scenario, SimulatedCloud};
 use super::cluster::Cluster;
 use super::disks::SimulatedDisks;
+use super::fault::replies::FaultyClient;
+use super::fault::{Fault, Faults};
 use super::image;
 use super::machine::Machine;
 use super::network::SimulatedNetwork;
@@ -22,12 +26,11 @@ use crate::agent::watch::Watcher;
 use crate::agent::{boot, sources};
 use crate::apply::cloud_init;
 use crate::host::variables::Variables;
-use crate::host::{Host, block, files};
+use crate::host::worker::Workers;
+use crate::host::{Host, files};
 use crate::input::{BadConfiguration, Loaded, Source};
 use crate::plan::{self, expect};
 use crate::platform::Endpoints;
-use crate::platform::aws::disks::Ec2Disks;
-use crate::platform::disk::DiskNamer;
 use crate::spec::{Cloud, Fact, Facts, Secret, Spec, word};
 
 /// Shaped like a certificate, and never used: the simulated network has no TLS.
@@ -91,10 +94,12 @@ impl Simulation {
             cluster: Server::in_process(Cluster::default())?,
             runs_scripts: request.runs_scripts,
             kubelet_started: tokio::sync::Notify::new(),
+            faults: Faults::default(),
+            fast_forward: FastForward::default(),
         });
         std::fs::create_dir_all(root.join("sys"))?;
         if request.cloud == Cloud::Azure {
-            brand_local_disks(&machine.files, "Microsoft NVMe Direct Disk v2")?;
+            (machine.disks).brand_local_disks("Microsoft NVMe Direct Disk v2")?;
         }
         let facts = Facts::from_iter(specs.iter().rev().flat_map(|spec| facts_for(spec, request)));
         let flavors = Vec::from_iter(specs.iter().filter_map(|spec| Some(spec.node()?.flavor)));
@@ -109,11 +114,21 @@ impl Simulation {
 
         let mut host = Host::new(root);
         (host.programs, host.variables) = (machine.clone(), Variables::default());
+        let faulty = |server, cloud| {
+            let faults = machine.faults.clone();
+            Arc::new(FaultyClient {
+                server,
+                cloud,
+                faults,
+            })
+        };
         host.transport = Arc::new(SimulatedNetwork {
             cloud_url: cloud.url().clone(),
-            cloud: cloud.client(),
-            cluster: machine.cluster.client(),
+            cloud: faulty(cloud.client(), Some(request.cloud)),
+            cluster: faulty(machine.cluster.client(), None),
         });
+        let (clock, faults) = (cloud.clock(), machine.faults.clone());
+        host.clock = Rc::new(move || stepped(clock.now(), &faults));
         let options = Options {
             host,
             cloud: request.cloud,
@@ -170,6 +185,22 @@ impl Simulation {
         boot::run(&self.options, &PartsHold::default()).await
     }
 
+    /// Does what `run` does, on a machine that is on.
+    pub async fn run(&self) -> Result<Option<RunResult>> {
+        boot::run_in_turn(&self.options, &PartsHold::default()).await
+    }
+
+    /// Has blocking calls made on this thread, a moment later, so that their order is the same in
+    /// a replay and no deadline passes on virtual time while they last.
+    pub fn do_without_threads(&mut self) {
+        self.options.host.workers = Workers(|job| {
+            tokio::spawn(async {
+                tokio::time::sleep(Duration::from_millis(1)).await;
+                job();
+            });
+        });
+    }
+
     /// Does what `watch` does, for as long as it would.
     pub async fn watch(&self) -> Result<()> {
         if let Some(watcher) = Watcher::new(&self.options).await? {
@@ -206,14 +237,14 @@ impl Simulation {
     }
 }
 
-/// The simulated disks are made with EC2's model names.
-fn brand_local_disks(host: &Host, model: &str) -> Result<()> {
-    for disk in block::list(host)? {
-        if Ec2Disks.identify(host, &disk)?.instance_store {
-            std::fs::write(disk.sys.join("device/model"), model)?;
-        }
-    }
-    Ok(())
+fn stepped(now: SystemTime, faults: &Faults) -> SystemTime {
+    let seconds = |count: i32| Duration::from_secs(count.unsigned_abs().into());
+    let stepped = faults.find(|fault| match fault {
+        Fault::ClockStep(count @ 0..) => now.checked_add(seconds(count)),
+        Fault::ClockStep(count) => now.checked_sub(seconds(count)),
+        _ => None,
+    });
+    stepped.unwrap_or(now)
 }
 
 /// What the machine must be for the configuration to fit it.

@@ -103,6 +103,21 @@ impl Spec {
         is_node.then(|| self.kubelet.clone().unwrap_or_default())
     }
 
+    /// Every value that is given as a secret. A support bundle hides what is listed here.
+    pub fn secrets(&self) -> impl Iterator<Item = &Secret> {
+        let token = self.cluster.iter().map(|it| &it.bootstrap_token);
+        let azure = self.azure.cloud_config.iter().flat_map(|it| {
+            [
+                &it.tenant_id,
+                &it.subscription_id,
+                &it.aad_client_id,
+                &it.aad_client_secret,
+                &it.aad_client_cert_password,
+            ]
+        });
+        token.chain(azure).flatten()
+    }
+
     /// The kubelet must be told, or it would refuse to start.
     pub fn has_swap(&self) -> bool {
         (self.volumes.iter()).any(|volume| volume.filesystem == volume::Filesystem::Swap)
@@ -120,6 +135,8 @@ impl Spec {
     pub fn problems(&self) -> Vec<KeyProblem> {
         let names = self.scripts.iter().map(|script| &script.name);
         let mut problems = text::repeats(&["scripts"], names);
+        let scripts = self.scripts.iter().enumerate();
+        problems.extend(scripts.filter_map(|(index, script)| script.problem(index)));
         problems.extend(self.cluster.iter().flat_map(Cluster::problems));
         problems.extend(self.kubelet.iter().flat_map(Kubelet::problems));
         problems.extend(self.lifecycle.iter().flat_map(Lifecycle::problems));

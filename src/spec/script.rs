@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Hidden, Name, Span};
+use super::{Hidden, KeyProblem, Name, Span, ValueProblem};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "kebab-case")]
@@ -18,9 +18,22 @@ pub struct Script {
     pub timeout: Span,
     #[serde(default)]
     pub on_failure: OnFailure,
+    /// How many of its last lines of output its error quotes, up to 50.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub error_lines: Option<u8>,
 }
 
 impl Script {
+    /// As many as are kept of a script's output.
+    const MOST_ERROR_LINES: u8 = 50;
+
+    pub fn problem(&self, index: usize) -> Option<KeyProblem> {
+        (self.error_lines > Some(Self::MOST_ERROR_LINES)).then(|| {
+            let problem = ValueProblem::new("this is too many lines", "use 50 or fewer");
+            problem.at(&["scripts", &index.to_string(), "error-lines"])
+        })
+    }
+
     /// Its row in the report.
     pub fn title(&self) -> String {
         format!("{} {}", super::word(&self.stage), self.name)

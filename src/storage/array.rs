@@ -13,7 +13,6 @@ use super::select::Selection;
 use super::{erase, owned_uuid, probe};
 use crate::host::block::Disk;
 use crate::host::block::access::uuid_on;
-use crate::host::lock::Lock;
 use crate::host::process::Program;
 use crate::spec::volume::{InstanceStore, LvmName, Volume};
 
@@ -89,7 +88,9 @@ pub async fn provide(
         members.make(&decided, &uuids, Box::pin(create)).await?;
         // Its first block lies further into the disks than the proof of blankness reached.
         erase::all(run, &started()?).await?;
-        locks.into_iter().for_each(Lock::release_changed);
+        for lock in locks {
+            lock.release_changed(run.host).await;
+        }
         (uuids, "made")
     } else {
         let uuids = decided.uuids();
@@ -123,7 +124,8 @@ async fn stop_half_made(members: &Members<'_>) -> Result<()> {
     let run = members.run;
     for disk in members.disks() {
         for holder in disk.holders().iter().filter(|name| name.starts_with("md")) {
-            let (Some(array), Some(uuid)) = (Disk::named(run.host, holder), uuid_on(disk).await)
+            let (Some(array), Some(uuid)) =
+                (Disk::named(run.host, holder), uuid_on(run.host, disk).await)
             else {
                 continue;
             };

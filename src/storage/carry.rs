@@ -14,8 +14,7 @@ use anyhow::{Context, Result, bail};
 use tokio::time::timeout;
 
 use super::copy::{self, OnProgress};
-use crate::host::progress;
-use crate::host::worker::on_thread;
+use crate::host::{Host, progress};
 
 /// Not to be trusted: after a power cut its files may have their sizes but not their bytes.
 const PARTIAL: &str = ".nodeboot-1-partial";
@@ -45,8 +44,8 @@ pub fn is_worth_carrying(folder: &Path) -> bool {
 }
 
 /// Makes a durable copy of `source` on the filesystem at `volume`, which does not count yet.
-pub async fn draft(source: &Path, volume: &Path) -> Result<()> {
-    watched(source, volume, |source, volume, on_progress| {
+pub async fn draft(host: &Host, source: &Path, volume: &Path) -> Result<()> {
+    watched(host, source, volume, |source, volume, on_progress| {
         drop_or_finish(volume)?;
         let partial = volume.join(PARTIAL);
         // A default ACL on the volume's top would otherwise pass into every file of the copy.
@@ -59,9 +58,9 @@ pub async fn draft(source: &Path, volume: &Path) -> Result<()> {
 }
 
 /// Makes the draft of `source` this folder of the volume, or else its top.
-pub async fn commit(source: &Path, volume: &Path, folder: Option<&str>) -> Result<()> {
+pub async fn commit(host: &Host, source: &Path, volume: &Path, folder: Option<&str>) -> Result<()> {
     let folder = folder.map(str::to_owned);
-    watched(source, volume, move |source, volume, _| {
+    watched(host, source, volume, move |source, volume, _| {
         let partial = volume.join(PARTIAL);
         fs::rename(
             partial.join(DRAFT),
@@ -81,12 +80,12 @@ pub async fn commit(source: &Path, volume: &Path, folder: Option<&str>) -> Resul
 }
 
 /// Deals with whatever an interrupted carry-over has left on the volume.
-pub async fn tidy(volume: &Path) -> Result<()> {
+pub async fn tidy(host: &Host, volume: &Path) -> Result<()> {
     if !volume.join(PARTIAL).exists() && !volume.join(COMPLETE).exists() {
         return Ok(());
     }
     let volume = volume.to_owned();
-    on_thread(move || drop_or_finish(&volume)).await
+    host.workers.run(move || drop_or_finish(&volume)).await
 }
 
 /// Drops a partial copy, and moves a complete one into place.
@@ -133,6 +132,7 @@ fn sync(volume: &Path) -> Result<()> {
 
 /// Runs a copy for as long as it keeps moving, and as long as anyone awaits it.
 async fn watched(
+    host: &Host,
     source: &Path,
     volume: &Path,
     work: impl FnOnce(&Path, &Path, OnProgress) -> Result<()> + Send + 'static,
@@ -146,7 +146,7 @@ async fn watched(
         Ok(())
     };
     let watching = async {
-        let mut copying = std::pin::pin!(on_thread(move || work(&from, &to, &on_progress)));
+        let mut copying = std::pin::pin!(host.workers.run(move || work(&from, &to, &on_progress)));
         loop {
             match timeout(LONGEST_STALL, &mut copying).await {
                 Ok(outcome) => return outcome,

@@ -24,7 +24,9 @@ pub async fn begin(run: &Run<'_>, found: &ProbeResult, uuid: Uuid) -> Result<()>
             all(run, device).await?;
         }
         // wipefs would leave a superblock that no longer says whose it is.
-        Decision::Format(FormatReason::Interrupted) => access::zero_sampled(device).await?,
+        Decision::Format(FormatReason::Interrupted) => {
+            access::zero_sampled(run.host, device).await?
+        }
         _ => {}
     }
     let on_noise = found.is_noise && found.decision == Decision::Format(FormatReason::Blank);
@@ -35,7 +37,10 @@ pub async fn begin(run: &Run<'_>, found: &ProbeResult, uuid: Uuid) -> Result<()>
 
 /// After a program has failed: if it wrote nothing, whatever comes later is someone else's.
 pub async fn abandon(run: &Run<'_>, device: &Disk) {
-    if access::sample(device).await.is_ok_and(|it| it.is_blank()) {
+    if access::sample(run.host, device)
+        .await
+        .is_ok_and(|it| it.is_blank())
+    {
         run.ledger.close_intent(&intent_key(device));
         tolerate(run.ledger.commit().await);
     }
@@ -45,7 +50,7 @@ pub async fn abandon(run: &Run<'_>, device: &Disk) {
 pub async fn all(run: &Run<'_>, device: &Disk) -> Result<()> {
     run.tool(Program::new("wipefs").arg("--all").arg(&device.node))
         .await?;
-    access::zero_sampled(device).await
+    access::zero_sampled(run.host, device).await
 }
 
 /// The end of the message that refuses these disks: the cure, if a wipe would be one.

@@ -17,7 +17,7 @@ use super::place::Place;
 use super::probe::{Probe, ProbeResult};
 use super::run::{LONG_JOB, Run};
 use crate::host::Host;
-use crate::host::block::access::uuid_on;
+use crate::host::block::access::{self, uuid_on};
 use crate::host::block::{self, Disk, mounts::Mounts};
 use crate::host::lock::Lock;
 use crate::host::process::Program;
@@ -44,7 +44,7 @@ pub async fn examine(run: &Run<'_>, job: &Job<'_>) -> Result<ProbeResult> {
         role: Role::Filesystem(job.volume.filesystem),
         own_places: &job.own_places(run),
     };
-    let found = (probe.examine(&job.disk, &job.history(run), &[&job.disk])).await?;
+    let found = (probe.examine(&job.disk, &job.history(run).await, &[&job.disk])).await?;
     if found.needs_wipe() && run.may_wipe(&job.disk) {
         return probe.examine_for_wipe(&job.disk).await;
     }
@@ -57,9 +57,10 @@ pub async fn lock(host: &Host, disk: &Disk, wait: Span) -> Result<Lock> {
         .parent
         .as_ref()
         .and_then(|name| Disk::named(host, name));
-    let node = &whole.as_ref().unwrap_or(disk).node;
+    let whole = whole.as_ref().unwrap_or(disk);
+    let lock = access::bounded(host, whole, |node, _| Lock::on(node)).await?;
     let timeout = wait.duration().max(Duration::from_secs(10));
-    Lock::on(node)?.take("another program", timeout).await
+    lock.take("another program", timeout).await
 }
 
 /// Judges the device under its lock, and formats or checks it. The caller commits the ledger.
@@ -82,7 +83,7 @@ pub async fn provide(run: &Run<'_>, job: &Job<'_>) -> Result<Provided> {
                 erase::abandon(run, &device).await;
                 return Err(error);
             }
-            lock.release_changed();
+            lock.release_changed(run.host).await;
             Provided {
                 size: device.size,
                 device,
@@ -127,7 +128,7 @@ async fn await_systemd(run: &Run<'_>, job: &Job<'_>) -> Result<()> {
         return Ok(());
     }
     for device in job.disk.with_partitions() {
-        if uuid_on(device).await == Some(settled.uuid) {
+        if uuid_on(run.host, device).await == Some(settled.uuid) {
             mount_units::await_job(run.host, &unit).await;
         }
     }
@@ -176,7 +177,7 @@ pub async fn has_twin(host: &Host, device: &Disk, uuid: Uuid) -> Result<bool> {
     let disks = block::list(host)?;
     let others = (disks.iter().flat_map(Disk::with_partitions))
         .filter(|other| other.name != device.name && other.holders().is_empty());
-    let uuids = join_all(others.map(uuid_on)).await;
+    let uuids = join_all(others.map(|disk| uuid_on(host, disk))).await;
     Ok(uuids.contains(&Some(uuid)))
 }
 

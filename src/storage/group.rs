@@ -14,7 +14,6 @@ use super::select::Selection;
 use super::{erase, owned_uuid, probe};
 use crate::host::block::access::uuid_on;
 use crate::host::block::{self, Disk};
-use crate::host::lock::Lock;
 use crate::host::process::Program;
 use crate::host::{Host, progress};
 use crate::spec::volume::{IfForeign, LvmName, Volume, VolumeGroup};
@@ -65,7 +64,7 @@ pub async fn decide(
     let host = members.run.host;
     let mut hidden = Vec::new();
     for disk in members.disks() {
-        let marked = uuid_on(disk)
+        let marked = uuid_on(host, disk)
             .await
             .filter(|uuid| owned_uuid::is_ours(*uuid));
         if marked.is_some_and(|uuid| existing.iter().all(|one| one.uuid != uuid)) {
@@ -167,7 +166,9 @@ pub async fn bring_up(run: &Run<'_>, group: &VolumeGroup) -> Result<GroupOutcome
         };
         members.make(&decided, &uuids, Box::pin(make)).await?;
         members.finish(&uuids).await?;
-        locks.into_iter().for_each(Lock::release_changed);
+        for lock in locks {
+            lock.release_changed(run.host).await;
+        }
         "made"
     } else {
         for node in hidden {

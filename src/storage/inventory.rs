@@ -174,7 +174,7 @@ impl<'a> Inventory<'a> {
         let pinned =
             || (self.requests.iter().flat_map(|request| &request.pin)).flat_map(|pin| &pin.disks);
         let (mut disks, root_known) =
-            candidates(self.host, self.namer, &paths.collect::<Vec<_>>())?;
+            candidates(self.host, self.namer, &paths.collect::<Vec<_>>()).await?;
         // A pinned partition is listed even when its kernel name has changed.
         let partitions: Vec<Candidate> = (disks.iter())
             .flat_map(|candidate| {
@@ -210,7 +210,7 @@ impl<'a> Inventory<'a> {
                 [only] => only,
                 _ => &candidate.disk,
             };
-            let superblock = access::superblock(device).await.ok().flatten();
+            let superblock = access::superblock(self.host, device).await.ok().flatten();
             candidate.uuid = superblock.map(|found| found.uuid);
         }))
         .await;
@@ -224,7 +224,7 @@ impl<'a> Inventory<'a> {
 
 /// Every whole disk and each partition that one of `paths` leads to, and whether the root disk
 /// is known.
-pub fn candidates(
+pub async fn candidates(
     host: &Host,
     namer: &dyn DiskNamer,
     paths: &[&str],
@@ -232,8 +232,8 @@ pub fn candidates(
     let (disks, mounts) = (block::list(host)?, Mounts::read(host)?);
     let beneath = |point| block::beneath(host, &disks, &mounts, point);
     let system: BTreeSet<String> = SYSTEM_MOUNTS.into_iter().flat_map(beneath).collect();
-    let see = |disk: &Disk| {
-        let identity = namer.identify(host, disk);
+    let see = async |disk: &Disk| {
+        let identity = namer.identify(host, disk).await;
         Candidate {
             disk: disk.clone(),
             error: identity.as_ref().err().map(|error| format!("{error:#}")),
@@ -243,7 +243,7 @@ pub fn candidates(
             ..Candidate::default()
         }
     };
-    let mut all: Vec<Candidate> = disks.iter().map(see).collect();
+    let mut all = join_all(disks.iter().map(see)).await;
     for path in paths {
         let full = std::path::Path::new("/dev").join(path);
         let Some(device) = block::at_path(host, &disks, &full.to_string_lossy()) else {

@@ -166,7 +166,7 @@ impl<'a> Job<'a> {
             .collect()
     }
 
-    pub fn history(&self, run: &Run) -> History {
+    pub async fn history(&self, run: &Run<'_>) -> History {
         let wipe_due = self.wipe && !run.ledger.entry(&self.title).wiped;
         history(
             run,
@@ -175,6 +175,7 @@ impl<'a> Job<'a> {
             self.replaces.clone(),
             self.ephemeral,
         )
+        .await
     }
 }
 
@@ -205,8 +206,8 @@ fn keep_unknown_binds(
     Ok(())
 }
 
-pub fn history(
-    run: &Run,
+pub async fn history(
+    run: &Run<'_>,
     disk: &Disk,
     wipe_due: bool,
     replaces: Option<Vec<Uuid>>,
@@ -219,7 +220,10 @@ pub fn history(
         held: run.ledger.held_by(disk),
         wipe_due,
         replaces,
-        factory_fresh: ephemeral && identify().is_ok_and(|identity| identity.factory_fresh),
+        factory_fresh: ephemeral
+            && identify()
+                .await
+                .is_ok_and(|identity| identity.factory_fresh),
     }
 }
 

@@ -77,7 +77,7 @@ impl Members<'_> {
         let examining = self.selections.iter().map(async |selection| {
             let Candidate { disk, identity, .. } = &selection.candidate;
             let replaces = selection.replaces.clone();
-            let mut history = history(run, disk, wipe_due, replaces, identity.instance_store);
+            let mut history = history(run, disk, wipe_due, replaces, identity.instance_store).await;
             let is_finished =
                 |it: &mut Intent| matches!(it, Intent::Make { uuid, .. } if in_use.contains(uuid));
             history.intent.take_if(is_finished);

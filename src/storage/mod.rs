@@ -48,8 +48,8 @@ use inventory::DiskSummary;
 /// would repeat a wipe and forget which disks are its own.
 pub const LEDGER: &str = ledger::VolumeState::NAME;
 
-pub fn survey(host: &Host, namer: &dyn DiskNamer) -> Result<Vec<DiskSummary>> {
-    let (disks, _) = inventory::candidates(host, namer, &[])?;
+pub async fn survey(host: &Host, namer: &dyn DiskNamer) -> Result<Vec<DiskSummary>> {
+    let (disks, _) = inventory::candidates(host, namer, &[]).await?;
     Ok(disks.iter().map(DiskSummary::of).collect())
 }
 

@@ -158,7 +158,7 @@ impl Mounting<'_> {
             self.confirm(top, "", outcome)?;
         }
         if !self.job.is_read_only() {
-            carry::tidy(&top.real).await?;
+            carry::tidy(self.run.host, &top.real).await?;
         }
         if !self.is_known && !was_carried {
             self.label_for_selinux(top).await;
@@ -168,7 +168,7 @@ impl Mounting<'_> {
 
     /// Fills the filesystem at `staging` from its place, unless it has content. Says whether it did.
     async fn fill(&mut self, top: &Place, staging: &Path) -> Result<bool> {
-        carry::tidy(staging).await?;
+        carry::tidy(self.run.host, staging).await?;
         if carry::has_content(staging)? {
             return Ok(false);
         }
@@ -181,10 +181,10 @@ impl Mounting<'_> {
     async fn carry(&self, place: &Place, volume: &Path, folder: Option<&str>) -> Result<()> {
         let (point, mut restarted) = (&place.point, Vec::new());
         for _ in 0..MOST_COPIES {
-            carry::draft(&place.real, volume).await?;
+            carry::draft(self.run.host, &place.real, volume).await?;
             restarted = self.run.vacate_again(point.as_str()).await?;
             if restarted.is_empty() {
-                return carry::commit(&place.real, volume, folder).await;
+                return carry::commit(self.run.host, &place.real, volume, folder).await;
             }
         }
         let units = restarted.join(" and ");

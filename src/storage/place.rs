@@ -74,7 +74,9 @@ impl Place {
             let is_own = match all.find(|disk| disk.number == mount.number) {
                 Some(_) if !run.former_places.contains(&mount.target) => false,
                 Some(disk) if disk.number == device.number => true,
-                Some(disk) => (uuid_on(disk).await).is_some_and(|u| run.former_uuids.contains(&u)),
+                Some(disk) => {
+                    (uuid_on(run.host, disk).await).is_some_and(|u| run.former_uuids.contains(&u))
+                }
                 None => false,
             };
             if !is_own {

@@ -138,14 +138,14 @@ impl Probe<'_> {
         match evidence.usage {
             Use::Unavailable(_) => return evidence,
             Use::Serving => {
-                let read = access::superblock(disk).await.map_err(words);
+                let read = access::superblock(self.host, disk).await.map_err(words);
                 evidence.sample = read.map(|superblock| Sample {
                     superblock,
                     ..Sample::default()
                 });
                 return evidence;
             }
-            Use::Free => evidence.sample = access::sample(disk).await.map_err(words),
+            Use::Free => evidence.sample = access::sample(self.host, disk).await.map_err(words),
         }
         if evidence.sample.is_ok() {
             evidence.signatures = signatures(self.host, disk).await.map_err(words);
@@ -167,7 +167,7 @@ impl Probe<'_> {
         if let Some(why) = mounts.use_of(disk).or(read_only) {
             return Use::Unavailable(why);
         }
-        let is_free = async || Ok((!access::is_claimed(disk).await?).then_some(()));
+        let is_free = async || Ok((!access::is_claimed(self.host, disk).await?).then_some(()));
         let busy = "is busy: another program has it, or it is mounted in another namespace";
         match retry::poll(Duration::from_millis(20), BUSY_TIMEOUT, is_free).await {
             Ok(Some(())) => Use::Free,
@@ -186,7 +186,7 @@ impl Probe<'_> {
 
 /// Whether nobody has put anything on a logical volume or an array since it was made.
 pub async fn is_unused(host: &Host, device: &Disk) -> Result<bool> {
-    let sample = access::sample(device).await?;
+    let sample = access::sample(host, device).await?;
     let is_signed = sample.superblock.is_some() || !signatures(host, device).await?.is_empty();
     Ok(!is_signed && !sample.has_header)
 }

@@ -8,7 +8,6 @@ use anyhow::Result;
 use tokio::time::timeout;
 
 use super::place::Place;
-use crate::host::worker::on_thread;
 use crate::host::{Host, files, progress};
 
 /// Another program's files may be on a server that no longer answers.
@@ -17,7 +16,7 @@ const TIMEOUT: Duration = Duration::from_secs(10);
 /// Only warns, because stopping a program that nodeboot does not know could do more harm.
 pub async fn warn(host: &Host, place: &Place) {
     let (processes, folder) = (host.kernel_path("/proc"), place.real.clone());
-    let search = timeout(TIMEOUT, on_thread(move || find(&processes, &folder)));
+    let search = timeout(TIMEOUT, host.workers.run(move || find(&processes, &folder)));
     let point = &place.point;
     match search.await {
         Ok(Ok(writers)) if writers.is_empty() => {}

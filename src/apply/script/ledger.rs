@@ -19,6 +19,12 @@ fn turn_of(script: &Script, generation: Generation) -> u32 {
     }
 }
 
+#[derive(Default)]
+pub struct Ledger {
+    pub instance: ThisInstance,
+    pub boot: ThisBoot,
+}
+
 /// Scripts that have succeeded, each with its turn.
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default, rename_all = "kebab-case")]
@@ -72,25 +78,23 @@ impl ThisBoot {
     }
 }
 
-/// Why the script is not to run now, if it is not.
-pub fn not_due(
-    script: &Script,
-    generation: Generation,
-    instance: &ThisInstance,
-    boot: &ThisBoot,
-) -> Option<&'static str> {
-    let turn = turn_of(script, generation);
-    let is_in =
-        |finished: &BTreeMap<String, u32>| finished.get(script.name.as_str()) == Some(&turn);
-    match (script.stage, script.when) {
-        (Stage::Failed, _) => None,
-        _ if is_in(&boot.finished) => Some("already ran in this boot"),
-        (stage, When::Once) if instance.was_lost && stage != Stage::PreTerminate => {
-            Some("counted as done, since the record of scripts was lost")
+impl Ledger {
+    /// Why the script is not to run now, if it is not.
+    pub fn not_due(&self, script: &Script, generation: Generation) -> Option<&'static str> {
+        let Self { instance, boot } = self;
+        let turn = turn_of(script, generation);
+        let is_in =
+            |finished: &BTreeMap<String, u32>| finished.get(script.name.as_str()) == Some(&turn);
+        match (script.stage, script.when) {
+            (Stage::Failed, _) => None,
+            _ if is_in(&boot.finished) => Some("already ran in this boot"),
+            (stage, When::Once) if instance.was_lost && stage != Stage::PreTerminate => {
+                Some("counted as done, since the record of scripts was lost")
+            }
+            (Stage::PreTerminate, _) | (_, When::Once | When::EveryLaunch) => {
+                is_in(&instance.finished).then_some("already ran on this instance")
+            }
+            (_, When::EveryBoot) => None,
         }
-        (Stage::PreTerminate, _) | (_, When::Once | When::EveryLaunch) => {
-            is_in(&instance.finished).then_some("already ran on this instance")
-        }
-        (_, When::EveryBoot) => None,
     }
 }

@@ -2,6 +2,7 @@
 
 mod ledger;
 
+use std::cell::RefMut;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -12,11 +13,15 @@ use super::Executor;
 use super::inspection::{Change, Inspection};
 use super::node::registration;
 use crate::host::process::{self, Program, script::kill_orphan};
-use crate::host::state::{BOOT_FOLDER, SHORT_WAIT, State};
+use crate::host::state::{BOOT_FOLDER, SHORT_WAIT};
 use crate::host::{files, progress, systemd};
+use crate::plan::masking::mask_line;
 use crate::spec::script::OnFailure;
 use crate::spec::{Fact, Script, Stage, word};
+pub(super) use ledger::Ledger;
 use ledger::{ThisBoot, ThisInstance};
+
+const QUOTED_WIDTH: usize = 300;
 
 /// `instance.zone-id` is `NODEBOOT_INSTANCE_ZONE_ID`.
 fn variable_name(fact: &Fact) -> String {
@@ -26,14 +31,30 @@ fn variable_name(fact: &Fact) -> String {
     format!("NODEBOOT_{}", name.to_ascii_uppercase())
 }
 
-pub fn is_reboot_due(state: &State) -> Result<bool> {
-    Ok(state.load::<ThisBoot>()?.reboot_due)
-}
+impl Executor {
+    pub fn is_reboot_due(&self) -> Result<bool> {
+        Ok(self.ledger()?.boot.reboot_due)
+    }
 
-pub async fn cancel_reboot(state: &State) -> Result<()> {
-    state
-        .update(|boot: &mut ThisBoot| boot.reboot_due = false)
-        .await
+    pub async fn cancel_reboot(&self) -> Result<()> {
+        self.update_boot(|boot| boot.reboot_due = false).await
+    }
+
+    /// It is read once, since reading it for each script would cost the square of their number.
+    fn ledger(&self) -> Result<RefMut<'_, Ledger>> {
+        let mut cached = self.scripts.borrow_mut();
+        if cached.is_none() {
+            let (instance, boot) = (finished(self), self.state.load()?);
+            *cached = Some(Ledger { instance, boot });
+        }
+        Ok(RefMut::map(cached, Option::get_or_insert_default))
+    }
+
+    async fn update_boot(&self, change: impl FnOnce(&mut ThisBoot)) -> Result<()> {
+        change(&mut self.ledger()?.boot);
+        let saving = self.state.save(&self.ledger()?.boot);
+        saving.await
+    }
 }
 
 /// Running a `once` script again could do harm on a node that has joined.
@@ -57,8 +78,7 @@ pub(super) fn inspect(
     found: &mut Inspection,
     script: &Script,
 ) -> Result<Option<&'static str>> {
-    let (instance, boot) = (finished(executor), executor.state.load()?);
-    let skipped = ledger::not_due(script, executor.life.generation, &instance, &boot);
+    let skipped = executor.ledger()?.not_due(script, executor.life.generation);
     let name = script.name.to_string();
     found.changes.push(Change::Script { name, skipped });
     Ok(skipped)
@@ -72,26 +92,30 @@ pub(super) async fn apply(executor: &Executor, script: &Script) -> Result<()> {
     }
     let outcome = run(executor, script).await;
     let wants_reboot = matches!(outcome, Ok(true));
-    if outcome.is_ok()
+    let is_over = outcome.is_ok()
         || script.on_failure == OnFailure::Continue
-        || script.stage == Stage::PreTerminate
-    {
-        // The reboot is noted first: a kill between the two must not lose it.
-        let finish = |boot: &mut ThisBoot| {
-            boot.reboot_due |= wants_reboot;
+        || script.stage == Stage::PreTerminate;
+    // The reboot is noted first: a kill between the two must not lose it.
+    let finish = |boot: &mut ThisBoot| {
+        boot.running = None;
+        boot.reboot_due |= wants_reboot;
+        if is_over {
             boot.finish(script, generation);
-        };
-        state.update(finish).await?;
-    }
-    outcome?;
-    let mut instance = finished(executor);
-    (instance.rebooted_for).extend(wants_reboot.then(|| script.name.to_string()));
-    instance.finish(script, generation);
+        }
+    };
+    let noted = executor.update_boot(finish).await;
+    outcome.and(noted)?;
+    let saving = {
+        let instance = &mut executor.ledger()?.instance;
+        (instance.rebooted_for).extend(wants_reboot.then(|| script.name.to_string()));
+        instance.finish(script, generation);
+        state.save(instance)
+    };
     if !matches!(script.stage, Stage::PreTerminate | Stage::Failed) {
-        return state.save(&instance).await;
+        return saving.await;
     }
     // A hook is waiting, and a stalled disk must not hold it up.
-    let saved = timeout(SHORT_WAIT, state.save(&instance)).await;
+    let saved = timeout(SHORT_WAIT, saving).await;
     saved.context("cannot record that it ran")?
 }
 
@@ -110,7 +134,9 @@ async fn run(executor: &Executor, script: &Script) -> Result<bool> {
     if !matches!(script.stage, Stage::PreBootstrap | Stage::PreKubelet) {
         bail!("it asked for a reboot, which only pre-bootstrap and pre-kubelet scripts may");
     }
-    if finished(executor)
+    if executor
+        .ledger()?
+        .instance
         .rebooted_for
         .contains(script.name.as_str())
     {
@@ -120,13 +146,9 @@ async fn run(executor: &Executor, script: &Script) -> Result<bool> {
 }
 
 async fn execute(executor: &Executor, script: &Script, reboot_request: &Path) -> Result<()> {
-    let (state, host) = (&executor.state, &executor.state.host);
+    let host = &executor.state.host;
     // A script outlives a nodeboot that was killed, and must not run beside its own repeat.
-    state
-        .load::<ThisBoot>()?
-        .running
-        .iter()
-        .for_each(kill_orphan);
+    executor.ledger()?.boot.running.iter().for_each(kill_orphan);
     let file = host.path(BOOT_FOLDER).join("script");
     files::write(&file, script.run.reveal().as_bytes(), files::PRIVATE)?;
     let mut program = interpreter(script.run.reveal(), file.clone());
@@ -154,26 +176,37 @@ async fn execute(executor: &Executor, script: &Script, reboot_request: &Path) ->
 
     let mut running =
         (host.programs).start_script(script.name.as_str(), program, &host.path("/"))?;
-    state
-        .update(|boot: &mut ThisBoot| boot.running = running.id())
-        .await?;
+    (executor.update_boot(|boot| boot.running = running.id())).await?;
     let what = format!("the script {} to finish", script.name);
-    let Ok(status) = timeout(limit, progress::waiting_for(&what, running.wait())).await else {
-        let jobs = systemd::pending_jobs(host).await;
-        running.terminate().await;
-        bail!(
-            "it did not finish within {}{jobs}",
-            humantime::format_duration(limit)
-        );
+    let ending = match timeout(limit, progress::waiting_for(&what, running.wait())).await {
+        Ok(status) => {
+            files::remove(&file)?;
+            match status? {
+                status if status.success() => return Ok(()),
+                status => process::ending(status),
+            }
+        }
+        Err(_) => {
+            let jobs = systemd::pending_jobs(host).await;
+            running.terminate().await;
+            let limit = humantime::format_duration(limit);
+            format!("did not finish within {limit}{jobs}")
+        }
     };
-    files::remove(&file)?;
-    state
-        .update(|boot: &mut ThisBoot| boot.running = None)
-        .await?;
-    match status? {
-        status if status.success() => Ok(()),
-        status => bail!("it {}", process::ending(status)),
+    let count = script.error_lines.unwrap_or_default().into();
+    bail!("it {ending}{}", quote(&running.last_lines(), count))
+}
+
+/// The last `count` lines that say anything. They go to the console, so control characters do not.
+fn quote(lines: &[&str], count: usize) -> String {
+    let spoken = Vec::from_iter(lines.iter().filter(|line| !line.trim().is_empty()));
+    let mut text = String::new();
+    for line in spoken.iter().skip(spoken.len().saturating_sub(count)) {
+        let line = mask_line(&line.replace(char::is_control, " "));
+        text += "\n  | ";
+        text.extend(line.trim_end().chars().take(QUOTED_WIDTH));
     }
+    text
 }
 
 /// Reads the `#!` line as the kernel would. Starting it ourselves works on a noexec `/run`.

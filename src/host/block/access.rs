@@ -14,18 +14,19 @@ use tokio::time::timeout;
 use super::Disk;
 use super::sample::{self, Sample};
 use super::superblock::{self, Superblock};
-use crate::host::progress;
-use crate::host::worker::on_thread;
+use crate::host::{Host, progress};
 
 /// A volume made from a snapshot fetches each block when it is first read.
 const TIMEOUT: Duration = Duration::from_secs(60);
 
-async fn bounded<T: Send + 'static>(
+/// Calls `work` with the disk's node and size, on a worker and under a deadline.
+pub async fn bounded<T: Send + 'static>(
+    host: &Host,
     disk: &Disk,
-    work: impl FnOnce(&Path, u64) -> io::Result<T> + Send + 'static,
+    work: impl FnOnce(&Path, u64) -> Result<T> + Send + 'static,
 ) -> Result<T> {
     let (node, size) = (disk.node.clone(), disk.size);
-    let work = timeout(TIMEOUT, on_thread(move || Ok(work(&node, size)?)));
+    let work = timeout(TIMEOUT, host.workers.run(move || work(&node, size)));
     let answer = progress::waiting_for(&format!("{disk} to answer"), work).await;
     answer.map_err(|_| anyhow!("no answer in {} seconds", TIMEOUT.as_secs()))?
 }
@@ -38,8 +39,8 @@ fn open_uncached(node: &Path) -> io::Result<File> {
 }
 
 /// Reads the pieces that could prove the disk blank.
-pub async fn sample(disk: &Disk) -> Result<Sample> {
-    bounded(disk, |node, size| {
+pub async fn sample(host: &Host, disk: &Disk) -> Result<Sample> {
+    bounded(host, disk, |node, size| {
         let (file, pieces) = (open_uncached(node)?, sample::pieces(size));
         let (mut sample, mut buffer) = (Sample::default(), vec![0; sample::PIECE as usize]);
         for (index, piece) in pieces.iter().enumerate() {
@@ -61,8 +62,8 @@ pub async fn sample(disk: &Disk) -> Result<Sample> {
 }
 
 /// Reads only the superblock.
-pub async fn superblock(disk: &Disk) -> Result<Option<Superblock>> {
-    bounded(disk, |node, size| {
+pub async fn superblock(host: &Host, disk: &Disk) -> Result<Option<Superblock>> {
+    bounded(host, disk, |node, size| {
         let mut head = vec![0; size.min(superblock::SPAN as u64) as usize];
         open_uncached(node)?.read_exact_at(&mut head, 0)?;
         Ok(Superblock::parse(&head))
@@ -70,26 +71,26 @@ pub async fn superblock(disk: &Disk) -> Result<Option<Superblock>> {
     .await
 }
 
-pub async fn uuid_on(disk: &Disk) -> Option<uuid::Uuid> {
-    Some(superblock(disk).await.ok()??.uuid)
+pub async fn uuid_on(host: &Host, disk: &Disk) -> Option<uuid::Uuid> {
+    Some(superblock(host, disk).await.ok()??.uuid)
 }
 
 /// Whether the kernel has given the disk to someone, in any mount namespace.
-pub async fn is_claimed(disk: &Disk) -> Result<bool> {
-    bounded(disk, |node, _| {
+pub async fn is_claimed(host: &Host, disk: &Disk) -> Result<bool> {
+    bounded(host, disk, |node, _| {
         let mut options = OpenOptions::new();
         options.read(true).custom_flags(OFlag::O_EXCL.bits());
         match options.open(node) {
             Err(error) if error.kind() == ErrorKind::ResourceBusy => Ok(true),
-            other => other.map(|_| false),
+            other => Ok(other.map(|_| false)?),
         }
     })
     .await
 }
 
 /// Zeroes what [`sample`] reads. The start goes last, so that until then it says what the disk was.
-pub async fn zero_sampled(disk: &Disk) -> Result<()> {
-    let zeroed = bounded(disk, |node, size| {
+pub async fn zero_sampled(host: &Host, disk: &Disk) -> Result<()> {
+    let zeroed = bounded(host, disk, |node, size| {
         let file = OpenOptions::new().write(true).open(node)?;
         let zeros = vec![0; sample::PIECE as usize];
         for Range { start, end } in sample::pieces(size).into_iter().rev() {
@@ -98,7 +99,7 @@ pub async fn zero_sampled(disk: &Disk) -> Result<()> {
             }
             file.write_all_at(&zeros[..(end - start) as usize], start)?;
         }
-        file.sync_all()
+        Ok(file.sync_all()?)
     });
     zeroed.await.with_context(|| format!("cannot erase {disk}"))
 }

@@ -7,7 +7,7 @@ use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use async_trait::async_trait;
 use futures_util::StreamExt;
 use futures_util::stream::BoxStream;
@@ -20,6 +20,7 @@ use url::Url;
 pub use network::Network;
 
 use super::variables::{Map, Variables};
+use super::worker::Workers;
 
 /// The most that one reply may hold.
 pub const REPLY_LIMIT: usize = 4 << 20;
@@ -165,6 +166,7 @@ impl fmt::Display for Error {
 pub struct ApiClient {
     transport: Arc<dyn Transport>,
     variables: Variables,
+    workers: Workers,
     /// The variable that may name a file of certificates to trust.
     authority_variable: Option<&'static str>,
     client: Arc<Mutex<Option<CachedClient>>>,
@@ -178,6 +180,7 @@ impl ApiClient {
         Self {
             transport: host.transport.clone(),
             variables: host.variables.clone(),
+            workers: host.workers,
             authority_variable,
             client: Arc::default(),
         }
@@ -189,6 +192,9 @@ impl ApiClient {
             let client = self.client(&request.url).await?;
             let mut response = request.send(&*client, Duration::from_secs(8)).await?;
             let body = response.bytes(REPLY_LIMIT).await?;
+            if response.status.is_success() && is_web_page(&body) {
+                bail!("the reply is a web page, such as a proxy gives, and not the API's");
+            }
             anyhow::Ok(((response.status, response.headers), body))
         };
         exchange.await.context(origin)
@@ -211,10 +217,19 @@ impl ApiClient {
             (transport.client(settings))
                 .context("cannot set up TLS; are CA certificates installed?")
         };
-        let client = tokio::task::spawn_blocking(connect).await??;
+        let client = self.workers.run(connect).await?;
         *cached = Some((configured, client.clone()));
         Ok(client)
     }
+}
+
+/// A proxy may give its own page with status 200. Where a call has no answer to read, nothing
+/// else would tell that from success.
+pub fn is_web_page(body: &[u8]) -> bool {
+    ["<html", "<!doctype html"].iter().any(|start| {
+        let head = body.trim_ascii_start().get(..start.len());
+        head.is_some_and(|head| head.eq_ignore_ascii_case(start.as_bytes()))
+    })
 }
 
 pub fn is_loopback(endpoint: &Url) -> bool {

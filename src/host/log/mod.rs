@@ -18,6 +18,7 @@ use nix::errno::Errno;
 use nix::libc::{O_NOCTTY, O_NONBLOCK, PIPE_BUF};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use tracing::field::{Field, Visit};
+use tracing::subscriber::DefaultGuard;
 use tracing::{Event, Level, Subscriber};
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::layer::{Context, Layer, SubscriberExt};
@@ -29,17 +30,27 @@ const TIMEOUT: Duration = Duration::from_secs(3);
 
 /// `console` gets warnings and errors, since a failed instance may not outlive its journal.
 pub fn start(level: Level, console: Option<PathBuf>) {
+    let _ = tracing::subscriber::set_global_default(subscriber(level, console));
+}
+
+/// The same for this thread, until the guard is dropped.
+pub fn redirect(level: Level, console: PathBuf) -> DefaultGuard {
+    tracing::subscriber::set_default(subscriber(level, Some(console)))
+}
+
+fn subscriber(level: Level, console: Option<PathBuf>) -> impl Subscriber {
+    let finest = console.as_ref().map_or(level, |_| level.max(Level::WARN));
     let outputs = Outputs {
+        level,
         journal: stderr_is_journal().then(Journal::connect).flatten(),
         console,
         is_stderr_stalled: false,
         is_console_stalled: false,
     };
     // Only our own lines: the libraries' can hold credentials.
-    let subscriber = tracing_subscriber::registry()
-        .with(Targets::new().with_target("nodeboot", level))
-        .with(Log(Mutex::new(outputs)));
-    let _ = tracing::subscriber::set_global_default(subscriber);
+    tracing_subscriber::registry()
+        .with(Targets::new().with_target("nodeboot", finest))
+        .with(Log(Mutex::new(outputs)))
 }
 
 /// systemd names the stream that it connected; children inherit the name but may redirect.
@@ -83,6 +94,8 @@ impl<S: Subscriber> Layer<S> for Log {
 }
 
 struct Outputs {
+    /// For the journal or stderr.
+    level: Level,
     journal: Option<Journal>,
     console: Option<PathBuf>,
     is_stderr_stalled: bool,
@@ -98,6 +111,7 @@ impl Outputs {
             _ => format!("{message}\n"),
         };
         match (&mut self.journal, &self.console) {
+            _ if level > self.level => {}
             (Some(journal), _) => journal.send(line),
             (None, Some(_)) => write_or_drop(
                 std::io::stderr().as_fd(),

@@ -145,13 +145,8 @@ impl Runner for RealRunner {
             .with_context(|| format!("cannot start {name}{rest}"))?;
         let (stdout, stderr) = (capture(child.stdout.take()), capture(child.stderr.take()));
         let finished = async { tokio::try_join!(child.wait(), stdout, stderr) };
-        let finished = tokio::time::timeout(program.timeout, finished);
-        let limit = humantime::format_duration(program.timeout);
-        let (status, stdout, stderr) =
-            progress::waiting_for(&format!("{name} to finish"), finished)
-                .await
-                .map_err(|_| anyhow!("{name} did not finish within {limit}"))?
-                .with_context(|| format!("gave up on {name}"))?;
+        let (status, stdout, stderr) = (await_program(&name, program.timeout, finished).await?)
+            .with_context(|| format!("gave up on {name}"))?;
         Ok(Output {
             status,
             stdout,
@@ -162,6 +157,20 @@ impl Runner for RealRunner {
     fn start_script(&self, name: &str, program: Program, folder: &Path) -> Result<Box<dyn Script>> {
         script::start(name, &program, folder)
     }
+}
+
+pub async fn await_program<T>(
+    name: &str,
+    limit: Duration,
+    end: impl Future<Output = T>,
+) -> Result<T> {
+    let (what, limited) = (
+        format!("{name} to finish"),
+        tokio::time::timeout(limit, end),
+    );
+    let limit = humantime::format_duration(limit);
+    (progress::waiting_for(&what, limited).await)
+        .map_err(|_| anyhow!("{name} did not finish within {limit}"))
 }
 
 async fn capture(pipe: Option<impl AsyncRead + Unpin>) -> io::Result<String> {

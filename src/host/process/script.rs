@@ -31,6 +31,11 @@ pub trait Script {
 
     /// Gives it a moment to end by itself.
     async fn terminate(&mut self);
+
+    /// The last that it has printed, oldest first.
+    fn last_lines(&self) -> Vec<&str> {
+        Vec::new()
+    }
 }
 
 struct Running {
@@ -83,6 +88,10 @@ impl Script for Running {
         };
         let _ = tokio::time::timeout(GRACE, ended).await;
         self.output.close();
+    }
+
+    fn last_lines(&self) -> Vec<&str> {
+        self.output.tail.iter().map(String::as_str).collect()
     }
 }
 
@@ -169,7 +178,7 @@ impl Output {
         let line = String::from_utf8_lossy(&std::mem::take(&mut self.line)).into_owned();
         self.lines_seen += 1;
         if self.lines_seen <= Self::FIRST_LINES {
-            return self.log(&line);
+            self.log(&line);
         }
         if self.tail.len() == Self::LAST_LINES {
             self.tail.pop_front();
@@ -201,7 +210,9 @@ impl Output {
         {
             self.log(&format!("({left_out} lines left out)"));
         }
-        self.tail.iter().for_each(|line| self.log(line));
+        let unlogged = self.lines_seen.saturating_sub(Self::FIRST_LINES);
+        let logged = self.tail.len().saturating_sub(unlogged);
+        (self.tail.iter().skip(logged)).for_each(|line| self.log(line));
         // With no reader, a daemon that the script started would die of SIGPIPE.
         if self.is_open
             && let Ok(pipe) = self.pipe.as_fd().try_clone_to_owned()

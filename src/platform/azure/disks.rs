@@ -1,13 +1,15 @@
 //! Data disks by LUN, local NVMe and the temporary disk, from sysfs alone.
 
 use std::fs::File;
+use std::path::Path;
 
 use anyhow::{Context, Result};
+use async_trait::async_trait;
 
 use super::ntfs;
 use crate::host::Host;
 use crate::host::block::mounts::Mounts;
-use crate::host::block::{Disk, padded_text};
+use crate::host::block::{Disk, access, padded_text};
 use crate::platform::disk::{DiskIdentity, DiskNamer};
 
 const REMOTE_NVME: &str = "MSFT NVMe Accelerator v1.0";
@@ -28,15 +30,16 @@ enum Role {
     Temporary,
 }
 
+#[async_trait(?Send)]
 impl DiskNamer for AzureDisks {
-    fn identify(&self, host: &Host, disk: &Disk) -> Result<DiskIdentity> {
+    async fn identify(&self, host: &Host, disk: &Disk) -> Result<DiskIdentity> {
         let mut identity = DiskIdentity::default();
         match role(disk) {
             Some(Role::Data(lun)) => identity.lun = Some(lun),
             Some(Role::Local) => identity.instance_store = true,
             // nodeboot uses a whole disk, so any other partitions are someone else's.
             Some(Role::Temporary) => {
-                identity.factory_fresh = is_factory_fresh(host, disk)?;
+                identity.factory_fresh = is_factory_fresh(host, disk).await?;
                 identity.instance_store = identity.factory_fresh || disk.partitions.is_empty();
             }
             None => {}
@@ -72,12 +75,11 @@ fn scsi_role(disk: &Disk) -> Option<Role> {
     }
 }
 
-fn is_factory_fresh(host: &Host, disk: &Disk) -> Result<bool> {
+async fn is_factory_fresh(host: &Host, disk: &Disk) -> Result<bool> {
     let volume = match disk.partitions.as_slice() {
         [only] => only,
         [reserved, second] if reserved.size <= RESERVED_PARTITION => {
-            let head = ntfs::read(&File::open(&reserved.node)?, 0, reserved.size.min(1 << 20));
-            if !head.is_some_and(|head| head.iter().all(|byte| *byte == 0)) {
+            if !access::bounded(host, reserved, starts_with_zeros).await? {
                 return Ok(false);
             }
             second
@@ -87,12 +89,18 @@ fn is_factory_fresh(host: &Host, disk: &Disk) -> Result<bool> {
     if Mounts::read(host)?.use_of(disk).is_some() {
         return Ok(false);
     }
-    let file = File::open(&volume.node).with_context(|| format!("cannot read {volume}"))?;
-    Ok(ntfs::survey(&file).is_some_and(|found| {
+    let surveyed = access::bounded(host, volume, |node, _| Ok(ntfs::survey(&File::open(node)?)));
+    let surveyed = (surveyed.await).with_context(|| format!("cannot read {volume}"))?;
+    Ok(surveyed.is_some_and(|found| {
         let is_azures = |name: &String| {
             let names = ["dataloss_warning_readme.txt", "System Volume Information"];
             names.iter().any(|own| own.eq_ignore_ascii_case(name))
         };
         found.label == "Temporary Storage" && found.names.iter().all(is_azures)
     }))
+}
+
+fn starts_with_zeros(node: &Path, size: u64) -> Result<bool> {
+    let head = ntfs::read(&File::open(node)?, 0, size.min(1 << 20));
+    Ok(head.is_some_and(|head| head.iter().all(|byte| *byte == 0)))
 }

@@ -146,8 +146,9 @@ fn parse_spot(body: &[u8], now: SystemTime) -> Option<Notice> {
 /// that the API gives is often not the guest's, so no disk has a declared name.
 struct EvsDisks;
 
+#[async_trait(?Send)]
 impl DiskNamer for EvsDisks {
-    fn identify(&self, _: &Host, _: &Disk) -> Result<DiskIdentity> {
+    async fn identify(&self, _: &Host, _: &Disk) -> Result<DiskIdentity> {
         Ok(DiskIdentity::default())
     }
 }

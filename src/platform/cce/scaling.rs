@@ -61,7 +61,8 @@ impl Scaling {
         let answer = (hooks.suspensions().await)
             .map(|entries| entries.iter().any(is_ours))
             .map_err(|failure| format!("{:#}", failure.into_error()));
-        let polls = if self.group.initialized() {
+        // A search that failed stopped there, and a scale-in may be waiting behind it.
+        let polls = if self.group.initialized() || answer.is_err() {
             POLLS_A_CALL
         } else {
             POLLS_A_SEARCH

@@ -1,12 +1,13 @@
 //! Azure as its documents describe it: the instance document and Scheduled Events.
 
 use std::collections::VecDeque;
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, Instant};
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use serde_json::{Value, json};
 
+use crate::rehearsal::clock::Clock;
 use crate::rehearsal::server::{Model, Reply, Request};
 use crate::spec::Fact;
 
@@ -29,6 +30,7 @@ pub struct Azure {
     pub acknowledged: Vec<String>,
     /// How many requests were over the rate limit.
     pub throttled: usize,
+    pub clock: Clock,
     recent: VecDeque<Instant>,
 }
 
@@ -58,6 +60,7 @@ impl Default for Azure {
             events: Vec::new(),
             acknowledged: Vec::new(),
             throttled: 0,
+            clock: Clock::default(),
             recent: VecDeque::new(),
         }
     }
@@ -100,7 +103,7 @@ impl Azure {
             "EventType": kind,
             "ResourceType": "VirtualMachine",
             "Resources": machines,
-            "NotBefore": httpdate::fmt_http_date(SystemTime::now() + within),
+            "NotBefore": httpdate::fmt_http_date(self.clock.now() + within),
         }));
         id
     }

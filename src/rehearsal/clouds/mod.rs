@@ -5,12 +5,12 @@ pub mod cce;
 pub mod ec2;
 
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use anyhow::{Result, bail};
-use serde_json::json;
 use url::Url;
 
+use super::clock::Clock;
 use super::server::Server;
 use crate::host::http::Client;
 use crate::spec::{Cloud, Facts, Lifecycle, Transition};
@@ -33,6 +33,16 @@ pub enum Scenario {
 }
 
 impl Scenario {
+    /// What the cloud does after the launch, and the title of that part.
+    pub fn notice(self) -> Option<(CloudEvent, &'static str)> {
+        match self {
+            Self::Terminate => Some((CloudEvent::ScaleIn, "Scale-in")),
+            Self::Spot => Some((CloudEvent::Spot, "Spot interruption")),
+            Self::Maintenance => Some((CloudEvent::Maintenance, "Maintenance")),
+            Self::Boot | Self::WarmPool => None,
+        }
+    }
+
     pub fn can_happen_on(self, cloud: Cloud) -> bool {
         match cloud {
             Cloud::Aws => true,
@@ -120,6 +130,51 @@ impl SimulatedCloud {
         }
     }
 
+    pub fn clock(&self) -> Clock {
+        match self {
+            Self::Ec2(server) => server.model().clock,
+            Self::Azure(server) => server.model().clock,
+            Self::Cce(server) => server.model().clock,
+        }
+    }
+
+    /// For the hooks that open from now on.
+    pub fn set_hook_timeout(&self, timeout: Duration) {
+        match self {
+            Self::Ec2(server) => server.model().group.heartbeat_timeout = timeout,
+            Self::Azure(_) => {}
+            Self::Cce(server) => server.model().group.hook_timeout = timeout,
+        }
+    }
+
+    pub fn has_open_hook(&self) -> bool {
+        match self {
+            Self::Ec2(server) => server.model().group.is_waiting(),
+            Self::Azure(_) => false,
+            Self::Cce(server) => server.model().group.is_waiting(),
+        }
+    }
+
+    /// What the hooks have got so far, in order: a hook's name, and a result or `None` for a
+    /// heartbeat.
+    pub fn hook_calls(&self) -> Vec<(String, Option<String>)> {
+        let call = |hook: &str, result: &str| {
+            let is_result = !matches!(result, "" | "EXTEND");
+            (hook.to_owned(), is_result.then(|| result.to_owned()))
+        };
+        match self {
+            Self::Ec2(server) => (server.model().group.calls.iter())
+                .filter(|it| it.accepted && !it.hook.is_empty())
+                .map(|it| call(&it.hook, &it.result))
+                .collect(),
+            Self::Azure(_) => Vec::new(),
+            Self::Cce(server) => (server.model().group.callbacks.iter())
+                .filter_map(|it| it.split_once(' '))
+                .map(|(hook, result)| call(hook, result))
+                .collect(),
+        }
+    }
+
     pub fn trigger(&self, event: CloudEvent) -> Result<()> {
         let minutes = |count: u64| Duration::from_secs(count * 60);
         match (self, event) {
@@ -127,13 +182,7 @@ impl SimulatedCloud {
             (Self::Ec2(ec2), CloudEvent::Launch) => ec2.model().group.move_to("InService"),
             (Self::Ec2(ec2), CloudEvent::ScaleIn) => ec2.model().group.move_to("Terminated"),
             (Self::Ec2(ec2), CloudEvent::Spot) => ec2.model().give_spot_notice(minutes(2)),
-            (Self::Ec2(ec2), CloudEvent::Maintenance) => {
-                let time = httpdate::fmt_http_date(SystemTime::now() + minutes(10));
-                let time = time.split_once(", ").map(|(_weekday, rest)| rest);
-                let events = json!([{ "Code": "system-reboot", "NotBefore": time }]);
-                let path = "events/maintenance/scheduled".to_owned();
-                ec2.model().items.insert(path, events.to_string());
-            }
+            (Self::Ec2(ec2), CloudEvent::Maintenance) => ec2.model().schedule_reboot(minutes(10)),
             (Self::Azure(_), CloudEvent::Launch) => {}
             (
                 Self::Azure(azure),

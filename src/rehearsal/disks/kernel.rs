@@ -74,8 +74,8 @@ impl Kernel {
         Ok(self.node(name).metadata()?.len())
     }
 
-    /// Shows or hides a device that is built on others. Its image stays either way.
-    pub fn show_stacked(&self, name: &str, members: &[String], shown: bool) -> Result<()> {
+    /// Shows or hides a device, which may be built on `members`. Its image stays either way.
+    pub fn show(&self, name: &str, members: &[String], shown: bool) -> Result<()> {
         let sectors = if shown { self.size(name)? / 512 } else { 0 };
         self.set(name, "size", &sectors.to_string())?;
         for member in members {

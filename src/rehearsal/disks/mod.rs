@@ -7,14 +7,16 @@ mod fake_superblock;
 mod kernel;
 mod stacking;
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::BTreeSet;
+use std::os::unix::fs::FileExt;
 use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
 use std::process::ExitStatus;
 
 use anyhow::{Context, Result};
 
+use super::clock::FastForward;
 use crate::host::process::{Output, Program, RealRunner, Runner};
 use crate::host::progress;
 use crate::plan::resource::Volumes;
@@ -57,7 +59,11 @@ const NEEDING_A_KERNEL: [&str; 12] = [
 pub struct SimulatedDisks {
     kernel: Kernel,
     stacks: Stacks,
+    /// Every disk but the root disk.
+    data: Vec<String>,
     instance_store: Vec<String>,
+    /// Clear this for stand-ins only, which are quicker.
+    pub runs_programs: Cell<bool>,
     /// Images whose superblock is a stand-in's, which no real program would accept.
     faked: RefCell<BTreeSet<PathBuf>>,
 }
@@ -68,7 +74,9 @@ impl SimulatedDisks {
         let mut disks = Self {
             kernel: Kernel::boot(root)?,
             stacks: Stacks::default(),
+            data: Vec::new(),
             instance_store: Vec::new(),
+            runs_programs: Cell::new(true),
             faked: RefCell::default(),
         };
         let root_bytes = specs
@@ -127,7 +135,7 @@ impl SimulatedDisks {
         Ok(())
     }
 
-    fn add_nvme(&self, size: u64, model: &str, serial: Option<String>) -> Result<String> {
+    fn add_nvme(&mut self, size: u64, model: &str, serial: Option<String>) -> Result<String> {
         let index = self.kernel.next_minor();
         // Far from the first names, which a configuration may give as device paths.
         let name = format!("nvme{}n1", if index == 0 { 0 } else { index + 100 });
@@ -135,18 +143,25 @@ impl SimulatedDisks {
         let serial = serial.unwrap_or_else(|| format!("vol0{:016x}", index + 1));
         self.kernel.set(&name, "device/model", model)?;
         self.kernel.set(&name, "device/serial", &serial)?;
+        self.data.extend((index > 0).then(|| name.clone()));
         Ok(name)
     }
 
     /// Runs or stands in for a storage program. Gives the program back if it is not one.
-    pub async fn run(&self, program: Program) -> Result<Result<Output>, Program> {
+    pub async fn run(
+        &self,
+        program: Program,
+        time: &FastForward,
+    ) -> Result<Result<Output>, Program> {
         let name = program.name.as_str();
         if !ON_IMAGES.contains(&name) && !NEEDING_A_KERNEL.contains(&name) {
             return Err(program);
         }
         let args: Vec<String> =
             (program.args.iter().map(|arg| arg.display().to_string())).collect();
-        if ON_IMAGES.contains(&name) && is_installed(name) && self.suits_real_program(&args) {
+        let may_run = self.runs_programs.get() && ON_IMAGES.contains(&name);
+        if may_run && is_installed(name) && self.suits_real_program(&args) {
+            let _pace = time.suspend();
             return Ok(RealRunner.run(program).await);
         }
         progress::simulated();
@@ -200,9 +215,34 @@ impl SimulatedDisks {
         Ok(String::new())
     }
 
-    /// What a stop and start does: nothing is mounted, and instance store is blank.
+    /// They are made with EC2's model name.
+    pub fn brand_local_disks(&self, model: &str) -> Result<()> {
+        (self.instance_store.iter())
+            .try_for_each(|name| self.kernel.set(name, "device/model", model))
+    }
+
+    /// Shows the data disks to the kernel, or hides them.
+    pub fn show(&self, shown: bool) -> Result<()> {
+        (self.data.iter()).try_for_each(|name| self.kernel.show(name, &[], shown))
+    }
+
+    /// Gives the first data disk someone's data, with no filesystem around it.
+    pub fn occupy(&self) -> Result<()> {
+        let node = self
+            .kernel
+            .node(self.data.first().context("there is no data disk")?);
+        let image = std::fs::File::options().write(true).open(node)?;
+        Ok(image.write_all_at("someone's data\n".repeat(1000).as_bytes(), 0)?)
+    }
+
+    /// What a reboot does: nothing is mounted.
+    pub fn restart(&self) -> Result<()> {
+        self.kernel.unmount_all()
+    }
+
+    /// After a stop and start, instance store is blank too.
     pub fn stop_and_start(&self) -> Result<()> {
-        self.kernel.unmount_all()?;
+        self.restart()?;
         self.stacks.lose(&self.kernel, &self.instance_store)?;
         (self.instance_store.iter()).try_for_each(|name| self.kernel.blank(name))
     }

@@ -79,7 +79,7 @@ impl Stacks {
     ) -> Result<String> {
         let device = format!("{kind}{}", kernel.next_minor());
         kernel.add(&device, super::USUAL_SIZE)?;
-        kernel.show_stacked(&device, &members, true)?;
+        kernel.show(&device, &members, true)?;
         self.devices.borrow_mut().push(Stacked {
             device: device.clone(),
             title: title.to_owned(),
@@ -91,7 +91,7 @@ impl Stacks {
     fn show(&self, kernel: &Kernel, shown: bool, which: impl Fn(&Stacked) -> bool) -> Result<()> {
         let devices = self.devices.borrow();
         let mut chosen = devices.iter().filter(|one| which(one));
-        chosen.try_for_each(|one| kernel.show_stacked(&one.device, &one.members, shown))
+        chosen.try_for_each(|one| kernel.show(&one.device, &one.members, shown))
     }
 
     fn physical_volumes(&self, kernel: &Kernel) -> Result<String> {

@@ -20,5 +20,7 @@ mod plan_matches_run;
 mod platforms;
 mod rehearse;
 mod scripts;
+mod status_wait;
 mod supervisor;
+mod support_bundle;
 mod watch;

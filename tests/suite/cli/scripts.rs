@@ -208,3 +208,27 @@ fn two_runs_at_once_do_the_work_once() {
         ("slow", 1)
     );
 }
+
+#[test]
+fn a_script_that_opts_in_has_its_last_lines_in_its_error() {
+    let body = r"seq 3000; printf 'no \033[1mspace\n\npassword=hunter2\n'; exit 1";
+    let quiet = [CLUSTER, &script("a", "pre-kubelet", body)].concat();
+    let machine = Machine::new(&quiet);
+    let error = || {
+        machine.nodeboot("run").exits(1);
+        machine.status()["error"].as_str().unwrap().to_owned()
+    };
+    let cause = "pre-kubelet a: it exited with status 1";
+    assert_eq!(error(), cause);
+    machine.configure(&format!("{quiet}error-lines = 3"));
+    let quoted = format!("{cause}\n  | 3000\n  | no  [1mspace\n  | password= <hidden>");
+    assert_eq!(error(), quoted);
+    assert!(machine.read("dev/console").contains(&quoted));
+
+    let slow = script("a", "pre-kubelet", "echo stuck here; sleep 600");
+    machine.configure(&format!("{CLUSTER}{slow}error-lines = 3\ntimeout = '3s'"));
+    assert!(error().ends_with("within 3s\n  | stuck here"));
+    machine.configure(&format!("{quiet}error-lines = 51"));
+    machine.reboot();
+    machine.nodeboot("run").exits(2).says("use 50 or fewer");
+}

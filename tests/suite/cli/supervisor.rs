@@ -1,12 +1,14 @@
 //! Hooks are guarded from the moment that `[lifecycle]` is known, with or without a plan.
 
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
 use nodeboot::testing::cluster::Pod;
 use nodeboot::testing::ec2::{api_error, ec2_error};
 use nodeboot::testing::server::Reply;
-use nodeboot::testing::spec::{Fact, Transition};
+use nodeboot::testing::spec::{Cloud, Fact, Transition};
 
 use crate::support::eks::{multipart, node_config};
-use crate::support::{CLUSTER, LIFECYCLE, Machine, eventually, script, tracer};
+use crate::support::{CLUSTER, LIFECYCLE, Machine, Vm, eventually, script, tracer};
 
 /// An EKS node in a group, whose name only EC2's API can tell.
 fn needing_a_look_up(native: &str) -> Machine {
@@ -271,5 +273,33 @@ fn a_run_that_does_not_know_of_the_launch_hook_leaves_it_to_one_that_does() {
         machine.write("mended", "");
         machine.nodeboot("run").exits(0);
         assert_eq!(machine.completions(), ["ready CONTINUE"]);
+    }
+}
+
+#[test]
+fn a_disk_that_never_opens_holds_up_no_heartbeat_and_no_signal() {
+    // The first is opened to be identified, and the second to be locked.
+    for (name, serial) in [("nvme1n1", "vol0123"), ("vdb", "data")] {
+        let hooks = LIFECYCLE.replace(r#""launch""#, r#""launch", heartbeat-timeout = "1s""#);
+        let volume = format!("volumes = [{{ serial = '{serial}', mount = '/data' }}]");
+        let vm = Vm::on(Cloud::Aws, &[volume, hooks].concat());
+        vm.add_disk("vda", 1 << 30, &[]);
+        vm.mount_root("vda");
+        vm.add_disk(
+            name,
+            1 << 30,
+            &[("device/serial", serial), ("serial", serial)],
+        );
+        // Opening a pipe that nobody writes to blocks, as opening a dead disk does.
+        let node = vm.path("dev").join(name);
+        std::fs::remove_file(&node).unwrap();
+        nix::unistd::mkfifo(&node, nix::sys::stat::Mode::S_IRWXU).unwrap();
+
+        let run = vm.start("run");
+        run.wait_for_log(&format!("waiting for /dev/{name} to answer"));
+        let before = vm.cloud.hook_calls().len();
+        eventually("a heartbeat", || vm.cloud.hook_calls().len() > before);
+        kill(Pid::from_raw(run.id() as i32), Signal::SIGTERM).unwrap();
+        run.wait().exits(1).says("stopped by a signal");
     }
 }

@@ -6,7 +6,7 @@ use nodeboot::testing::server::Reply;
 use serde_json::json;
 
 use super::site::{Site, ec2, finished_run, instance_of};
-use crate::support::{CLUSTER, script};
+use crate::support::{CANARY, CLUSTER, script};
 use crate::testbed::guest::{Disk, HOSTNAME, PATIENCE};
 use crate::testbed::wait::wait_until;
 
@@ -179,7 +179,12 @@ fn an_instance_launches_and_comes_back_from_reboots_without_its_configuration() 
 fn a_failed_script_keeps_an_enabled_kubelet_down_and_abandons() {
     let cloud = ec2();
     let failing = script("prepare", "pre-kubelet", "echo private-output; exit 2");
-    cloud.model().user_data = Some([CLUSTER, LIFECYCLE, &failing].concat().into());
+    let bundling = script(
+        "bundle",
+        "failed",
+        "nodeboot support-bundle -o /var/bundle.tgz",
+    );
+    cloud.model().user_data = Some([CLUSTER, LIFECYCLE, &failing, &bundling].concat().into());
     cloud.model().group.move_to("InService");
     // Without the drop-in, so that this is also the test of the gate that nodeboot erects itself.
     let guest = instance_of(&cloud)
@@ -194,6 +199,15 @@ fn a_failed_script_keeps_an_enabled_kubelet_down_and_abandons() {
     });
     assert!(!guest.console().contains("private-output"));
     assert_eq!(finished_run(&guest)["result"], "failed");
+    guest.sh("! nodeboot status --wait");
+    let member =
+        |name: &str| guest.sh(&format!("tar -xzOf /var/bundle.tgz --wildcards '*/{name}'"));
+    assert_eq!(member("not-gathered.txt"), "");
+    assert!(member("journals/nodeboot.txt").contains("it exited with status 2"));
+    assert!(member("units/states.txt").contains("Id=kubelet.service"));
+    assert!(member("disks/lsblk.txt").contains("ext4") && !member("*").contains("private-output"));
+    let asked = guest.sh("nodeboot support-bundle --script-output --no-user-data -o - | tar -xzO");
+    assert!(asked.contains("prepare| private-output") && !asked.contains(CANARY));
     guest.sh("systemctl is-system-running --wait || true; systemctl is-enabled kubelet; systemctl start kubelet");
     assert_eq!(
         guest.sh("systemctl show kubelet -P ExecMainStartTimestampMonotonic"),

@@ -24,6 +24,14 @@ for serial in $(grep -l ^AWS /sys/block/nvme*/device/serial); do
 done'''
 "#;
 
+/// systemd would start containerd again during the carry-over, were its guard not loaded by then.
+const UPHOLDER: &str = r#"
+[[scripts]]
+name = "upholder"
+stage = "pre-bootstrap"
+run = "systemctl start containerd; systemd-run -u upholder -p Upholds=containerd.service sleep infinity"
+"#;
+
 const LAYOUT: &str = r#"
 volume-groups = [{ name = "vg-a", disks = [{ size = "2GiB", count = 2 }] }]
 volumes = [
@@ -48,14 +56,14 @@ fn launch(cloud: &Server<Ec2>, config: &str, disks: Vec<Disk>) -> Guest {
     builder.boot()
 }
 
-fn whole_layout(cloud: &Server<Ec2>) -> Guest {
+fn whole_layout(cloud: &Server<Ec2>, more: &str) -> Guest {
     let mut disks = local_disks(1).to_vec();
     disks.extend([
         Disk::nvme(DATA, 1),
         Disk::virtio("lvm1", 2),
         Disk::virtio("lvm2", 2),
     ]);
-    launch(cloud, &[LAYOUT, INSTANCE_STORE].concat(), disks)
+    launch(cloud, &[LAYOUT, INSTANCE_STORE, more].concat(), disks)
 }
 
 #[track_caller]
@@ -115,9 +123,10 @@ const TAKE_DOWN: &str =
 #[ignore = "needs QEMU and Kubernetes; run tests/run"]
 fn arrays_and_groups_are_made_and_known_by_their_superblocks() {
     let cloud = ec2();
-    let guest = whole_layout(&cloud);
+    let guest = whole_layout(&cloud, UPHOLDER);
     assert_succeeded(&guest);
     assert_laid_out(&guest);
+    guest.sh("systemctl stop upholder");
     let logical = "lvm lvs --noheadings -o lv_name,segtype,lv_size --units m vg-a | uniq | xargs";
     let sizes =
         "pool thin-pool 816.00m raw linear 808.00m swap linear 408.00m wide striped 2048.00m";
@@ -230,7 +239,7 @@ fn arrays_and_groups_are_made_and_known_by_their_superblocks() {
 #[ignore = "needs QEMU and Kubernetes; run tests/run"]
 fn full_the_layout_comes_back_from_a_reboot_and_from_a_stop() {
     let cloud = ec2();
-    let mut guest = whole_layout(&cloud);
+    let mut guest = whole_layout(&cloud, "");
     assert_succeeded(&guest);
     let files = "/mnt/local/file /var/lib/kubelet/file '/srv/a b/file'";
     guest.sh(&format!("echo kept | tee {files}"));

@@ -420,3 +420,39 @@ async fn a_damaged_record_leaves_no_cordon_behind_and_hides_no_scale_in() {
     let is_completed = || ec2(&simulation).model().group.completions() == ["drain CONTINUE"];
     watch_until(&simulation, is_completed).await;
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_proxys_page_does_not_pass_for_a_completion_a_cordon_or_an_acknowledgement() {
+    fn page() -> Reply {
+        Reply::new(200, "\n<!DOCTYPE HTML><p>Blocked")
+    }
+    let (_root, simulation) = in_service(Cloud::Aws, 1).await;
+    fail_for(&simulation, 3, |request| request.method == "PATCH", page);
+    let end = Instant::now() + Duration::from_secs(100);
+    ec2(&simulation).intercept(move |it| (it.method == "POST" && Instant::now() < end).then(page));
+    assert!(terminate(&simulation).await >= 100 && is_cordoned(&simulation));
+
+    let (_root, simulation) = in_service(Cloud::Azure, 1).await;
+    let super::SimulatedCloud::Azure(azure) = &simulation.cloud else {
+        panic!("this is not Azure");
+    };
+    let end = Instant::now() + Duration::from_secs(20);
+    azure.intercept(move |it| (it.method == "POST" && Instant::now() < end).then(page));
+    simulation.cloud.trigger(CloudEvent::ScaleIn).unwrap();
+    watch_until(&simulation, || !azure.model().acknowledged.is_empty()).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn on_cce_one_failed_search_for_the_group_does_not_hide_a_scale_in() {
+    let (_root, simulation) = in_service(Cloud::Cce, 1).await;
+    let super::SimulatedCloud::Cce(cce) = &simulation.cloud else {
+        panic!("this is not CCE");
+    };
+    let end = Instant::now() + Duration::from_secs(1);
+    cce.intercept(move |request| {
+        (request.path.contains("scaling_group") && Instant::now() < end)
+            .then(|| Reply::new(500, ""))
+    });
+    simulation.cloud.trigger(CloudEvent::ScaleIn).unwrap();
+    assert!(watch_until(&simulation, || !simulation.cloud.has_open_hook()).await < 20);
+}

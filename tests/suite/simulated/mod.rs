@@ -1,6 +1,7 @@
 //! The real boot in this process, on virtual time, where what matters is when things happen.
 
 mod leaving;
+mod lives;
 mod waits;
 
 use std::time::Duration;

@@ -3,9 +3,10 @@
 mod nvme;
 
 use anyhow::{Context, Result};
+use async_trait::async_trait;
 
 use crate::host::Host;
-use crate::host::block::{Disk, padded_text};
+use crate::host::block::{Disk, access, padded_text};
 use crate::platform::disk::{DiskIdentity, DiskNamer};
 
 const AMAZON: [u8; 2] = 0x1d0f_u16.to_le_bytes();
@@ -14,8 +15,9 @@ const INSTANCE_STORE: &str = "Amazon EC2 NVMe Instance Storage";
 
 pub struct Ec2Disks;
 
+#[async_trait(?Send)]
 impl DiskNamer for Ec2Disks {
-    fn identify(&self, _host: &Host, disk: &Disk) -> Result<DiskIdentity> {
+    async fn identify(&self, host: &Host, disk: &Disk) -> Result<DiskIdentity> {
         let mut identity = DiskIdentity::default();
         let from_sysfs = disk.serial.as_deref().and_then(volume_id);
         if disk.name.starts_with("xvd") {
@@ -23,7 +25,8 @@ impl DiskNamer for Ec2Disks {
         } else if disk.model.as_deref() == Some(INSTANCE_STORE) {
             identity.instance_store = true;
         } else if disk.name.starts_with("nvme") && from_sysfs.is_some() {
-            match nvme::identify_controller(&disk.node).context("NVMe identify failed")? {
+            let asked = access::bounded(host, disk, |node, _| nvme::identify_controller(node));
+            match asked.await.context("NVMe identify failed")? {
                 Some(reply) => identity = decode(&reply),
                 None => identity.volume_id = from_sysfs,
             }
@@ -84,13 +87,16 @@ mod tests {
         }
     }
 
-    #[test]
-    fn on_xen_the_kernel_keeps_the_declared_name() {
+    #[tokio::test]
+    async fn on_xen_the_kernel_keeps_the_declared_name() {
         let disk = Disk {
             name: "xvdf".to_owned(),
             ..Disk::default()
         };
-        let identity = Ec2Disks.identify(&Host::new("/nowhere"), &disk).unwrap();
+        let identity = Ec2Disks
+            .identify(&Host::new("/nowhere"), &disk)
+            .await
+            .unwrap();
         assert_eq!(identity.declared_name.unwrap(), "xvdf");
     }
 }

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant, SystemTime};
 use serde_json::{Value, json};
 
 use super::stamp;
+use crate::rehearsal::clock::instant;
 use crate::rehearsal::server::{Reply, Request};
 use crate::spec::Transition;
 
@@ -15,8 +16,9 @@ pub struct Group {
     pub id: String,
     pub name: String,
     pub hooks: Vec<(String, Transition)>,
-    /// A hook that is neither completed nor extended within this is abandoned.
+    /// A hook that is neither completed nor extended within this gets its default result.
     pub hook_timeout: Duration,
+    pub default_result: &'static str,
     /// How many other groups, and other servers in this one, are listed first.
     pub strangers: usize,
     /// `None` is a server in no group.
@@ -34,6 +36,7 @@ impl Default for Group {
             name: "workers".to_owned(),
             hooks: Vec::new(),
             hook_timeout: Duration::from_secs(3600),
+            default_result: "ABANDON",
             strangers: 0,
             state: None,
             callbacks: Vec::new(),
@@ -45,7 +48,7 @@ impl Default for Group {
 impl Group {
     /// Opens the hooks that guard a launch or a scale-in.
     pub fn begin(&mut self, transition: Transition) {
-        let hanging = ("HANGING".to_owned(), Instant::now() + self.hook_timeout);
+        let hanging = ("HANGING".to_owned(), instant() + self.hook_timeout);
         let guarding = self.hooks.iter().filter(|(_, on)| *on == transition);
         self.suspensions = guarding
             .map(|(name, _)| (name.clone(), hanging.clone()))
@@ -57,10 +60,15 @@ impl Group {
         self.go_on();
     }
 
+    pub fn is_waiting(&mut self) -> bool {
+        self.go_on();
+        self.state.is_some_and(|state| state.ends_with("_WAIT"))
+    }
+
     fn go_on(&mut self) {
         for (status, deadline) in self.suspensions.values_mut() {
-            if status == "HANGING" && *deadline < Instant::now() {
-                *status = "ABANDON".to_owned();
+            if status == "HANGING" && *deadline < instant() {
+                *status = self.default_result.to_owned();
             }
         }
         let any = |wanted| {
@@ -122,7 +130,7 @@ impl Group {
                         "instance_id": server,
                         "lifecycle_hook_name": name,
                         "lifecycle_hook_status": status,
-                        "timeout": stamp(now + deadline.saturating_duration_since(Instant::now())),
+                        "timeout": stamp(now + deadline.saturating_duration_since(instant())),
                     })
                 });
                 Reply::json(

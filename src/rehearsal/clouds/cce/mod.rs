@@ -10,6 +10,7 @@ use serde_json::{Value, json};
 pub use group::{GROUP_ID, Group, api_error};
 
 use crate::platform::cce::signer;
+use crate::rehearsal::clock::Clock;
 use crate::rehearsal::server::{Model, Reply, Request};
 use crate::spec::Fact;
 
@@ -34,6 +35,7 @@ pub struct Cce {
     pub security_token: String,
     /// How far the cloud's clock is ahead of the machine's.
     pub clock_lead: Duration,
+    pub clock: Clock,
     pub group: Group,
 }
 
@@ -57,6 +59,7 @@ impl Default for Cce {
             secret_key: "simulated-secret-key".to_owned(),
             security_token: "simulated-security-token".to_owned(),
             clock_lead: Duration::ZERO,
+            clock: Clock::default(),
             group: Group::default(),
         };
         cce.set(&Fact::Type, "s6.xlarge.2");
@@ -90,13 +93,13 @@ impl Cce {
 
     pub fn give_spot_notice(&mut self, within: Duration) {
         let notice =
-            json!({ "action": "terminate", "timestamp": stamp(SystemTime::now() + within) });
+            json!({ "action": "terminate", "timestamp": stamp(self.clock.now() + within) });
         let path = "/openstack/latest/spot/instance-action";
         self.items.insert(path.to_owned(), notice.to_string());
     }
 
     fn now(&self) -> SystemTime {
-        SystemTime::now() + self.clock_lead
+        self.clock.now() + self.clock_lead
     }
 
     fn metadata(&mut self, request: &Request) -> Reply {

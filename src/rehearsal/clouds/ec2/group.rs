@@ -3,14 +3,16 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
+use crate::rehearsal::clock::instant;
 use crate::rehearsal::server::{Reply, Request};
 use crate::spec::Transition;
 
 pub struct Group {
     pub name: String,
     pub hooks: Vec<(String, Transition)>,
-    /// A hook that hears nothing for this long is abandoned.
+    /// A hook that hears nothing for this long gets its default result.
     pub heartbeat_timeout: Duration,
+    pub default_result: &'static str,
     /// What instance metadata says.
     pub target: Option<String>,
     /// What the API says. `None` is an instance in no group.
@@ -36,6 +38,7 @@ impl Default for Group {
             name: "workers".to_owned(),
             hooks: Vec::new(),
             heartbeat_timeout: Duration::from_secs(3600),
+            default_result: "ABANDON",
             target: None,
             state: None,
             calls: Vec::new(),
@@ -58,13 +61,27 @@ impl Group {
         };
         let guarding = self.hooks.iter().filter(|(_, on)| *on == kind);
         self.open = guarding
-            .map(|(name, _)| (name.clone(), Instant::now()))
+            .map(|(name, _)| (name.clone(), instant()))
             .collect();
         self.target = Some(target.to_owned());
         self.state = Some(if self.open.is_empty() { target } else { state }.to_owned());
     }
 
-    pub fn is_waiting(&self) -> bool {
+    fn expire(&mut self) {
+        let is_late =
+            |(_, heard): &(&String, &Instant)| instant() - **heard > self.heartbeat_timeout;
+        let late = self
+            .open
+            .iter()
+            .filter(is_late)
+            .map(|(name, _)| name.clone());
+        for hook in Vec::from_iter(late) {
+            self.hear(&hook, self.default_result);
+        }
+    }
+
+    pub fn is_waiting(&mut self) -> bool {
+        self.expire();
         !self.open.is_empty()
     }
 
@@ -80,13 +97,7 @@ impl Group {
     }
 
     pub(super) fn answer(&mut self, request: &Request, instance: &str) -> Reply {
-        if self
-            .open
-            .values()
-            .any(|heard| heard.elapsed() > self.heartbeat_timeout)
-        {
-            self.abandon();
-        }
+        self.expire();
         let parameter = |name| request.parameter(name).unwrap_or_default();
         let (action, hook, result) = (
             parameter("Action"),
@@ -122,7 +133,7 @@ impl Group {
             hook,
             result,
             accepted: outcome.is_ok(),
-            at: Instant::now(),
+            at: instant(),
         });
         reply
     }
@@ -131,12 +142,11 @@ impl Group {
         match result {
             "ABANDON" => self.abandon(),
             "CONTINUE" => {
-                self.open.remove(hook);
-                if self.open.is_empty() {
+                if self.open.remove(hook).is_some() && self.open.is_empty() {
                     self.state.clone_from(&self.target);
                 }
             }
-            _ => drop(self.open.insert(hook.to_owned(), Instant::now())),
+            _ => drop(self.open.insert(hook.to_owned(), instant())),
         }
     }
 

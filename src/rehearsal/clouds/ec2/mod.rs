@@ -11,6 +11,7 @@ use serde_json::json;
 pub use describe::{Described, ec2_error, eks_error};
 pub use group::{Call, Group, api_error};
 
+use crate::rehearsal::clock::Clock;
 use crate::rehearsal::server::{Model, Reply, Request};
 use crate::spec::{Fact, Facts};
 
@@ -34,6 +35,7 @@ pub struct Ec2 {
     pub session_token: String,
     /// How far the cloud's clock is ahead of the machine's.
     pub clock_lead: Duration,
+    pub clock: Clock,
     pub group: Group,
     pub described: Described,
 }
@@ -68,6 +70,7 @@ impl Default for Ec2 {
             secret_key: "simulated-secret-key".to_owned(),
             session_token: "simulated-session-token".to_owned(),
             clock_lead: Duration::ZERO,
+            clock: Clock::default(),
             group: Group::default(),
             described: Described::default(),
         }
@@ -80,14 +83,24 @@ impl Ec2 {
     }
 
     pub fn give_spot_notice(&mut self, within: Duration) {
-        let time = humantime::format_rfc3339_seconds(SystemTime::now() + within).to_string();
+        let time = humantime::format_rfc3339_seconds(self.clock.now() + within).to_string();
         let notice = json!({ "action": "terminate", "time": time });
         self.items
             .insert("spot/instance-action".to_owned(), notice.to_string());
     }
 
+    pub fn schedule_reboot(&mut self, within: Duration) {
+        let time = httpdate::fmt_http_date(self.clock.now() + within);
+        let time = time.split_once(", ").map(|(_weekday, rest)| rest);
+        let events = json!([{ "Code": "system-reboot", "NotBefore": time }]);
+        (self.items).insert(
+            "events/maintenance/scheduled".to_owned(),
+            events.to_string(),
+        );
+    }
+
     fn now(&self) -> SystemTime {
-        SystemTime::now() + self.clock_lead
+        self.clock.now() + self.clock_lead
     }
 
     fn metadata(&mut self, request: &Request, path: &str) -> Reply {

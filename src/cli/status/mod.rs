@@ -1,5 +1,9 @@
 //! `status`: the last boot, the lifecycle, and the last thing done about a notice.
 
+mod wait;
+
+use std::time::Duration;
+
 use anyhow::{Context, Result};
 use clap::Args;
 use serde::Serialize;
@@ -7,6 +11,7 @@ use serde::Serialize;
 use super::arguments::Root;
 use super::waterfall::{Painter, draw};
 use crate::agent::report::{BOOT, NOTICE, Report};
+use crate::host::Host;
 use crate::host::state::State;
 use crate::lifecycle::state::{LaunchFailure, LifecycleState, Phase};
 use crate::spec::word;
@@ -16,12 +21,18 @@ pub struct Status {
     /// Print JSON
     #[arg(long)]
     json: bool,
+    /// Wait until the boot has ended, and exit 1 unless it succeeded
+    #[arg(long)]
+    wait: bool,
+    /// How long to wait
+    #[arg(long, requires = "wait", value_name = "DURATION", default_value = "1h", value_parser = humantime::parse_duration)]
+    timeout: Duration,
     #[command(flatten)]
     root: Root,
 }
 
 #[derive(Serialize)]
-struct Shown {
+pub(super) struct Shown {
     #[serde(flatten)]
     boot: Report,
     /// Only root can read it.
@@ -39,16 +50,35 @@ struct ShownLife {
 }
 
 impl Status {
-    pub fn execute(self) -> Result<String> {
+    pub async fn execute(self) -> Result<String> {
         let host = self.root.host();
-        let boot = Report::read(&host, BOOT)?
-            .context("nodeboot has not run since this machine started")?;
+        if self.wait {
+            wait::for_boot(&host, self.timeout).await?;
+        }
+        let shown = Shown::read(&host)?;
+        let text = if self.json {
+            super::json(&shown)?
+        } else {
+            shown.text(Painter::of_stdout())
+        };
+        if self.wait
+            && let Err(error) = wait::verdict(&shown.boot, self.timeout)
+        {
+            super::print(&text);
+            return Err(error);
+        }
+        Ok(text)
+    }
+}
+
+impl Shown {
+    pub(super) fn read(host: &Host) -> Result<Self> {
+        let boot =
+            Report::read(host, BOOT)?.context("nodeboot has not run since this machine started")?;
         // A run that was killed early has left a report that names no instance.
         let state = match &boot.instance {
-            Some(id) => Some(State::new(&host, id)),
-            None => State::of_last_writer::<LifecycleState>(&host)
-                .ok()
-                .flatten(),
+            Some(id) => Some(State::new(host, id)),
+            None => State::of_last_writer::<LifecycleState>(host).ok().flatten(),
         };
         let life = state
             .and_then(|state| state.try_find::<LifecycleState>().ok())
@@ -64,22 +94,14 @@ impl Status {
             ),
             completed_hooks: life.completed.into_iter().collect(),
         });
-        let shown = Shown {
+        Ok(Self {
             boot,
             lifecycle,
-            notice: Report::read(&host, NOTICE)?,
-        };
-        if self.json {
-            super::json(&shown)
-        } else {
-            Ok(shown.text())
-        }
+            notice: Report::read(host, NOTICE)?,
+        })
     }
-}
 
-impl Shown {
-    fn text(&self) -> String {
-        let painter = Painter::of_stdout();
+    pub(super) fn text(&self, painter: Painter) -> String {
         let mut text = draw(
             &format!("Boot at {}", self.boot.started),
             &self.boot,
