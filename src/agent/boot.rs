@@ -184,10 +184,10 @@ impl Boot<'_> {
     async fn park(&self, hibernated: bool) -> Result<Option<RunResult>, BootFailure> {
         let instance = &self.planned.instance;
         // The same hook guards the way into service, where CONTINUE must mean Ready.
-        if !instance.is_cut_off()
-            && instance.read_target().await.map_err(BootFailure::Outside)?
-                == Some(Target::InService)
-        {
+        let is_called = async || {
+            Ok(!instance.is_cut_off() && instance.read_target().await? == Some(Target::InService))
+        };
+        if is_called().await.map_err(BootFailure::Outside)? {
             return Ok(None);
         }
         if hibernated {
@@ -195,8 +195,11 @@ impl Boot<'_> {
             let released = self.launch.executor.release_instance_store(&volumes).await;
             released.map_err(BootFailure::Node)?;
         }
-        (self.arrive(Target::Pool { hibernated }).await).map_err(BootFailure::Outside)?;
-        Ok(Some(RunResult::Parked))
+        match self.arrive(Target::Pool { hibernated }).await {
+            Ok(()) => Ok(Some(RunResult::Parked)),
+            Err(_) if is_called().await.unwrap_or_default() => Ok(None),
+            Err(error) => Err(BootFailure::Outside(error)),
+        }
     }
 
     async fn arrive(&self, target: Target) -> Result<()> {

@@ -23,7 +23,7 @@ use crate::host::{retry, systemd};
 use crate::input::{BadConfiguration, Loaded, Source};
 use crate::lifecycle::state::LifecycleState;
 use crate::plan::inputs::{Inputs, Situation};
-use crate::plan::systemd::RUN_UNIT;
+use crate::plan::systemd::{RUN_UNIT, WATCH_EXITED, WATCH_UNIT};
 use crate::plan::{self, Plan, flavor, gate};
 use crate::platform::{self, Platform};
 use crate::spec::{Environment, Facts, KeyProblem, Metadata, Span, Spec};
@@ -218,6 +218,9 @@ impl Resolver {
             is_by_unit: options.is_by_unit,
             is_unit_enabled,
             is_gate_open: host.path(gate::KEY).exists(),
+            has_watch_exited: instance.spec.lifecycle.is_some()
+                && host.path(WATCH_EXITED).exists()
+                && systemd::is_enabled(host, WATCH_UNIT),
         };
         let plan = make(&instance, &situation).map_err(|problems| {
             let bad = if situation.is_fallback {

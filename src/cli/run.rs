@@ -5,8 +5,7 @@ use clap::Args;
 
 use super::arguments::{Sources, Wipe};
 use crate::agent::options::Options;
-use crate::agent::watch::Watcher;
-use crate::agent::{boot, units};
+use crate::agent::{boot, units, watch};
 use crate::plan::inputs::Skip;
 use crate::spec::word;
 
@@ -48,12 +47,7 @@ pub struct Watch {
 
 impl Watch {
     pub async fn execute(self) -> Result<String> {
-        let Some(watcher) = Watcher::new(&self.sources.options()?).await? else {
-            tracing::info!("there is no [lifecycle], and so nothing to watch for");
-            return Ok(String::new());
-        };
-        tracing::info!("watching for notices");
-        watcher.run().await;
+        watch::run(&self.sources.options()?).await?;
         Ok(String::new())
     }
 }

@@ -1,8 +1,8 @@
 //! `support-bundle`: what a failed boot leaves, as one archive.
 
-use std::fs::File;
+use std::fs::{File, Permissions};
 use std::io::{IsTerminal, Write};
-use std::os::unix::fs::OpenOptionsExt;
+use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
@@ -61,19 +61,21 @@ impl SupportBundle {
         }
         let usual = || host.path(format!("/var/tmp/{name}-{:04x}.tar.gz", fastrand::u16(..)));
         let path = self.output.clone().unwrap_or_else(usual);
-        // Anyone may write to /var/tmp, so a name of our own choosing must be new.
-        let is_new = self.output.is_none();
-        let mut options = File::options();
-        options
-            .write(true)
-            .create(true)
-            .truncate(true)
-            .create_new(is_new);
-        let file = options.mode(files::PRIVATE).open(&path);
-        (file.and_then(|mut file| file.write_all(&archive)))
+        save(&path, &archive, self.output.is_none())
             .with_context(|| format!("cannot write {}", path.display()))?;
         Ok(format!("{}\n", path.display()))
     }
+}
+
+/// Anyone may write to /var/tmp, so a name of our own choosing must be new.
+fn save(path: &Path, archive: &[u8], must_be_new: bool) -> std::io::Result<()> {
+    let mut options = File::options();
+    options.write(true).create(true).truncate(true);
+    let mut file = (options.create_new(must_be_new).mode(files::PRIVATE)).open(path)?;
+    if file.metadata()?.is_file() {
+        file.set_permissions(Permissions::from_mode(files::PRIVATE))?;
+    }
+    file.write_all(archive)
 }
 
 fn pack(folder: &str, time: u64, members: Vec<(String, String)>) -> Result<Vec<u8>> {

@@ -93,8 +93,10 @@ impl Node {
     }
 
     pub fn table<'a>(entries: impl IntoIterator<Item = (&'a str, Self)>, origin: &Origin) -> Self {
-        let entries = (entries.into_iter()).map(|(key, node)| (key.to_owned(), node));
-        Self::new(Value::Table(entries.collect()), origin)
+        // `collect` would put a sort of 4 kB into the binary for each caller.
+        let mut table = Table::new();
+        table.extend((entries.into_iter()).map(|(key, node)| (key.to_owned(), node)));
+        Self::new(Value::Table(table), origin)
     }
 
     /// Sets the value at `path`, making the tables on the way to it.

@@ -57,8 +57,8 @@ fn from_flag(node: &Node) -> Option<(&'static str, Node)> {
     let text = |text: &str| Node::new(Value::Text(text.trim().to_owned()), &node.origin);
     let (key, value) = if let Some(labels) = flag.value_of("node-labels") {
         let pairs = items(labels).map(|pair| pair.split_once('=').unwrap_or((pair, "")));
-        let pairs = pairs.map(|(key, value)| (key.trim().to_owned(), text(unquoted(value))));
-        ("labels", Value::Table(pairs.collect()))
+        let pairs = pairs.map(|(key, value)| (key.trim(), text(unquoted(value))));
+        ("labels", Node::table(pairs, &node.origin).value)
     } else {
         let taints = items(flag.value_of("register-with-taints")?);
         ("taints", Value::List(taints.map(text).collect()))

@@ -137,7 +137,7 @@ pub async fn record_event(api: &Api, name: &str, severity: Severity, reason: &st
         "involvedObject": { "kind": "Node", "name": name, "uid": name },
         "type": format!("{severity:?}"),
         "reason": reason,
-        "message": message.chars().take(1000).collect::<String>(),
+        "message": abridged(message),
         "source": { "component": "nodeboot", "host": name },
         "firstTimestamp": now,
         "lastTimestamp": now,
@@ -150,4 +150,19 @@ pub async fn record_event(api: &Api, name: &str, severity: Severity, reason: &st
     ) {
         tracing::info!("the {reason} Event could not be recorded");
     }
+}
+
+/// An error names its step first, and a script's quoted lines end with the cause.
+fn abridged(message: &str) -> String {
+    let (head, tail) = (300, 700);
+    if message.len() <= head + tail {
+        return message.to_owned();
+    }
+    let start = message.get(..message.floor_char_boundary(head));
+    let end = message.get(message.ceil_char_boundary(message.len() - tail)..);
+    format!(
+        "{} … {}",
+        start.unwrap_or_default(),
+        end.unwrap_or_default()
+    )
 }

@@ -58,6 +58,8 @@ pub struct Situation {
     pub is_by_unit: bool,
     pub is_unit_enabled: bool,
     pub is_gate_open: bool,
+    /// There is a `[lifecycle]`, and the enabled unit that should watch over it has exited.
+    pub has_watch_exited: bool,
 }
 
 impl Situation {

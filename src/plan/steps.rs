@@ -5,7 +5,7 @@ use super::flavor::{Installer, Setup, gated_units};
 use super::inputs::{BootMode, Inputs, Situation, Skip};
 use super::resource::{Blame, Cleanup, CloudInitStage, Node, Phase, Resource, Step, Unit, Volumes};
 use super::system::Restarts;
-use super::systemd::{RUN_UNIT, WATCH_UNIT};
+use super::systemd::{RUN_UNIT, WATCH_EXITED, WATCH_UNIT};
 use super::{End, Plan, azure, expect, gate, system};
 use crate::spec::expect::OnMismatch;
 use crate::spec::script::OnFailure;
@@ -95,6 +95,7 @@ impl Builder<'_> {
         if !situation.skips(Skip::Start) && !situation.is_unit_enabled {
             self.enable_own_units();
         }
+        self.revive_watch();
         self.scripts(Phase::PreBootstrap, Stage::PreBootstrap);
         if !situation.skips(Skip::Volumes) {
             self.volumes(Volumes::of(
@@ -171,6 +172,17 @@ impl Builder<'_> {
             End::Prepared
         } else {
             End::InService
+        }
+    }
+
+    /// It exits where the configuration is bad or has no `[lifecycle]`, and that may have changed.
+    fn revive_watch(&mut self) {
+        if self.situation.has_watch_exited && self.situation.is_repeatable() {
+            let resources = [
+                Resource::Files(vec![File::untracked(WATCH_EXITED, Content::Absent)]),
+                Resource::Unit(Unit::Call(vec!["start", "--no-block", WATCH_UNIT])),
+            ];
+            self.add(Phase::Enable, None, Blame::Nobody, resources);
         }
     }
 

@@ -51,6 +51,13 @@ impl FastForward {
         tokio::time::pause();
     }
 
+    /// Every timer that falls due in this span fires at its end.
+    pub async fn leap(&self, span: Duration) {
+        if self.programs.get() == Some(0) {
+            tokio::time::advance(span).await;
+        }
+    }
+
     pub fn suspend(&self) -> RealTime {
         let before = self.programs.replace(self.programs.get().map(|it| it + 1));
         if before == Some(0) {

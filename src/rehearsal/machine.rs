@@ -71,15 +71,16 @@ impl Machine {
     pub async fn kubelet(&self) -> Infallible {
         loop {
             self.kubelet_started.notified().await;
-            for is_ready in [false, true] {
-                tokio::time::sleep(TIME_TO_READY / 2).await;
-                let may_report = |all: &[Fault]| !is_ready || !all.contains(&Fault::NotReady);
-                self.faults.until(may_report).await;
-                progress::tolerate(self.join());
-                self.cluster
-                    .model()
-                    .report(&self.files.boot_id().unwrap_or_default(), is_ready);
+            let boot_id = self.files.boot_id().unwrap_or_default();
+            tokio::time::sleep(TIME_TO_READY / 2).await;
+            progress::tolerate(self.join());
+            // A kubelet that is started again within a boot does not take its Node down.
+            if self.cluster.model().node()["status"]["nodeInfo"]["bootID"] != boot_id {
+                self.cluster.model().report(&boot_id, false);
             }
+            tokio::time::sleep(TIME_TO_READY / 2).await;
+            (self.faults.until(|all| !all.contains(&Fault::NotReady))).await;
+            self.cluster.model().report(&boot_id, true);
         }
     }
 

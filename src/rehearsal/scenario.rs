@@ -6,7 +6,6 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
-use clap::ValueEnum;
 use futures_util::future::{FutureExt, LocalBoxFuture, try_join_all};
 use tokio::time::sleep;
 
@@ -14,15 +13,18 @@ use super::clouds::{CloudEvent, Scenario};
 use super::cluster::Pod;
 use super::fault::named::{NamedFault, Part};
 use super::simulation::{Configuration, Request, Simulation};
+use crate::agent::recorder::REFRESH;
 use crate::agent::report::{BOOT, NOTICE, Report, RunResult};
 use crate::agent::watch::Watcher;
 use crate::host::progress::Outcome;
 use crate::host::{Host, retry};
 use crate::input::BadConfiguration;
+use crate::lifecycle::hooks::longest_life;
 use crate::spec::{Spec, Transition};
 
 /// Long enough for any passing fault to let a notice through.
 const NOTICE_TIMEOUT: Duration = Duration::from_secs(120);
+const LONG_STEP: Duration = Duration::from_secs(60);
 const POLL: Duration = Duration::from_secs(2);
 
 /// Whoever watches a rehearsal. Each run leaves a report under the scratch folder.
@@ -49,10 +51,8 @@ pub async fn play(
 ) -> Result<()> {
     let (spec, scenario) = (&configuration.loaded.spec, request.scenario);
     for fault in faults {
-        if let Some((lacking, name)) =
-            (fault.lacks(request.cloud, scenario, spec)).zip(fault.to_possible_value())
-        {
-            let why = format!("the fault {} needs {lacking}", name.get_name());
+        if let Some(lacking) = fault.lacks(request.cloud, scenario, spec) {
+            let why = format!("the fault {} needs {lacking}", fault.name());
             bail!(BadConfiguration::new(why));
         }
     }
@@ -69,7 +69,21 @@ pub async fn play(
         faults,
         observer,
     };
-    simulation.with_kubelet(play.all()).await
+    simulation.with_kubelet(play.all()).await?;
+    let has_missed = |it: &&NamedFault| {
+        simulation
+            .machine
+            .faults
+            .has_missed(it.fault(request.cloud))
+    };
+    if let Some(fault) = faults.iter().find(has_missed) {
+        let why = format!(
+            "the fault {} met nothing that it could strike",
+            fault.name()
+        );
+        bail!(BadConfiguration::new(why));
+    }
+    Ok(())
 }
 
 /// A run's report. The simulated cloud-init is only its files, so its step is marked here.
@@ -113,7 +127,9 @@ impl Play<'_> {
     }
 
     fn faults_in(&self, part: Part) -> impl Iterator<Item = &NamedFault> {
-        (self.faults.iter()).filter(move |it| it.part(self.scenario, self.spec) == part)
+        (self.faults.iter()).filter(move |it| {
+            it.part(self.simulation.options.cloud, self.scenario, self.spec) == part
+        })
     }
 
     async fn in_part(&self, part: Part, work: LocalBoxFuture<'_, Result<()>>) -> Result<()> {
@@ -199,6 +215,33 @@ impl Play<'_> {
         bail!("the termination hook timed out, and the group ended the instance")
     }
 
+    /// Leaps through a long step, so that a wait of days does not cost every poll that is in it.
+    async fn hurry(&self, report: &str) -> Infallible {
+        let Simulation { machine, cloud, .. } = self.simulation;
+        let hooks = self.spec.lifecycle.iter().flat_map(|it| &it.hooks);
+        let timeout = hooks.map(|hook| hook.heartbeat_timeout.duration()).min();
+        loop {
+            // Work that a leap has woken gets the time to finish, and to be reported.
+            sleep(REFRESH * 2).await;
+            let report = Report::read(&machine.files, report)
+                .ok()
+                .flatten()
+                .unwrap_or_default();
+            let running = report
+                .steps
+                .iter()
+                .filter(|it| it.outcome == Outcome::Running);
+            let youngest = running.map(|it| it.duration_ms as u64).min();
+            let waited = Duration::from_millis(youngest.unwrap_or_default());
+            // Heartbeats must stay in time for as long as they can keep a hook open.
+            let longest = timeout.filter(|it| waited < longest_life(*it) && cloud.has_open_hook());
+            let leap = (waited / 200).min(longest.map_or(Duration::MAX, |it| it / 4));
+            if waited > LONG_STEP {
+                machine.fast_forward.leap(leap).await;
+            }
+        }
+    }
+
     /// Has the observer watch one run, in which hooks of the kind `open` are waiting.
     async fn show(
         &self,
@@ -209,7 +252,10 @@ impl Play<'_> {
     ) -> Result<Option<RunResult>> {
         let earlier = self.simulation.cloud.hook_calls().len();
         self.observer.run_begins(title, report);
-        let outcome = run.await;
+        let outcome = tokio::select! {
+            outcome = run => outcome,
+            never = self.hurry(report), if !self.faults.is_empty() => match never {},
+        };
         let calls = self.simulation.cloud.hook_calls().split_off(earlier);
         let hooks = self.spec.lifecycle.iter().flat_map(|it| &it.hooks);
         let accounts = hooks.filter(|hook| Some(hook.on) == open).map(|hook| {

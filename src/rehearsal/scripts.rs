@@ -24,6 +24,10 @@ impl Script for NotRun {
     }
 
     async fn terminate(&mut self) {}
+
+    fn last_lines(&self) -> Vec<&str> {
+        vec!["a simulated script's last line"]
+    }
 }
 
 /// How a stand-in for a script or a program ends, if it does.

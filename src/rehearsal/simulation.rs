@@ -22,8 +22,7 @@ use crate::agent::options::Options;
 use crate::agent::report::RunResult;
 use crate::agent::sources::NamedFile;
 use crate::agent::units::PartsHold;
-use crate::agent::watch::Watcher;
-use crate::agent::{boot, sources};
+use crate::agent::{boot, sources, watch};
 use crate::apply::cloud_init;
 use crate::host::variables::Variables;
 use crate::host::worker::Workers;
@@ -203,10 +202,7 @@ impl Simulation {
 
     /// Does what `watch` does, for as long as it would.
     pub async fn watch(&self) -> Result<()> {
-        if let Some(watcher) = Watcher::new(&self.options).await? {
-            watcher.run().await;
-        }
-        Ok(())
+        watch::run(&self.options).await
     }
 
     /// Runs `work` beside the simulated kubelet.

@@ -56,6 +56,9 @@ impl Extend<(Fact, String)> for Facts {
 
 impl FromIterator<(Fact, String)> for Facts {
     fn from_iter<I: IntoIterator<Item = (Fact, String)>>(facts: I) -> Self {
-        Self(facts.into_iter().collect())
+        // `collect` would put a sort of 4 kB into the binary for each caller.
+        let mut all = Self::default();
+        all.extend(facts);
+        all
     }
 }

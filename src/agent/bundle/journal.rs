@@ -1,7 +1,7 @@
 //! Which journals go into a bundle, and which of their lines.
 
-use super::redaction::hide_likely;
 use crate::plan::flavor::gated_units;
+use crate::plan::masking::log;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Source {
@@ -73,14 +73,14 @@ impl Source {
             }
             match author {
                 Author::Nodeboot => {
-                    kept += &hide_likely(&std::mem::take(&mut others));
+                    kept += &log::mask(&std::mem::take(&mut others));
                     kept.extend([line, "\n"]);
                 }
                 Author::Script if !has_script_output => {}
                 _ => others.extend([line, "\n"]),
             }
         }
-        kept + &hide_likely(&others)
+        kept + &log::mask(&others)
     }
 
     /// A line reads `Dec 29 10:00:00.000000 host program[1]: message`.

@@ -16,7 +16,7 @@ use crate::apply::manifest::Manifest;
 use crate::host::files::{self, Snapshot};
 use crate::host::process::Program;
 use crate::host::{Host, progress};
-use crate::plan::masking::mask_file;
+use crate::plan::masking::{log, mask_file};
 use journal::Source;
 use redaction::Redactor;
 
@@ -67,21 +67,22 @@ pub struct Bundle {
 impl Bundle {
     /// Learns the secrets first. `options` are an error where the cloud cannot be told.
     pub async fn new(host: &Host, config: &[NamedFile], options: Result<Options>) -> Self {
-        let mut gaps = Vec::new();
-        let manifest = Manifest::load(host).map_err(|error| gaps.push(("managed files", error)));
-        let manifest = manifest.unwrap_or_default();
-        let (redactor, unread) = secrets::learn(host, config, options, &manifest).await;
-        gaps.extend(unread.map(|error| ("the secrets in user data are not known", error)));
         let mut bundle = Self {
             host: host.clone(),
-            redactor,
-            manifest,
+            redactor: Redactor::default(),
+            manifest: Manifest::default(),
             members: Vec::new(),
             gaps: String::new(),
         };
-        for (what, error) in gaps {
-            bundle.note_gap(what, &error);
-            progress::warn(format!("{what}: {error:#}"));
+        match Manifest::load(host) {
+            Ok(manifest) => bundle.manifest = manifest,
+            Err(error) => bundle.note_gap("the managed files", &error),
+        }
+        let doubts;
+        (bundle.redactor, doubts) = secrets::learn(host, config, options, &bundle.manifest).await;
+        for doubt in doubts {
+            bundle.gaps.extend([&doubt, "\n"]);
+            progress::warn(doubt);
         }
         bundle
     }
@@ -104,21 +105,19 @@ impl Bundle {
         let journals = Source::ALL.map(|source| read_journal(&host, source));
         let (listings, journals) = tokio::join!(join_all(listings), join_all(journals));
         for ((name, _), text) in LISTINGS.into_iter().zip(listings) {
-            self.add(name, text.map(|text| redaction::hide_likely(&text)));
+            self.add(name, text.map(|text| log::mask(&text)));
         }
         for (source, text) in Source::ALL.into_iter().zip(journals) {
             let kept = text.map(|text| source.sift(&text, has_script_output));
             self.add(&format!("journals/{}.txt", source.name()), kept);
         }
         for (name, path) in KERNEL_FILES {
-            let text = host
-                .attribute(path)
-                .map(|text| redaction::hide_likely(&text));
+            let text = host.attribute(path).map(|text| log::mask(&text));
             text.iter().for_each(|text| self.add_own(name, text));
         }
         if has_script_output {
             let text = files::read(&host.path(CLOUD_INIT_OUTPUT)).map(Option::unwrap_or_default);
-            let text = text.map(|bytes| redaction::hide_likely(&tail(&bytes)));
+            let text = text.map(|bytes| log::mask(&tail(&bytes)));
             self.add("cloud-init-output.txt", text);
         }
         self.add_files();

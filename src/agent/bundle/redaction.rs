@@ -1,4 +1,4 @@
-//! Taking secrets out of text: those that are known, and what looks like one.
+//! Taking known secrets out of text.
 
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 use serde_json::Value;
 
 use crate::plan::file::HIDDEN;
-use crate::plan::masking::mask_line;
+use crate::plan::masking::log::secret_in;
 
 /// Anything shorter would be found in ordinary words.
 const SHORTEST_SECRET: usize = 4;
@@ -22,13 +22,20 @@ pub struct Redactor(BTreeSet<(Reverse<usize>, String)>);
 impl Redactor {
     pub fn learn_secret(&mut self, secret: &str) {
         self.learn(secret, SHORTEST_SECRET);
+        // It may be logged without a name or a scheme that comes before it.
+        self.learn(
+            secret.rsplit([' ', '=']).next().unwrap_or_default(),
+            SHORTEST_TEXT,
+        );
         self.learn_text(secret);
     }
 
     /// Text that may hold secrets, such as a script.
     pub fn learn_text(&mut self, text: &str) {
-        text.lines()
-            .for_each(|line| self.learn(line, SHORTEST_TEXT));
+        for line in text.lines() {
+            self.learn(line, SHORTEST_TEXT);
+            self.learn(secret_in(line).unwrap_or_default(), SHORTEST_SECRET);
+        }
         let is_break = |c: char| !c.is_alphanumeric() && !"_-+".contains(c);
         text.split(is_break)
             .for_each(|word| self.learn(word, SHORTEST_WORD));
@@ -74,18 +81,4 @@ impl Redactor {
         }
         text
     }
-}
-
-/// Hides the values of keys and flags that are named like secrets, and private keys.
-pub fn hide_likely(text: &str) -> String {
-    let (mut shown, mut is_in_key) = (String::new(), false);
-    for line in text.lines() {
-        if !is_in_key {
-            shown.extend([&mask_line(line), "\n"]);
-        }
-        if line.contains("PRIVATE KEY-----") {
-            is_in_key = !line.contains("-----END");
-        }
-    }
-    shown
 }

@@ -1,8 +1,6 @@
 //! Finding every secret that nodeboot knows on this machine, so that a bundle can hide them.
 
-use std::time::Duration;
-
-use anyhow::{Context, Error, Result};
+use anyhow::{Context, Result};
 use serde_json::Value;
 use tokio::time::timeout;
 
@@ -12,41 +10,69 @@ use crate::agent::options::Options;
 use crate::agent::sources::{self, NamedFile};
 use crate::apply::cloud_init;
 use crate::apply::manifest::Manifest;
+use crate::host::progress::step;
 use crate::host::state::State;
 use crate::host::{Host, files};
-use crate::input::Source;
+use crate::input::{Source, envelope};
 use crate::plan::masking::{is_secret_name, mask_document};
-use crate::spec::{Metadata, Secret, Spec};
+use crate::spec::{Metadata, Secret, Span, Spec};
 use crate::{plan, platform};
 
-const METADATA_TIMEOUT: Duration = Duration::from_secs(3);
+const METADATA_TIMEOUT: Span = Span::seconds(3);
+/// Their values are no secret, and are all over the logs.
+const PUBLIC_VARIABLES: [&str; 3] = ["AWS_REGION", "AWS_DEFAULT_REGION", "NO_PROXY"];
 
-/// Also gives the reason if the user data could be had neither from the cloud nor from cloud-init.
+/// Also says of which sources the secrets could not be learned.
 pub async fn learn(
     host: &Host,
     config: &[NamedFile],
     options: Result<Options>,
     manifest: &Manifest,
-) -> (Redactor, Option<Error>) {
+) -> (Redactor, Vec<String>) {
     let mut redactor = Redactor::default();
     let read = |path: &str| files::read(&host.path(path)).ok().flatten();
     let mut sources = sources::files(host, &[]);
     sources.extend(sources::named(config));
-    let (user_data, unread) = match read(cloud_init::USER_DATA) {
-        Some(copy) => (Some(copy), None),
-        None => match ask_cloud(options, &plan::load(&sources).spec.metadata).await {
-            Ok(user_data) => (user_data, None),
-            Err(error) => (None, Some(error)),
-        },
+    let mut doubts = Vec::new();
+    let user_data = match read(cloud_init::USER_DATA) {
+        Some(copy) => Ok(Some(copy)),
+        None => ask_cloud(options, plan::load(&sources).spec.metadata).await,
     };
-    sources.extend(user_data.map(Source::user_data));
-    // Each is read alone too, since a later source may have replaced a secret or spoiled the whole.
-    let each = sources.chunks(1).chain([sources.as_slice()]);
+    match user_data {
+        Ok(user_data) => sources.extend(user_data.map(Source::user_data)),
+        Err(error) => doubts.push(format!("the secrets in user data are not known: {error:#}")),
+    }
+    let whole = plan::load(&sources);
+    learn_from(&mut redactor, &whole.spec, &read);
+    for part in &whole.others_parts {
+        redactor.learn_text(&String::from_utf8_lossy(&part.body));
+    }
+    // Each is read alone too, since a later source may have replaced a secret.
+    for source in &sources {
+        learn_from(
+            &mut redactor,
+            &plan::load(std::slice::from_ref(source)).spec,
+            &read,
+        );
+        // What did not parse is taken as text.
+        if whole
+            .problems
+            .iter()
+            .any(|it| it.to_string().contains(&source.name))
+        {
+            let bytes = source.bytes.as_deref().unwrap_or_default();
+            for part in envelope::open(&source.name, bytes).unwrap_or_default() {
+                redactor.learn_text(&String::from_utf8_lossy(&part.body));
+            }
+            doubts.push(format!(
+                "{} is invalid, so its secrets are only guessed at",
+                source.name
+            ));
+        }
+    }
     let last_good = State::of_last_writer::<LastGood>(host).ok().flatten();
-    let last_good = last_good.and_then(|state| state.find::<LastGood>().ok()?);
-    let specs = each.map(|it| plan::load(it).spec);
-    for spec in specs.chain(last_good.map(|saved| saved.spec)) {
-        learn_from(&mut redactor, &spec, &read);
+    if let Some(saved) = last_good.and_then(|state| state.find::<LastGood>().ok()?) {
+        learn_from(&mut redactor, &saved.spec, &read);
     }
     // No command is run for a secret, but what it gave is in the file that it was for.
     for (path, entry) in &manifest.0 {
@@ -56,22 +82,25 @@ pub async fn learn(
             redactor.learn_masked(&document, &masked);
         }
     }
-    (redactor, unread)
+    (redactor, doubts)
 }
 
-async fn ask_cloud(options: Result<Options>, settings: &Metadata) -> Result<Option<Vec<u8>>> {
+async fn ask_cloud(options: Result<Options>, mut settings: Metadata) -> Result<Option<Vec<u8>>> {
     let options = options?;
     if !options.reads_user_data {
         return Ok(None);
     }
-    let platform = platform::connect(&options.host, options.cloud, &options.endpoints, settings)?;
+    settings.timeout = METADATA_TIMEOUT;
+    let platform = platform::connect(&options.host, options.cloud, &options.endpoints, &settings)?;
     let user_data = async {
         match (platform.user_data().await?, platform.provisioning()) {
             (None, Some(provisioning)) => provisioning.custom_data().await,
             (given, _) => Ok(given),
         }
     };
-    (timeout(METADATA_TIMEOUT, user_data).await).context("the metadata service does not give it")?
+    // Within a step, retries are not each logged.
+    let asked = timeout(METADATA_TIMEOUT.duration() * 2, step("metadata", user_data));
+    asked.await.context("it is slow to come")?
 }
 
 fn learn_from(redactor: &mut Redactor, spec: &Spec, read: &dyn Fn(&str) -> Option<Vec<u8>>) {
@@ -91,7 +120,10 @@ fn learn_from(redactor: &mut Redactor, spec: &Spec, read: &dyn Fn(&str) -> Optio
     for (name, value) in spec.environment.0.values().flatten() {
         if is_secret_name(name.as_str()) {
             redactor.learn_secret(value.reveal());
-        } else {
+        } else if !PUBLIC_VARIABLES
+            .iter()
+            .any(|it| it.eq_ignore_ascii_case(name.as_str()))
+        {
             redactor.learn_text(value.reveal());
         }
     }

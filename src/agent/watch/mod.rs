@@ -25,10 +25,12 @@ use super::supervisor::await_notice;
 use super::units::PartsHold;
 use crate::apply::cloud_init;
 use crate::apply::node::{self, registration};
+use crate::host::files;
 use crate::host::lock::{self, Lock};
 use crate::host::progress::{self, tolerate};
 use crate::host::retry::Backoff;
 use crate::lifecycle::state::{Action, LaunchFailure, LifecycleState, Phase};
+use crate::plan::systemd::WATCH_EXITED;
 use crate::platform::notice::{Notices, Target};
 use crate::spec::{Stage, Transition};
 
@@ -40,6 +42,24 @@ const USER_DATA_GRACE: Duration = Duration::from_secs(3);
 
 /// No notice is seen during a look at the Node.
 const READY_CHECK_TIMEOUT: Duration = Duration::from_secs(3);
+
+/// Watches for as long as there is anything to watch for.
+pub async fn run(options: &Options) -> Result<()> {
+    let marker = options.host.path(WATCH_EXITED);
+    let watching = async {
+        let Some(watcher) = Watcher::new(options).await? else {
+            tracing::info!("there is no [lifecycle], and so nothing to watch for");
+            return Ok(());
+        };
+        tracing::info!("watching for notices");
+        let _ = files::remove(&marker);
+        watcher.run().await;
+        Ok(())
+    };
+    let outcome = watching.await;
+    let _ = files::write(&marker, b"", files::PUBLIC);
+    outcome
+}
 
 pub struct Watcher {
     resolver: Resolver,
@@ -88,7 +108,7 @@ impl Watcher {
     }
 
     /// Returns only without `[lifecycle]`, once a late launch has been finished.
-    pub async fn run(self) {
+    async fn run(self) {
         let Some(health) = health::Endpoint::of(&self.instance) else {
             return self.poll().await;
         };

@@ -26,6 +26,9 @@ pub(super) struct Registration {
     pub taints: Option<BTreeSet<String>>,
     /// The Node's last sign of life from before nodeboot stopped the kubelet.
     pub stale_heartbeat: Option<String>,
+    /// It replaces a damaged record, so the Node may have been Ready before.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    was_lost: bool,
 }
 
 impl Record for Registration {
@@ -41,7 +44,9 @@ pub fn kubelet(state: &State) -> Option<Kubelet> {
 /// Whether its Node has ever been Ready. With the record damaged, it may have been.
 pub fn has_joined(state: &State) -> bool {
     let saved = state.try_find::<Registration>();
-    saved.map_or(true, |saved| saved.is_some_and(|it| it.taints.is_some()))
+    saved.map_or(true, |saved| {
+        saved.is_some_and(|it| it.taints.is_some() || it.was_lost)
+    })
 }
 
 /// The kubelet of whichever instance was last here.
@@ -94,6 +99,7 @@ pub(in crate::apply) async fn inspect(
     }
     let saved = found.state.find::<Registration>()?;
     let mut record = saved.clone().unwrap_or_default();
+    record.was_lost |= saved.is_none() && has_joined(&found.state);
     record.units.insert(node.kubelet.unit.clone());
     (record.kubelet, record.credentials) = (Some(node.kubelet.clone()), found.credentials.clone());
     if saved.as_ref() != Some(&record) {

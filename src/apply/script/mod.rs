@@ -15,7 +15,7 @@ use super::node::registration;
 use crate::host::process::{self, Program, script::kill_orphan};
 use crate::host::state::{BOOT_FOLDER, SHORT_WAIT};
 use crate::host::{files, progress, systemd};
-use crate::plan::masking::mask_line;
+use crate::plan::masking;
 use crate::spec::script::OnFailure;
 use crate::spec::{Fact, Script, Stage, word};
 pub(super) use ledger::Ledger;
@@ -199,14 +199,23 @@ async fn execute(executor: &Executor, script: &Script, reboot_request: &Path) ->
 
 /// The last `count` lines that say anything. They go to the console, so control characters do not.
 fn quote(lines: &[&str], count: usize) -> String {
-    let spoken = Vec::from_iter(lines.iter().filter(|line| !line.trim().is_empty()));
+    let printable = Vec::from_iter(lines.iter().map(|line| printable(line)));
+    let masked = masking::log::mask(&printable.join("\n"));
+    let spoken = Vec::from_iter(masked.lines().filter(|line| !line.trim().is_empty()));
     let mut text = String::new();
     for line in spoken.iter().skip(spoken.len().saturating_sub(count)) {
-        let line = mask_line(&line.replace(char::is_control, " "));
         text += "\n  | ";
         text.extend(line.trim_end().chars().take(QUOTED_WIDTH));
     }
     text
+}
+
+/// A terminal's escape sequence ends at its first letter.
+fn printable(line: &str) -> String {
+    let mut pieces = line.split("\x1b[");
+    let first = pieces.next();
+    let rest = pieces.filter_map(|piece| Some(piece.split_once(char::is_alphabetic)?.1));
+    String::from_iter(first.into_iter().chain(rest)).replace(char::is_control, " ")
 }
 
 /// Reads the `#!` line as the kernel would. Starting it ourselves works on a noexec `/run`.

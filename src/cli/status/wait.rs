@@ -37,7 +37,13 @@ pub async fn for_boot(host: &Host, timeout: Duration) -> Result<()> {
         };
         Ok(is_over.then_some(()))
     };
-    (retry::poll(REFRESH / 2, timeout.min(LONGEST), has_ended).await).map(drop)
+    retry::poll(REFRESH / 2, timeout.min(LONGEST), has_ended).await?;
+    let limit = humantime::format_duration(timeout);
+    ensure!(
+        Report::read(host, BOOT)?.is_some(),
+        "no boot has begun within {limit}"
+    );
+    Ok(())
 }
 
 /// Whether the step under way is the script, or the part for cloud-init, that started us.

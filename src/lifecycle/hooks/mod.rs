@@ -5,7 +5,7 @@ use std::convert::Infallible;
 use std::rc::Rc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, anyhow, bail};
 use futures_util::future::{join_all, try_join_all};
 use tokio::time::{Instant, sleep_until};
 
@@ -119,6 +119,16 @@ impl PendingHook {
         }
     }
 
+    /// The same hook guards the way into service, so a late answer must not land there.
+    async fn check_still_warming(&self) -> Result<(), Failure> {
+        match self.cloud.target().await.map_err(Failure::Transient)? {
+            Some(Target::InService) => Err(Failure::Permanent(anyhow!(
+                "the instance has been called into service"
+            ))),
+            _ => Ok(()),
+        }
+    }
+
     /// Completes it, on the transition towards `target`.
     pub async fn complete(&self, result: HookResult, target: Target) -> Result<HookOutcome> {
         let name = self.hook.name.as_str();
@@ -133,11 +143,17 @@ impl PendingHook {
             Duration::from_millis(500),
             Duration::from_secs(10).min(timeout / 4),
         );
-        let mut refused_since = None;
+        let (mut refused_since, mut is_first) = (None, true);
+        let is_warming = !is_leaving && matches!(target, Target::Pool { .. });
         let outcome = loop {
-            let attempt = async || match self.cloud.complete(name, result).await {
-                Err(Failure::Permanent(error)) if is_leaving => Err(Failure::Transient(error)),
-                answer => answer,
+            let attempt = async || {
+                if !std::mem::take(&mut is_first) && is_warming {
+                    self.check_still_warming().await?;
+                }
+                match self.cloud.complete(name, result).await {
+                    Err(Failure::Permanent(error)) if is_leaving => Err(Failure::Transient(error)),
+                    answer => answer,
+                }
             };
             if retry.run(&format!("the hook {name}"), attempt).await? == Answer::Accepted {
                 progress::note(result.word());

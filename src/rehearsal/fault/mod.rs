@@ -41,16 +41,19 @@ pub enum Trouble {
 
 /// The faults that are in force.
 #[derive(Clone, Default)]
-pub struct Faults(watch::Sender<Vec<Fault>>);
+pub struct Faults {
+    all: watch::Sender<Vec<Fault>>,
+    struck: watch::Sender<Vec<Fault>>,
+}
 
 impl Faults {
     pub fn begin(&self, fault: Fault) {
-        self.0.send_modify(|all| all.push(fault));
+        self.all.send_modify(|all| all.push(fault));
     }
 
     /// Another of the same kind may still be in force.
     pub fn end(&self, fault: Fault) {
-        self.0.send_modify(|all| {
+        self.all.send_modify(|all| {
             if let Some(index) = all.iter().position(|it| *it == fault) {
                 all.remove(index);
             }
@@ -58,14 +61,31 @@ impl Faults {
     }
 
     pub fn has(&self, fault: Fault) -> bool {
-        self.0.borrow().contains(&fault)
+        self.all.borrow().contains(&fault)
     }
 
-    pub fn find<T>(&self, pick: impl FnMut(Fault) -> Option<T>) -> Option<T> {
-        self.0.borrow().iter().copied().find_map(pick)
+    /// The first fault that `pick` takes up, which has then struck.
+    pub fn find<T>(&self, mut pick: impl FnMut(Fault) -> Option<T>) -> Option<T> {
+        let (fault, found) = (self.all.borrow().iter()).find_map(|it| Some((*it, pick(*it)?)))?;
+        if !self.has_struck(fault) {
+            self.struck.send_modify(|all| all.push(fault));
+        }
+        Some(found)
+    }
+
+    fn has_struck(&self, fault: Fault) -> bool {
+        self.struck.borrow().contains(&fault)
+    }
+
+    /// Whether it needed a call or a program to strike at, and met none.
+    pub fn has_missed(&self, fault: Fault) -> bool {
+        matches!(
+            fault,
+            Fault::Replies(..) | Fault::Scripts(_) | Fault::Tool(..)
+        ) && !self.has_struck(fault)
     }
 
     pub async fn until(&self, is_met: impl Fn(&[Fault]) -> bool) {
-        let _ = self.0.subscribe().wait_for(|all| is_met(all)).await;
+        let _ = self.all.subscribe().wait_for(|all| is_met(all)).await;
     }
 }

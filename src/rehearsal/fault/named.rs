@@ -54,6 +54,11 @@ pub enum Part {
 }
 
 impl NamedFault {
+    pub fn name(self) -> String {
+        let value = clap::ValueEnum::to_possible_value(&self);
+        value.map(|it| it.get_name().to_owned()).unwrap_or_default()
+    }
+
     pub fn fault(self, cloud: Cloud) -> Fault {
         let always = |service, reply| Fault::Replies(service, reply, 100);
         match self {
@@ -88,7 +93,7 @@ impl NamedFault {
     }
 
     /// One that could strike at either end of a life waits for the notice, if there is to be one.
-    pub fn part(self, scenario: Scenario, spec: &Spec) -> Part {
+    pub fn part(self, cloud: Cloud, scenario: Scenario, spec: &Spec) -> Part {
         let has_parting_script = (spec.scripts.iter()).any(|it| it.stage == Stage::PreTerminate);
         match self {
             Self::MetadataDownOnReboot | Self::DamagedState => Part::Reboot,
@@ -99,6 +104,12 @@ impl NamedFault {
             | Self::MetadataDown
             | Self::NeverReady => Part::Launch,
             Self::FailingScript | Self::HangingScript if !has_parting_script => Part::Launch,
+            // Only a termination hook calls the cloud's API on the way out.
+            Self::Throttling | Self::DeniedPermission
+                if cloud != Cloud::Azure && scenario != Scenario::Terminate =>
+            {
+                Part::Launch
+            }
             _ if scenario.notice().is_some() => Part::Notice,
             _ => Part::Launch,
         }

@@ -225,6 +225,7 @@ fn faults_mix_and_wait_for_the_notice_on_every_cloud() {
 fn a_fault_that_could_not_strike_is_refused() {
     for (words, lacking) in [
         ("--fault late-disk", "needs a volume"),
+        ("--fault throttling", "met nothing that it could strike"),
         ("--fault failing-script", "needs a script"),
         (
             "--fault blocking-budget --scenario boot",
@@ -250,4 +251,12 @@ fn a_real_script_gets_its_real_time_while_other_waits_are_skipped() {
     .exits(1)
     .says("slow| slept")
     .says("tell| told: node ready");
+}
+
+#[test]
+fn a_wait_of_two_days_is_rehearsed_to_its_end() {
+    let config = format!("kubelet.ready-timeout = '48h'{CLUSTER}[lifecycle]");
+    with_faults(&config, "--fault never-ready")
+        .exits(1)
+        .says("not Ready within 2d");
 }

@@ -221,7 +221,7 @@ fn a_script_that_opts_in_has_its_last_lines_in_its_error() {
     let cause = "pre-kubelet a: it exited with status 1";
     assert_eq!(error(), cause);
     machine.configure(&format!("{quiet}error-lines = 3"));
-    let quoted = format!("{cause}\n  | 3000\n  | no  [1mspace\n  | password= <hidden>");
+    let quoted = format!("{cause}\n  | 3000\n  | no space\n  | password= <hidden>");
     assert_eq!(error(), quoted);
     assert!(machine.read("dev/console").contains(&quoted));
 

@@ -27,7 +27,7 @@ fn it_exits_1_unless_the_boot_succeeded() {
     machine
         .nodeboot("status --wait --timeout 10ms")
         .exits(1)
-        .says("has not run");
+        .says("no boot has begun within 10ms");
     machine.nodeboot("run").exits(1);
     machine.nodeboot("status").exits(0);
     machine

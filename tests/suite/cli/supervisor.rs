@@ -303,3 +303,28 @@ fn a_disk_that_never_opens_holds_up_no_heartbeat_and_no_signal() {
         run.wait().exits(1).says("stopped by a signal");
     }
 }
+
+#[test]
+fn a_run_starts_a_watch_that_had_exited_before_the_configuration_was_mended() {
+    let start = "start --no-block nodeboot-watch.service".to_owned();
+    for (before, code) in [("this is no TOML", 2), (CLUSTER, 0)] {
+        let machine = Machine::in_group(before, "InService");
+        let wants = machine.path("etc/systemd/system/multi-user.target.wants");
+        std::fs::create_dir_all(&wants).unwrap();
+        std::os::unix::fs::symlink("/dev/null", wants.join("nodeboot-watch.service")).unwrap();
+        machine.nodeboot("watch").exits(code);
+        machine.configure(&[CLUSTER, LIFECYCLE].concat());
+        machine.nodeboot("plan").exits(0).says(&start);
+        for _ in 0..2 {
+            machine.nodeboot("run").exits(0);
+            assert_eq!(
+                machine
+                    .systemctl()
+                    .iter()
+                    .filter(|it| **it == start)
+                    .count(),
+                1
+            );
+        }
+    }
+}

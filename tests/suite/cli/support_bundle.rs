@@ -142,6 +142,20 @@ fn secrets_of_the_runtime_and_of_the_last_good_configuration_are_hidden_too() {
 }
 
 #[test]
+fn secrets_in_cloud_inits_parts_and_in_an_invalid_file_are_hidden_too() {
+    let invalid = format!("environment.kubelet.DB_PASS = '{CANARY}-a'{CLUSTER}[kubelet");
+    let machine = Machine::new(&invalid);
+    let part = format!("#!/bin/sh\nlogin --token {CANARY}-b --name node");
+    machine.write("var/lib/cloud/instance/user-data.txt", &part);
+    let leaked = format!("it said {CANARY}-a {CANARY}-b {CANARY}0123456789 of this node");
+    log(&machine, "kubelet", &[&leaked]);
+    let ran = machine
+        .nodeboot("support-bundle")
+        .says("config.toml is invalid");
+    assert_holds(&bundle(&machine, ran), &["of this node"], &[CANARY]);
+}
+
+#[test]
 fn what_scripts_have_printed_is_there_only_on_request() {
     let machine = Machine::new(CLUSTER);
     machine.nodeboot("run").exits(0);
@@ -208,6 +222,10 @@ fn a_broken_machine_still_gives_a_bundle_that_says_what_it_lacks() {
         .nodeboot("support-bundle -o /nowhere/a")
         .exits(1)
         .says("cannot write /nowhere/a");
+
+    let path = machine.path("var/tmp/.keep");
+    let words = format!("support-bundle --no-user-data -o {}", path.display());
+    bundle(&machine, machine.nodeboot(&words));
 }
 
 #[test]

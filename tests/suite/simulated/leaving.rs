@@ -456,3 +456,13 @@ async fn on_cce_one_failed_search_for_the_group_does_not_hide_a_scale_in() {
     simulation.cloud.trigger(CloudEvent::ScaleIn).unwrap();
     assert!(watch_until(&simulation, || !simulation.cloud.has_open_hook()).await < 20);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_damaged_record_that_a_reboot_replaces_does_not_make_a_node_one_that_never_joined() {
+    let (root, simulation) = in_service(Cloud::Aws, 3).await;
+    std::fs::write(root.path().join("var/lib/nodeboot/kubelet.json"), "{").unwrap();
+    simulation.boot().await.unwrap_err();
+    fail_for(&simulation, 100, |_| true, || Reply::new(403, ""));
+    terminate(&simulation).await;
+    assert_eq!(pods_left(&simulation), 0);
+}

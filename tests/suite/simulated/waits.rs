@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use nodeboot::testing::clouds::CloudEvent;
 use nodeboot::testing::ec2::ec2_error;
 use nodeboot::testing::server::Reply;
 use nodeboot::testing::spec::{Cloud, Fact};
@@ -70,4 +71,22 @@ async fn a_look_up_gets_ten_minutes_on_a_first_boot_and_a_denial_gets_a_short_gr
             began.elapsed()
         );
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_continue_that_was_meant_for_the_pool_is_not_sent_on_the_way_into_service() {
+    let (root, simulation) = launched(Cloud::Aws);
+    simulation.cloud.trigger(CloudEvent::Warm).unwrap();
+    ec2(&simulation).intercept(|it| it.parameter("Action").map(|_| Reply::new(503, "")));
+    let group = async {
+        tokio::time::sleep(Duration::from_secs(60)).await;
+        simulation.cloud.trigger(CloudEvent::Launch).unwrap();
+        ec2(&simulation).intercept(|_| None);
+    };
+    // With no kubelet the Node is never Ready.
+    let (outcome, ()) = tokio::join!(simulation.boot(), group);
+    assert!(format!("{:#}", outcome.unwrap_err()).contains("not Ready"));
+    assert!(
+        root.path().join("run/nodeboot/gate-open").exists() && simulation.cloud.has_open_hook()
+    );
 }

@@ -2,7 +2,6 @@
 
 use std::cell::Cell;
 use std::fs;
-use std::future::pending;
 use std::os::unix::fs::symlink;
 use std::path::Path;
 use std::rc::Rc;
@@ -170,7 +169,7 @@ impl Machine {
                     Err(error) => {
                         tracing::error!(target: "nodeboot", "watch exits: {error:#}");
                         if error.is::<BadConfiguration>() {
-                            pending::<()>().await;
+                            self.witness.watch_wanted.notified().await;
                         }
                     }
                 }

@@ -140,6 +140,14 @@ fn is_refusal(fault: Fault) -> bool {
     )
 }
 
+/// Nothing tells this from a machine that really has no user data, or lacks a fact.
+fn denies_items(fault: Fault) -> bool {
+    matches!(
+        fault,
+        Fault::Replies(Service::Metadata, BadReply::Status(404), _)
+    )
+}
+
 fn is_of_records(fault: Fault) -> bool {
     matches!(
         fault,
@@ -227,7 +235,7 @@ fn only_the_nodes_own_fault_abandons(it: &Moment) -> Option<&'static str> {
             "ABANDON was sent before its cause was logged",
         ))
         .or(broken(
-            it.now.sight.pods > 0 && could_drain,
+            it.now.sight.pods > 0 && !it.now.sight.is_cordoned && could_drain,
             "ABANDON was sent with no drain",
         ))
 }
@@ -250,9 +258,10 @@ fn a_late_ready_finishes_the_launch(it: &Moment) -> Option<&'static str> {
 }
 
 fn a_repeat_changes_nothing(it: &Moment) -> Option<&'static str> {
-    let is_repeat = it.stage()?.0 == Kind::Repeat && !it.had(it.ever(), is_of_records);
+    let is_repeat = it.stage()?.0 == Kind::Repeat
+        && !it.had(it.ever(), |it| is_of_records(it) || denies_items(it));
     match &it.now.event {
-        Event::FileRewritten => Some("a repeat rewrote a file"),
+        Event::FileRewritten => broken(!it.had(it.ever(), denies_items), "a repeat rewrote a file"),
         Event::Program(line) => {
             let acts = ["restart", "stop", "mkfs", "mount "]
                 .iter()
@@ -283,8 +292,9 @@ fn heartbeats_cover_every_wait(it: &Moment) -> Option<&'static str> {
     let was_calm =
         |seconds| !it.had(it.lately(seconds), is_of_cloud) && !it.was_stopped(it.lately(seconds));
     if matches!(it.stage()?.0, Kind::ScaleIn | Kind::ReturnToPool) {
+        let has_booted = it.last(|event| *event == Event::RunEnds(Ok(()))).is_some();
         return broken(
-            was_calm(30),
+            was_calm(30) && (has_booted || !it.had(it.ever(), denies_items)),
             "the termination hook timed out, though the cloud could be told",
         );
     }

@@ -1,5 +1,7 @@
 //! Masking what the user or the image wrote, and whose secrets nodeboot can only guess at.
 
+pub mod log;
+
 use serde_json::Value;
 
 use super::file::HIDDEN;
@@ -57,13 +59,8 @@ fn mask(text: &str) -> Option<String> {
     }
     let lines = text
         .split('\n')
-        .map(|line| Some(without_url_secrets(&without_value(line)?)));
+        .map(|line| Some(without_url_secrets(&without_value(line, |_, _| false)?)));
     Some(lines.collect::<Option<Vec<_>>>()?.join("\n"))
-}
-
-/// The same for a line of a log or of a script's output.
-pub fn mask_line(line: &str) -> String {
-    mask(line).unwrap_or_else(|| HIDDEN.to_owned())
 }
 
 /// The same for a document. As in `[environment]`, every variable's value is masked.
@@ -127,7 +124,8 @@ fn is_secret_flag(word: &str) -> bool {
     word.starts_with('-') && !word.contains(['=', ':', ' ']) && is_secret_name(word)
 }
 
-fn without_value(line: &str) -> Option<String> {
+/// `is_prose` may say, of the text before a colon and the rest, that they are no key and value.
+fn without_value(line: &str, is_prose: fn(&str, &str) -> bool) -> Option<String> {
     for (at, sign) in line.match_indices(['=', ':', ' ', ',']) {
         let (key, rest) = line.split_at(at);
         // One look at a run of signs keeps the work linear.
@@ -137,7 +135,8 @@ fn without_value(line: &str) -> Option<String> {
         let name = key.trim_end_matches([' ', '\t', '"', '\'']);
         let value = rest.trim_start_matches(sign).trim();
         let has_secret = match sign {
-            "=" | ":" => is_secret_name(name),
+            "=" => is_secret_name(name),
+            ":" => is_secret_name(name) && !is_prose(key, rest),
             _ => (name.rsplit([' ', '\t', '"', '\'', '=', ',']).next()).is_some_and(is_secret_flag),
         };
         // The keys inside a table are judged for themselves.
