@@ -65,6 +65,7 @@ pub struct Sight {
     pub is_disk_in_use: bool,
     pub is_hook_open: bool,
     pub has_last_good: bool,
+    pub is_recorded_as_gone: bool,
     /// The results in the two reports.
     pub boot: String,
     pub notice: String,

@@ -366,15 +366,14 @@ fn no_fault_ends_a_drain(it: &Moment) -> Option<&'static str> {
 
 fn no_failure_is_recorded_as_done(it: &Moment) -> Option<&'static str> {
     let sight = &it.now.sight;
-    if sight.notice == it.past.last()?.sight.notice {
-        return None;
-    }
+    let is_news = sight.notice != it.past.last()?.sight.notice;
+    let is_gone = sight.notice == "terminated" || sight.is_recorded_as_gone;
     broken(
-        sight.notice == "terminated" && sight.is_hook_open,
+        is_gone && sight.is_hook_open,
         "an open hook was recorded as answered",
     )
     .or(broken(
-        sight.notice == "drained" && sight.pods > 0,
+        is_news && sight.notice == "drained" && sight.pods > 0,
         "a node with pods was recorded as drained",
     ))
 }

@@ -182,7 +182,9 @@ fn mishaps(rng: &mut Rng, setup: &Setup, kind: Kind, is_first: bool) -> Vec<(Dur
     let lasts = span(rng, &[0, 15, 15, 130]);
     all.extend(delay.map(|fault| (Duration::ZERO, Mishap::Fault(fault, lasts))));
     for _ in 0..rng.u8(..5) {
-        let at = span(rng, &[0, 0, 1, 8, 8, 40]);
+        // Much happens as the delay ends: Ready, or the last eviction, and then the hook's answer.
+        let from = pick(rng, &[Duration::ZERO, Duration::ZERO, lasts]);
+        let at = from + span(rng, &[0, 0, 1, 8, 8, 40]);
         let mishap = match rng.u8(..20) {
             0..3 => Mishap::Kill,
             3 => Mishap::Reboot,

@@ -108,6 +108,8 @@ impl Witness {
             is_disk_in_use: head != [0; 4],
             is_hook_open: self.simulation.cloud.has_open_hook(),
             has_last_good: read("var/lib/nodeboot/last-good.json").starts_with('{'),
+            is_recorded_as_gone: read("var/lib/nodeboot/lifecycle.json")
+                .contains(r#""terminated""#),
             boot: result("boot"),
             notice: result("notice"),
         }
