@@ -210,6 +210,7 @@ impl Boot<'_> {
         let mut life = life::load(&instance.state);
         // A hook that this run skipped, or does not know of, is still owed by a later one.
         let is_done = (&instance.launch_hooks() | &life.launch_hooks).is_subset(&life.completed);
+        life.awaits_ready = false;
         if is_done || instance.hooks().is_none() {
             life.arrive();
         }

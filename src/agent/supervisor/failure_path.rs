@@ -130,7 +130,7 @@ async fn record(launch: &Launch, failure: LaunchFailure) {
         None if failure == LaunchFailure::Undecided => return,
         None => launch.life.clone(),
     };
-    life.failure = Some(failure);
+    (life.failure, life.awaits_ready) = (Some(failure), false);
     life::save(state, &life).await;
 }
 

@@ -19,6 +19,7 @@ use super::life;
 use super::recorder::Recorder;
 use super::resolve::Planned;
 use crate::apply::Executor;
+use crate::apply::node::registration;
 use crate::host::progress::tolerate;
 use crate::lifecycle::hooks::PendingHooks;
 use crate::lifecycle::state::{LifecycleState, response_to};
@@ -80,8 +81,12 @@ impl Launch {
     /// Returns only if the first heartbeat shows that the hooks could never be completed.
     async fn missing_permission(&self) -> Error {
         if self.planned_at.is_some() {
+            // It is too late to keep pods off a node that has joined, and that one must come back.
+            let is_new = || {
+                !self.executor.was_ready.get() && !registration::has_joined(&self.instance.state)
+            };
             match self.pending.probe().await {
-                Err(error) if !self.executor.was_ready.get() => return error,
+                Err(error) if is_new() => return error,
                 other => drop(tolerate(other)),
             }
             let _ = self.probed.set(());

@@ -18,17 +18,17 @@ use super::instance::Instance;
 use super::last_good::LastGood;
 use super::life;
 use super::options::Options;
-use super::recorder::{Recorder, Reported};
-use super::report::{self, RunResult};
+use super::recorder::{REFRESH, Recorder, Reported};
+use super::report::{self, Report, RunResult};
 use super::resolve::Resolver;
 use super::supervisor::await_notice;
 use super::units::PartsHold;
 use crate::apply::cloud_init;
 use crate::apply::node::{self, registration};
-use crate::host::files;
 use crate::host::lock::{self, Lock};
 use crate::host::progress::{self, tolerate};
-use crate::host::retry::Backoff;
+use crate::host::retry::{self, Backoff};
+use crate::host::{Host, files};
 use crate::lifecycle::state::{Action, LaunchFailure, LifecycleState, Phase};
 use crate::plan::systemd::WATCH_EXITED;
 use crate::platform::notice::{Notices, Target};
@@ -43,11 +43,21 @@ const USER_DATA_GRACE: Duration = Duration::from_secs(3);
 /// No notice is seen during a look at the Node.
 const READY_CHECK_TIMEOUT: Duration = Duration::from_secs(3);
 
+/// After this long, the configuration is read again whether the boot has ended or not.
+const BOOT_TIMEOUT: Duration = Duration::from_secs(60);
+
 /// Watches for as long as there is anything to watch for.
 pub async fn run(options: &Options) -> Result<()> {
     let marker = options.host.path(WATCH_EXITED);
     let watching = async {
-        let Some(watcher) = Watcher::new(options).await? else {
+        let watcher = loop {
+            match Watcher::new(options).await {
+                // A boot may have been given a better answer than we were.
+                Err(_) if outlast_boot(&options.host).await => {}
+                watcher => break watcher,
+            }
+        };
+        let Some(watcher) = watcher? else {
             tracing::info!("there is no [lifecycle], and so nothing to watch for");
             return Ok(());
         };
@@ -59,6 +69,22 @@ pub async fn run(options: &Options) -> Result<()> {
     let outcome = watching.await;
     let _ = files::write(&marker, b"", files::PUBLIC);
     outcome
+}
+
+/// Waits for a boot that is under way, and says whether there was one.
+async fn outlast_boot(host: &Host) -> bool {
+    let is_under_way = || {
+        let report = Report::read(host, report::BOOT).ok().flatten();
+        report.is_some_and(|it| it.result == RunResult::Running)
+    };
+    // A boot that has only just begun has no report yet.
+    sleep(REFRESH * 2).await;
+    if !is_under_way() {
+        return false;
+    }
+    let has_ended = async || Ok((!is_under_way()).then_some(()));
+    let _ = retry::poll(REFRESH * 5, BOOT_TIMEOUT, has_ended).await;
+    true
 }
 
 pub struct Watcher {

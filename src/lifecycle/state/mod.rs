@@ -64,7 +64,8 @@ pub struct LifecycleState {
     /// The same by the clock that cannot be set.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub leaving_at_uptime: Option<Uptime>,
-    /// The launch lacks only a Ready Node, so `watch` finishes it if that comes.
+    /// The launch lacks only a Ready Node, so `watch` finishes it if that comes. It stays set
+    /// until a boot ends, so that one which is killed is taken up again.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub awaits_ready: bool,
 }
@@ -122,7 +123,6 @@ impl LifecycleState {
     pub fn begin(&mut self, target: Option<Target>) -> BootMode {
         use Phase::*;
         let phase = self.phase;
-        self.awaits_ready = false;
         let mode = match (phase, target) {
             _ if self.failure == Some(LaunchFailure::Abandoned) => return BootMode::Leave,
             (Terminating | Terminated, _) | (_, Some(Target::Terminated)) => {

@@ -8,10 +8,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
+use serde_json::json;
 use url::Url;
 
 use super::clock::Clock;
-use super::server::Server;
+use super::server::{Reply, Server};
 use crate::host::http::Client;
 use crate::spec::{Cloud, Facts, Lifecycle, Transition};
 use azure::{Azure, VM_NAME};
@@ -49,6 +50,41 @@ impl Scenario {
             Cloud::Azure => self != Self::WarmPool,
             Cloud::Cce => !matches!(self, Self::WarmPool | Self::Maintenance),
         }
+    }
+}
+
+/// Whether nodeboot calls any API of the cloud's, beside its metadata service.
+pub fn has_api(cloud: Cloud) -> bool {
+    match cloud {
+        Cloud::Aws | Cloud::Cce => true,
+        Cloud::Azure => false,
+    }
+}
+
+/// One simulated server plays both the API and the metadata service.
+pub fn is_to_api(cloud: Cloud, url: &Url) -> bool {
+    match cloud {
+        Cloud::Aws => !url.path().starts_with("/latest/"),
+        Cloud::Azure => false,
+        Cloud::Cce => url.path().starts_with("/autoscaling-api/"),
+    }
+}
+
+/// How the API throttles, or else denies, a request with this body.
+pub fn api_refusal(cloud: Cloud, body: &[u8], is_throttled: bool) -> Reply {
+    let is_ec2 = String::from_utf8_lossy(body).contains("Version=2016-11-15");
+    let (slow_down, denied) = ("Rate exceeded", "not authorized to perform this action");
+    match (cloud, is_throttled) {
+        (Cloud::Aws, true) if is_ec2 => ec2::ec2_error(503, "RequestLimitExceeded", slow_down),
+        (Cloud::Aws, false) if is_ec2 => ec2::ec2_error(403, "UnauthorizedOperation", denied),
+        (Cloud::Aws, true) => ec2::api_error(400, "Throttling", slow_down),
+        (Cloud::Aws, false) => ec2::api_error(403, "AccessDenied", denied),
+        (Cloud::Azure, _) => Reply::new(404, ""),
+        (Cloud::Cce, true) => Reply::json(
+            429,
+            &json!({ "error_code": "APIGW.0308", "error_msg": slow_down }),
+        ),
+        (Cloud::Cce, false) => cce::api_error(403, "Forbidden", denied),
     }
 }
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::replies::{BadReply, Service};
 use super::{Fault, Trouble};
 use crate::plan::resource::Volumes;
-use crate::rehearsal::clouds::Scenario;
+use crate::rehearsal::clouds::{Scenario, has_api};
 use crate::spec::{Cloud, Spec, Stage};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
@@ -67,9 +67,7 @@ impl NamedFault {
             Self::FailingMkfs => Fault::Tool("mk", Trouble::Fails),
             Self::FailingScript => Fault::Scripts(Trouble::Fails),
             Self::HangingScript => Fault::Scripts(Trouble::Hangs),
-            Self::Throttling if cloud == Cloud::Azure => {
-                always(Service::Metadata, BadReply::Throttled)
-            }
+            Self::Throttling if !has_api(cloud) => always(Service::Metadata, BadReply::Throttled),
             Self::Throttling => always(Service::CloudApi, BadReply::Throttled),
             Self::DeniedPermission => always(Service::CloudApi, BadReply::Denied),
             Self::MetadataDown | Self::MetadataDownOnReboot => {
@@ -106,7 +104,7 @@ impl NamedFault {
             Self::FailingScript | Self::HangingScript if !has_parting_script => Part::Launch,
             // Only a termination hook calls the cloud's API on the way out.
             Self::Throttling | Self::DeniedPermission
-                if cloud != Cloud::Azure && scenario != Scenario::Terminate =>
+                if has_api(cloud) && scenario != Scenario::Terminate =>
             {
                 Part::Launch
             }
@@ -127,7 +125,7 @@ impl NamedFault {
             Fault::Scripts(_) => (!spec.scripts.iter().any(|it| would_run(it.stage)))
                 .then_some("a script that runs in this scenario"),
             Fault::Replies(Service::CloudApi, ..) => {
-                (cloud == Cloud::Azure).then_some("a cloud whose API nodeboot calls")
+                (!has_api(cloud)).then_some("a cloud whose API nodeboot calls")
             }
             Fault::DisruptionBudget if !has_notice => Some("a scenario with a drain"),
             Fault::Replies(Service::ApiServer, ..) | Fault::NotReady | Fault::DisruptionBudget => {

@@ -4,14 +4,12 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use futures_util::stream::{self, StreamExt};
-use serde_json::json;
 
 use super::{Fault, Faults};
 use crate::host::http::{Body, Client, Error, Head, Request};
 use crate::host::progress;
-use crate::rehearsal::clouds::{cce, ec2};
-use crate::rehearsal::cluster;
 use crate::rehearsal::server::Reply;
+use crate::rehearsal::{clouds, cluster};
 use crate::spec::Cloud;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -43,33 +41,23 @@ pub struct FaultyClient {
 
 impl FaultyClient {
     fn service_of(&self, request: &Request) -> Service {
-        let top = request.url.path().split('/').nth(1);
-        match (self.cloud, top) {
-            (None, _) => Service::ApiServer,
-            (_, Some("latest" | "metadata" | "meta-data" | "openstack")) => Service::Metadata,
-            _ => Service::CloudApi,
+        match self.cloud {
+            None => Service::ApiServer,
+            Some(cloud) if clouds::is_to_api(cloud, &request.url) => Service::CloudApi,
+            Some(_) => Service::Metadata,
         }
     }
 
     fn refusal(&self, service: Service, request: &Request, is_throttled: bool) -> Reply {
-        let is_ec2 = || String::from_utf8_lossy(&request.body).contains("Version=2016-11-15");
-        let (slow_down, denied) = ("Rate exceeded", "not authorized to perform this action");
-        match (service, self.cloud, is_throttled) {
-            (Service::ApiServer, _, true) => {
+        match self.cloud {
+            None if is_throttled => {
                 cluster::refusal(429, "too many requests").header("retry-after", "1")
             }
-            (Service::ApiServer, _, false) => cluster::refusal(403, "forbidden"),
-            (Service::Metadata, _, true) => Reply::new(429, ""),
-            (Service::Metadata, _, false) => Reply::new(403, ""),
-            (_, Some(Cloud::Cce), true) => {
-                let error = json!({ "error_code": "APIGW.0308", "error_msg": slow_down });
-                Reply::json(429, &error)
+            None => cluster::refusal(403, "forbidden"),
+            Some(cloud) if service == Service::CloudApi => {
+                clouds::api_refusal(cloud, &request.body, is_throttled)
             }
-            (_, Some(Cloud::Cce), false) => cce::api_error(403, "AS.1007", denied),
-            (.., true) if is_ec2() => ec2::ec2_error(503, "RequestLimitExceeded", slow_down),
-            (.., false) if is_ec2() => ec2::ec2_error(403, "UnauthorizedOperation", denied),
-            (.., true) => ec2::api_error(400, "Throttling", slow_down),
-            (.., false) => ec2::api_error(403, "AccessDenied", denied),
+            Some(_) => Reply::new(if is_throttled { 429 } else { 403 }, ""),
         }
     }
 }

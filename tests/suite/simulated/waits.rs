@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use nodeboot::testing::clouds::CloudEvent;
-use nodeboot::testing::ec2::ec2_error;
+use nodeboot::testing::ec2::{api_error, ec2_error};
 use nodeboot::testing::server::Reply;
 use nodeboot::testing::spec::{Cloud, Fact};
 use tokio::time::Instant;
@@ -89,4 +89,48 @@ async fn a_continue_that_was_meant_for_the_pool_is_not_sent_on_the_way_into_serv
     assert!(
         root.path().join("run/nodeboot/gate-open").exists() && simulation.cloud.has_open_hook()
     );
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_late_launch_that_is_killed_is_taken_up_again() {
+    let (root, simulation) = launched(Cloud::Aws);
+    simulation.boot().await.unwrap_err();
+    ec2(&simulation).intercept(|it| it.parameter("Action").map(|_| Reply::silence()));
+    let is_under_way = || report(&root, "boot")["result"] == "running";
+    simulation
+        .with_kubelet(watch_until(&simulation, is_under_way))
+        .await;
+    ec2(&simulation).intercept(|_| None);
+    watch_until(&simulation, || !simulation.cloud.has_open_hook()).await;
+    assert_eq!(
+        ec2(&simulation).model().group.completions(),
+        ["ready CONTINUE"]
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_denial_does_not_keep_down_a_joined_node_that_has_lost_its_record() {
+    let (root, simulation) = launched(Cloud::Aws);
+    simulation.with_kubelet(simulation.boot()).await.unwrap();
+    std::fs::write(root.path().join("var/lib/nodeboot/lifecycle.json"), "{").unwrap();
+    ec2(&simulation).intercept(|it| {
+        it.parameter("Action")
+            .map(|_| api_error(403, "AccessDenied", "no"))
+    });
+    let _ = simulation.with_kubelet(simulation.boot()).await;
+    assert!(root.path().join("run/nodeboot/gate-open").exists());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_watch_that_is_given_bad_user_data_during_a_good_boot_reads_it_again() {
+    let (_root, simulation) = launched(Cloud::Aws);
+    let late_watch = async {
+        tokio::time::sleep(Duration::from_secs(1)).await;
+        ec2(&simulation).model().user_data = Some(b"[kubelet]\nmax-pod = 1".to_vec());
+        let path = simulation.options.host.path("/etc/nodeboot/conf.d/file-0");
+        std::fs::remove_file(path).unwrap();
+        simulation.with_kubelet(watch_for(&simulation, 300)).await;
+    };
+    let (booted, ()) = tokio::join!(simulation.boot(), late_watch);
+    booted.unwrap();
 }

@@ -326,7 +326,11 @@ fn a_joined_node_comes_back(it: &Moment) -> Option<&'static str> {
         fault != Fault::NotReady && !is_survivable(fault)
     });
     broken(
-        it.now.sight.has_last_good && !is_late && !is_excused && !it.is_beyond_repair(),
+        it.now.sight.has_last_good
+            && !it.now.sight.is_ready
+            && !is_late
+            && !is_excused
+            && !it.is_beyond_repair(),
         "a joined node did not come back",
     )
 }
@@ -357,7 +361,8 @@ fn no_fault_ends_a_drain(it: &Moment) -> Option<&'static str> {
     let has_served = it.past.iter().any(|entry| entry.sight.boot == "in-service");
     let has_lost_time = it.had(it.in_stage(), |fault| matches!(fault, Fault::ClockStep(_)))
         && (it.was_stopped(it.in_stage()) || !it.setup.has_hooks());
-    let is_early = it.now.at < began + DRAIN_TIMEOUT && kind != Kind::Spot;
+    // The machine's uptime moves in whole seconds.
+    let is_early = it.now.at + Duration::from_secs(1) < began + DRAIN_TIMEOUT && kind != Kind::Spot;
     broken(
         has_pods && is_early && has_served && !has_lost_time,
         "the drain ended early, with pods left",

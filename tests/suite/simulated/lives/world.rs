@@ -147,10 +147,13 @@ impl World<'_> {
                 self.until(|it| (it.pods == 0 && it.is_cordoned) || began.elapsed() >= stands)
                     .await;
                 self.withdraw_notice();
-                self.until(|it| !it.is_cordoned && it.notice != "running")
-                    .await;
                 // A reboot among its mishaps may have failed.
-                self.await_boot("in-service", calm).await
+                let ending = self.await_boot("in-service", calm).await;
+                if ending == Ending::Reached {
+                    self.until(|it| !it.is_cordoned && it.notice != "running")
+                        .await;
+                }
+                ending
             }
             Kind::ScaleIn if self.setup.cloud == Cloud::Azure => {
                 self.trigger(CloudEvent::ScaleIn);
