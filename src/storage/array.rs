@@ -14,6 +14,7 @@ use super::{erase, owned_uuid, probe};
 use crate::host::block::Disk;
 use crate::host::block::access::uuid_on;
 use crate::host::process::Program;
+use crate::host::progress::tolerate;
 use crate::spec::volume::{InstanceStore, LvmName, Volume};
 
 /// The RAID level that a volume needs on these disks, if any.
@@ -63,12 +64,19 @@ pub async fn provide(
 ) -> Result<(Disk, String)> {
     let members = members(run, volume, selections);
     let locks = members.lock(volume.wait).await?;
-    stop_half_made(&members).await?;
-    let decided = members.decide(&[]).await?;
     let name = name(volume);
     let nodes = || members.disks().map(|disk| &disk.node);
     let mdadm = |mode| Program::new("mdadm").args([mode, &*format!("/dev/md/{name}")]);
     let started = || running(&members).context("mdadm left no array that holds all its disks");
+
+    let was_running = running(&members).is_some();
+    stop_half_made(&members).await?;
+    // Only a running array shows whether anyone has used it since its making was cut short.
+    if !was_running && are_all_unfinished(&members).await {
+        tolerate(run.tool(mdadm("--assemble").args(nodes())).await);
+        stop_half_made(&members).await?;
+    }
+    let decided = members.decide(&[]).await?;
 
     let (uuids, verb) = if decided.reason.is_some() {
         let first = members.disks().next().context("it has no disks")?;
@@ -116,6 +124,18 @@ fn name(volume: &Volume) -> String {
         .map(|name| name.as_str().replace('+', "_"));
     let valid = given.filter(|name| name.parse::<LvmName>().is_ok());
     format!("{:.24}", valid.as_deref().unwrap_or("nodeboot"))
+}
+
+/// Whether every member has the superblock of an array that nodeboot began and did not finish.
+async fn are_all_unfinished(members: &Members<'_>) -> bool {
+    let run = members.run;
+    for disk in members.disks() {
+        let intent = run.ledger.intent(&intent_key(disk));
+        if intent.is_none() || intent != uuid_on(run.host, disk).await {
+            return false;
+        }
+    }
+    true
 }
 
 /// Stops an array of nodeboot's that udev has only begun to assemble, or whose making was cut

@@ -344,10 +344,18 @@ fn full_nothing_is_lost_to_a_power_cut_in_a_carry_over_or_a_kill_amid_mdadm_and_
         "0"
     );
     guest.wait_until_sh("systemctl is-active containerd");
+    prepare_for_kills(&guest);
+    keeps_what_was_put_on_a_stack_after_a_kill(&guest, &cloud);
     converges_when_killed_after_each_stacking_command(&guest, &cloud);
 }
 
-fn converges_when_killed_after_each_stacking_command(guest: &Guest, cloud: &Server<Ec2>) {
+const ARRAY: &str = "volumes = [{ instance-store = 'raid10', mount = '/a', filesystem = 'ext4' }]";
+const GROUP: &str =
+    "volume-groups = [{ name = 'g', disks = [{ device = 'loop1' }, { device = 'loop2' }] }]
+    volumes = [{ name = 'v', group = 'g', mount = '/g', filesystem = 'ext4' }]";
+
+/// mdadm and lvm then kill their caller after the command that a file in `/run` names.
+fn prepare_for_kills(guest: &Guest) {
     guest.sh(r#"
         for n in 1 2; do truncate -s 100M /run/pv$n; losetup /dev/loop$n /run/pv$n; done
         echo 'Amazon EC2 NVMe Instance Storage' > /run/model
@@ -362,14 +370,36 @@ if [ -e "/run/kill-after\$1" ]; then rm "/run/kill-after\$1"; kill -KILL \$PPID;
 END
             chmod +x /usr/local/sbin/$tool
         done"#);
+}
+
+fn keeps_what_was_put_on_a_stack_after_a_kill(guest: &Guest, cloud: &Server<Ec2>) {
+    let run = |config| by_hand(guest, cloud, "run --skip start --root /run/used", config);
+    let stop = "udevadm settle; mdadm --stop --scan; lvm vgchange --activate n";
+    for (config, command, device, then) in [
+        (ARRAY, "--create", "/dev/md/nodeboot", "true"),
+        (ARRAY, "--create", "/dev/md/nodeboot", stop),
+        (GROUP, "lvcreate", "/dev/g/v", stop),
+    ] {
+        guest.sh(&format!("touch /run/kill-after{command}"));
+        assert_says(run(config), 128 + 9, "");
+        guest.sh(&format!(
+            "mkdir -p /run/theirs; echo precious > /run/theirs/marker; udevadm settle
+            mkfs.ext4 -qF -d /run/theirs {device} 20M; {then}"
+        ));
+        assert_says(run(config), 0, "reused ext4");
+        assert_eq!(guest.sh("cat /run/used/[ag]/marker"), "precious");
+        guest.sh(&format!(
+            "{LOCAL}; umount /run/used/[ag]; rm -r /run/used; {stop}
+            for disk in $members /dev/loop[12]; do blkdiscard -fz $disk; done; udevadm settle"
+        ));
+    }
+}
+
+fn converges_when_killed_after_each_stacking_command(guest: &Guest, cloud: &Server<Ec2>) {
     let run = |config| by_hand(guest, cloud, "run --skip start --root /run/other", config);
-    let array = "volumes = [{ instance-store = 'raid10', mount = '/a', filesystem = 'ext4' }]";
-    let group =
-        "volume-groups = [{ name = 'g', disks = [{ device = 'loop1' }, { device = 'loop2' }] }]
-        volumes = [{ name = 'v', group = 'g', mount = '/g', filesystem = 'ext4' }]";
     for (config, commands) in [
-        (array, &["--create"][..]),
-        (group, &["pvcreate", "vgcreate", "lvcreate"]),
+        (ARRAY, &["--create"][..]),
+        (GROUP, &["pvcreate", "vgcreate", "lvcreate"]),
     ] {
         for command in commands {
             guest.sh(&format!("touch /run/kill-after{command}"));
