@@ -1,6 +1,6 @@
 //! A cloud's metadata service: tokens, pacing, and trying again until a reply has its shape.
 
-use std::cell::{Cell, RefCell};
+use std::cell::{Cell, OnceCell, RefCell};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -25,6 +25,8 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(1);
 const TOKEN_TIMEOUT: Duration = Duration::from_millis(1500);
 /// How many token requests must connect and go unanswered before `optional` goes without.
 const SILENCES_BEFORE_FALLBACK: u32 = 3;
+/// User data can really be empty, so an empty reply is believed once it has lasted this long.
+const EMPTY_USER_DATA_GRACE: Duration = Duration::from_secs(2);
 
 /// How one cloud's service differs from the others'.
 pub struct Dialect {
@@ -143,6 +145,18 @@ impl Service {
         parse: impl Fn(&[u8]) -> Option<T>,
     ) -> Result<Option<T>> {
         self.persist(path, async || self.once(path, &parse).await)
+            .await
+    }
+
+    /// Any bytes at all, but for a web page and a reply that is empty only in passing.
+    pub async fn user_data(&self, path: &[&str]) -> Result<Option<Vec<u8>>> {
+        let grace = EMPTY_USER_DATA_GRACE.min(self.timeout() / 4);
+        let empty_since = OnceCell::new();
+        let is_sound = |body: &[u8]| match body {
+            [] => empty_since.get_or_init(Instant::now).elapsed() >= grace,
+            _ => !http::is_web_page(body),
+        };
+        self.optional(path, |body| is_sound(body).then(|| body.to_vec()))
             .await
     }
 

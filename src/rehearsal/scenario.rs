@@ -198,7 +198,11 @@ impl Play<'_> {
                 Err(error) = self.hooks_expire(), if open.is_some() => Err(error),
             }
         };
-        (self.show(title, NOTICE, open, watching.boxed_local()).await).map(drop)
+        let result = (self.show(title, NOTICE, open, watching.boxed_local())).await?;
+        if result.is_none() && open.is_some() {
+            bail!("nodeboot did not hear of the scale-in, so the termination hook got no answer");
+        }
+        Ok(())
     }
 
     /// A group ends the instance once its hooks have timed out, whatever is under way.

@@ -1,5 +1,7 @@
 //! The clouds that nodeboot runs on.
 
+use std::time::Duration;
+
 use serde::Serialize;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, clap::ValueEnum)]
@@ -18,5 +20,13 @@ impl Cloud {
             Self::Azure => ("Azure", 64),
             Self::Cce => ("CCE", 32),
         }
+    }
+
+    /// The time that a spot notice can be counted on to give.
+    pub fn spot_notice(self) -> Duration {
+        Duration::from_secs(match self {
+            Self::Aws | Self::Cce => 120,
+            Self::Azure => 30,
+        })
     }
 }

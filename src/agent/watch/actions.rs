@@ -78,7 +78,7 @@ async fn depart(
         let (instance, now) = (&completed.await, host.now());
         let spent = life.time_leaving(now, uptime());
         let hook_left = budget::before_hooks_expire(&instance.lifecycle(), spent);
-        let spot_left = spot.map(|notice| budget::before(notice, now));
+        let spot_left = spot.map(|notice| budget::before(notice, instance.options.cloud, now));
         let left = hook_left.into_iter().chain(spot_left).min();
         let departure = Departure {
             reason,
@@ -129,7 +129,11 @@ async fn answer(
                     "terminate"
                 },
                 spent: Duration::ZERO,
-                left: Some(budget::before(notice, instance.options.host.now())),
+                left: Some(budget::before(
+                    notice,
+                    instance.options.cloud,
+                    instance.options.host.now(),
+                )),
             };
             departure.clear_out(instance, &life, overtaken).await
         }

@@ -4,12 +4,16 @@ use std::time::{Duration, SystemTime};
 
 use crate::lifecycle::hooks::longest_life;
 use crate::platform::notice::{Kind, Notice};
-use crate::spec::{Lifecycle, Script, Stage, Transition};
+use crate::spec::{Cloud, Lifecycle, Script, Stage, Transition};
 
 /// No spot notice is longer, so a longer one is this machine's clock being wrong.
 const LONGEST_NOTICE: Duration = Duration::from_secs(120);
 /// The same for a scale-in that comes at a set time.
 const LONGEST_TERMINATION: Duration = Duration::from_secs(900);
+/// The least notice that such a scale-in can be set to give.
+const SHORTEST_TERMINATION: Duration = Duration::from_secs(300);
+/// How far a sound clock may be from the cloud's.
+const USUAL_SKEW: Duration = Duration::from_secs(30);
 /// Worth trying even when the clock says that it is too late.
 const SHORTEST_NOTICE: Duration = Duration::from_secs(10);
 
@@ -21,17 +25,16 @@ pub struct Budget {
 }
 
 /// What is left before the machine goes.
-pub fn before(notice: &Notice, now: SystemTime) -> Duration {
-    let longest = match notice.kind {
-        Kind::Termination => LONGEST_TERMINATION,
-        _ => LONGEST_NOTICE,
+pub fn before(notice: &Notice, cloud: Cloud, now: SystemTime) -> Duration {
+    let (longest, assured) = match notice.kind {
+        Kind::Termination => (LONGEST_TERMINATION, SHORTEST_TERMINATION),
+        _ => (LONGEST_NOTICE, cloud.spot_notice()),
     };
-    let left = notice.at.map(|at| at.duration_since(now));
-    match left {
-        Some(Ok(left)) => left.clamp(SHORTEST_NOTICE, longest),
-        // The machine would have gone by now, so it is the clock that is wrong.
+    match notice.at.map(|at| at.duration_since(now)) {
+        Some(Ok(left)) if left <= longest + USUAL_SKEW => left.clamp(SHORTEST_NOTICE, longest),
         Some(Err(late)) if late.duration() <= LONGEST_NOTICE => SHORTEST_NOTICE,
-        _ => LONGEST_NOTICE,
+        // No notice is that long, or the machine would have gone by now: the clock is wrong.
+        _ => assured,
     }
 }
 
@@ -103,20 +106,20 @@ mod tests {
     #[test]
     fn a_wrong_clock_neither_skips_the_drain_nor_stretches_it() {
         let now = SystemTime::now();
-        let left = |at| {
-            let (kind, id) = (Kind::Spot, String::new());
-            before(
-                &Notice {
-                    kind,
-                    id,
-                    at: Some(at),
-                },
-                now,
-            )
-            .as_secs()
+        let left = |kind, cloud, at| {
+            let (id, at) = (String::new(), Some(at));
+            before(&Notice { kind, id, at }, cloud, now).as_secs()
         };
-        assert_eq!(left(now - seconds(5)), 10);
-        assert_eq!(left(now - seconds(3600)), 120);
-        assert_eq!(left(now + seconds(3600)), 120);
+        assert_eq!(left(Kind::Spot, Cloud::Aws, now - seconds(5)), 10);
+        assert_eq!(left(Kind::Spot, Cloud::Azure, now + seconds(45)), 45);
+        assert_eq!(
+            left(Kind::Termination, Cloud::Azure, now + seconds(902)),
+            900
+        );
+        for at in [now - seconds(3600), now + seconds(3600)] {
+            assert_eq!(left(Kind::Spot, Cloud::Aws, at), 120);
+            assert_eq!(left(Kind::Spot, Cloud::Azure, at), 30);
+            assert_eq!(left(Kind::Termination, Cloud::Azure, at), 300);
+        }
     }
 }

@@ -89,22 +89,21 @@ impl Output {
     /// What the program printed, or an error with its status and complaint.
     pub fn success(self, program: &str) -> Result<String> {
         if !self.status.success() {
-            // The cause comes last, after any warnings.
-            let lines = self
-                .stderr
-                .lines()
-                .map(str::trim)
-                .filter(|line| !line.is_empty());
-            let mut complaint = Vec::from_iter(lines.rev().take(6));
-            complaint.reverse();
-            bail!(
-                "`{program}` {}: {}",
-                ending(self.status),
-                complaint.join(" ")
-            );
+            let (ending, complaint) = (ending(self.status), complaint(&self.stderr));
+            bail!("`{program}` {ending}: {complaint}");
         }
         Ok(self.stdout)
     }
+}
+
+/// The cause comes after any warnings, and before any usage text.
+fn complaint(stderr: &str) -> String {
+    let mut lines = Vec::from_iter(stderr.lines().map(str::trim).filter(|it| !it.is_empty()));
+    let is_usage = |line: &&str| line.to_ascii_lowercase().starts_with("usage:");
+    if let Some(usage) = lines.iter().position(is_usage) {
+        lines.truncate(usage.max(1));
+    }
+    lines.split_off(lines.len().saturating_sub(6)).join(" ")
 }
 
 /// How a process ended, in words that tell an exit code from a signal.

@@ -91,9 +91,7 @@ impl Platform for Ec2 {
     }
 
     async fn user_data(&self) -> Result<Option<Vec<u8>>> {
-        self.imds
-            .optional(&["user-data"], |bytes| Some(bytes.to_vec()))
-            .await
+        self.imds.user_data(&["user-data"]).await
     }
 
     async fn facts(&self, wanted: &[Fact]) -> Result<Facts> {

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use aws_smithy_runtime_api::client::http::{
     HttpClient, HttpConnector, HttpConnectorFuture, HttpConnectorSettings, SharedHttpConnector,
 };
@@ -23,6 +23,11 @@ impl Transport {
             outgoing = outgoing.header(name, value);
         }
         let ((status, headers), body) = self.0.call(outgoing).await?;
+        // Each call that nodeboot makes has a document for its answer. The SDK would go without.
+        ensure!(
+            !(status.is_success() && body.trim_ascii().is_empty()),
+            "the reply is empty, and so not the API's"
+        );
         let mut response = HttpResponse::new(status.as_u16().try_into()?, body.into());
         for (name, value) in &headers {
             if let Ok(value) = value.to_str() {

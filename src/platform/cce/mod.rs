@@ -89,8 +89,7 @@ impl Platform for Cce {
     }
 
     async fn user_data(&self) -> Result<Option<Vec<u8>>> {
-        let bytes = |bytes: &[u8]| Some(bytes.to_vec());
-        self.metadata.optional(&USER_DATA, bytes).await
+        self.metadata.user_data(&USER_DATA).await
     }
 
     async fn facts(&self, wanted: &[Fact]) -> Result<Facts> {

@@ -68,10 +68,11 @@ fn a_healthy_launch_costs_two_calls_and_a_reboot_none() {
 
 #[test]
 fn throttling_comes_as_http_400_and_is_retried_like_a_server_error() {
-    let replies: [fn() -> Reply; 3] = [
+    let replies: [fn() -> Reply; 4] = [
         || api_error(400, "Throttling", "Rate exceeded"),
         || api_error(500, "ResourceContention", "busy"),
         || Reply::new(502, "<html>Bad Gateway"),
+        || Reply::new(200, ""),
     ];
     for reply in replies {
         let machine = launching("");

@@ -187,6 +187,27 @@ fn empty_partial_and_html_replies_are_never_facts(cloud: Cloud) {
     );
 }
 
+#[test]
+fn user_data_is_never_a_web_page_and_is_empty_only_if_it_stays_so() {
+    for cloud in [Cloud::Aws, Cloud::Cce] {
+        for wrong in ["", "<html>Sign in</html>"] {
+            let vm = Vm::on(cloud, CLUSTER);
+            set_user_data(&vm, &tracer("given", "pre-kubelet"));
+            let mut wrong = Some(wrong);
+            vm.intercept(move |request| {
+                let is_user_data = request.path.replace('_', "-").ends_with("/user-data");
+                Some(Reply::new(200, wrong.take_if(|_| is_user_data)?))
+            });
+            vm.nodeboot("run").exits(0);
+            assert_eq!(vm.trace(), "given");
+        }
+        let vm = Vm::on(cloud, CLUSTER);
+        set_user_data(&vm, "");
+        vm.nodeboot("run").exits(0);
+        assert!(vm.kubelet_runs());
+    }
+}
+
 fn metadata_never_goes_through_a_proxy(cloud: Cloud) {
     let vm = Vm::on(cloud, CLUSTER);
     // This reaches our own server, yet is not exempt as loopback is.

@@ -219,6 +219,8 @@ fn faults_mix_and_wait_for_the_notice_on_every_cloud() {
         .exits(1)
         .says("the termination hook timed out")
         .says("The hook drain got 0 heartbeat(s), and no result");
+    let unheard = "--platform cce --scenario terminate --fault denied-permission";
+    (with_faults(&config, unheard).exits(1)).says("did not hear of the scale-in");
 }
 
 #[test]

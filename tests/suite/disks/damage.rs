@@ -234,3 +234,17 @@ fn mkfs_killed_at_any_write_is_done_again_on_zeros_and_on_noise() {
         }
     }
 }
+
+#[test]
+#[ignore = "needs root and loop devices; run tests/run"]
+fn what_mkfs_objects_to_is_quoted_and_its_usage_text_is_not() {
+    for (filesystem, options, cause) in [
+        ("xfs", "['-i', 'sze=512']", "unknown option -i sze=512"),
+        ("ext4", "['-Y']", "invalid option"),
+    ] {
+        let rig = Rig::new(&data(filesystem, &format!("mkfs-options = {options}")));
+        let disk = Loop::blank();
+        rig.attach("vdb", &disk, "one");
+        rig.run().exits(1).says(cause).never_says("Usage");
+    }
+}
