@@ -12,6 +12,7 @@ mod life;
 mod metrics;
 pub mod options;
 pub mod preview;
+mod provisioning;
 pub mod recorder;
 pub mod report;
 pub mod resolve;

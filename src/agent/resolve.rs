@@ -13,7 +13,7 @@ use super::failure::BootFailure;
 use super::instance::Instance;
 use super::last_good::LastGood;
 use super::options::Options;
-use super::sources;
+use super::{provisioning, sources};
 use crate::apply::cloud_init;
 use crate::apply::inventory::Inventory;
 use crate::apply::node::registration;
@@ -294,6 +294,7 @@ impl Resolver {
         if let (Some(identity), Some(_)) = (&self.identity, &self.user_data) {
             return Ok(identity.clone());
         }
+        provisioning::settle(&self.options, &*self.platform).await?;
         let identity = async {
             let identity = self.platform.facts(&[]).await?;
             listener(&self.instance(identity.clone()));

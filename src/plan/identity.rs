@@ -106,15 +106,17 @@ pub(super) fn fill(
         labels.extend(value.map(|value| (key.clone(), value)));
     }
     // The kubelet's own flag has the last word on its name, and it lower-cases what it gets.
-    let name = match kubelet
-        .flag("hostname-override")
-        .or(given_name.filter(|_| kubelet.node_name.is_none()))
-    {
-        Some(name) => Ok(name.to_owned()),
-        None => filled(&name_template(kubelet, default_name), facts),
+    let name = match (kubelet.flag("hostname-override"), &kubelet.node_name) {
+        (Some(name), _) => or_note(node_name(name), &["kubelet", "flags"], &mut problems),
+        (None, Some(template)) => {
+            let name = filled(template, facts).and_then(|name| node_name(&name));
+            or_note(name, &["kubelet", "node-name"], &mut problems)
+        }
+        (None, None) => {
+            let name = given_name.map_or_else(|| named_after(&default_name, facts), node_name);
+            or_note(name, &["kubelet"], &mut problems)
+        }
     };
-    let name = name.and_then(|name| NodeName::from_str(&name.to_lowercase()));
-    let name = or_note(name, &["kubelet", "node-name"], &mut problems);
     let provider_id = filled(&provider_id_template(kubelet), facts);
     let provider_id = or_note(provider_id, &["kubelet", "provider-id"], &mut problems);
     let max_pods = match kubelet.max_pods {
@@ -132,6 +134,21 @@ pub(super) fn fill(
         }),
         _ => Err(problems),
     }
+}
+
+fn node_name(name: &str) -> Result<NodeName, ValueProblem> {
+    NodeName::from_str(&name.to_lowercase())
+}
+
+/// Nobody chose this name, so a problem with it says where it came from.
+fn named_after(fact: &Fact, facts: &Facts) -> Result<NodeName, ValueProblem> {
+    let problem = |why: &str| {
+        let message = format!("the node is named after this machine's {{{fact}}}, and {why}");
+        let fix = "set kubelet.node-name, or name the machine with only letters, digits, - and .";
+        ValueProblem::new(message, fix)
+    };
+    let name = facts.get(fact).ok_or_else(|| problem("it has none"))?;
+    node_name(name).map_err(|invalid| problem(&invalid.message))
 }
 
 fn or_note<T>(

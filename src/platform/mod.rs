@@ -96,6 +96,12 @@ pub trait ManagedCluster {
 pub trait Provisioning {
     /// What that agent was given, which is used where there is no user data.
     async fn custom_data(&self) -> Result<Option<Vec<u8>>>;
+
+    /// Whether the cloud's own agent, as opposed to cloud-init, has yet to provision the machine.
+    fn is_pending(&self) -> bool;
+
+    /// Waits for that agent, and forgets the metadata that was read before it had finished.
+    async fn refresh(&self) -> Result<()>;
 }
 
 /// Addresses to use in place of the cloud's own.

@@ -15,13 +15,12 @@ const AGENT_UNITS: [&str; 2] = ["walinuxagent.service", "waagent.service"];
 
 /// For when cloud-init, if there is one, has provisioned the machine.
 pub async fn read(host: &Host, timeout: Duration) -> Result<Option<Vec<u8>>> {
-    let has_agent = (AGENT_UNITS.iter()).any(|unit| systemd::is_enabled(host, unit));
     let attempt = async || match files::read(&host.path(ENVIRONMENT)) {
         // The file also holds the administrator's password, so no error quotes it.
         Ok(Some(xml)) => (extract(&String::from_utf8_lossy(&xml)))
             .with_context(|| format!("{ENVIRONMENT} is unfinished or damaged"))
             .map_err(Failure::Transient),
-        Ok(None) if has_agent && !is_provisioned(host) => {
+        Ok(None) if awaits_agent(host) => {
             Err(Failure::Transient(anyhow!("there is no {ENVIRONMENT}")))
         }
         Ok(None) => Ok(None),
@@ -38,8 +37,9 @@ pub async fn read(host: &Host, timeout: Duration) -> Result<Option<Vec<u8>>> {
 }
 
 /// A VM that was made from a specialised disk has no environment, and never will.
-fn is_provisioned(host: &Host) -> bool {
-    host.path("/var/lib/waagent/provisioned").exists()
+pub fn awaits_agent(host: &Host) -> bool {
+    (AGENT_UNITS.iter()).any(|unit| systemd::is_enabled(host, unit))
+        && !host.path("/var/lib/waagent/provisioned").exists()
 }
 
 /// The outer `None` is a document that cannot be trusted to say.

@@ -27,9 +27,10 @@ impl Instance {
 
         let (name, scale_set) = (text("/name")?, text("/vmScaleSetName"));
         let region = plain("/location")?.to_lowercase();
+        // A VM that was made from a specialised image has no computer name.
         let node_name = match scale_set {
-            Some(_) => text("/osProfile/computerName")?,
-            None => name.clone(),
+            Some(_) => text("/osProfile/computerName"),
+            None => Some(name.clone()),
         };
         let is_spot = text("/priority")
             .is_some_and(|priority| ["spot", "low"].contains(&priority.to_lowercase().as_str()));
@@ -48,7 +49,7 @@ impl Instance {
             (Fact::Id, Some(plain("/vmId")?)),
             (Fact::Type, Some(plain("/vmSize")?)),
             (Fact::ProviderId, Some(provider_id(&text("/resourceId")?))),
-            (Fact::Hostname, Some(node_name.to_lowercase())),
+            (Fact::Hostname, node_name.map(|name| name.to_lowercase())),
             (Fact::Region, Some(region)),
             (Fact::Zone, zone.or_else(|| plain("/platformFaultDomain"))),
             (Fact::Account, plain("/subscriptionId")),

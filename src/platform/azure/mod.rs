@@ -6,6 +6,7 @@ mod events;
 mod instance;
 mod ntfs;
 
+use std::cell::RefCell;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -68,7 +69,7 @@ pub fn is_this_cloud(host: &Host) -> bool {
 pub struct Azure {
     imds: Rc<Service>,
     /// Facts, tags and user data all come in this one reply.
-    instance: OnceCell<Instance>,
+    instance: RefCell<Rc<OnceCell<Rc<Instance>>>>,
     events: Events,
 }
 
@@ -82,21 +83,27 @@ impl Azure {
         )?);
         Ok(Self {
             events: Events::new(imds.clone()),
-            instance: OnceCell::new(),
+            instance: RefCell::default(),
             imds,
         })
     }
 
-    async fn instance(&self) -> Result<&Instance> {
-        let read = || self.imds.required(&INSTANCE, Instance::parse);
-        self.instance.get_or_try_init(read).await
+    async fn instance(&self) -> Result<Rc<Instance>> {
+        let cell = self.instance.borrow().clone();
+        let read = || self.imds.required(&INSTANCE, parse);
+        cell.get_or_try_init(read).await.cloned()
     }
 
     /// In one attempt, for a watcher that started while the service was down.
-    async fn name(&self) -> Result<&str, Failure> {
-        let read = async || present(self.imds.once(&INSTANCE, Instance::parse).await?);
-        Ok(&self.instance.get_or_try_init(read).await?.name)
+    async fn name(&self) -> Result<String, Failure> {
+        let cell = self.instance.borrow().clone();
+        let read = async || present(self.imds.once(&INSTANCE, parse).await?);
+        Ok(cell.get_or_try_init(read).await?.name.clone())
     }
+}
+
+fn parse(body: &[u8]) -> Option<Rc<Instance>> {
+    Instance::parse(body).map(Rc::new)
 }
 
 #[async_trait(?Send)]
@@ -110,20 +117,21 @@ impl Platform for Azure {
     }
 
     async fn facts(&self, wanted: &[Fact]) -> Result<Facts> {
-        let all = self.instance().await?.facts.iter();
-        let kept = all.filter(|(fact, _)| !matches!(fact, Fact::Tag(_)));
+        let instance = self.instance().await?;
+        let kept = (instance.facts.iter()).filter(|(fact, _)| !matches!(fact, Fact::Tag(_)));
         let mut facts: Facts = kept
             .map(|(fact, value)| (fact.clone(), value.to_owned()))
             .collect();
         for fact in wanted {
-            let value = self.instance().await?.tag(fact);
+            let value = instance.tag(fact);
             facts.extend(value.map(|value| (fact.clone(), value.to_owned())));
         }
         Ok(facts)
     }
 
     async fn tags(&self) -> Result<Vec<Fact>> {
-        let all = self.instance().await?.facts.iter().map(|(fact, _)| fact);
+        let instance = self.instance().await?;
+        let all = instance.facts.iter().map(|(fact, _)| fact);
         Ok(all
             .filter(|fact| matches!(fact, Fact::Tag(_)))
             .cloned()
@@ -135,7 +143,7 @@ impl Platform for Azure {
     }
 
     async fn notices(&self, _: &Lifecycle) -> Notices {
-        let look = async { self.events.notices(self.name().await?).await };
+        let look = async { self.events.notices(&self.name().await?).await };
         Notices::of(look.await)
     }
 
@@ -151,7 +159,7 @@ impl Platform for Azure {
 #[async_trait(?Send)]
 impl Acknowledgements for Azure {
     async fn acknowledge(&self, notice: &Notice) -> Result<(), Failure> {
-        self.events.acknowledge(self.name().await?, notice).await
+        self.events.acknowledge(&self.name().await?, notice).await
     }
 }
 
@@ -159,5 +167,17 @@ impl Acknowledgements for Azure {
 impl Provisioning for Azure {
     async fn custom_data(&self) -> Result<Option<Vec<u8>>> {
         custom_data::read(&self.imds.host, self.imds.timeout()).await
+    }
+
+    fn is_pending(&self) -> bool {
+        custom_data::awaits_agent(&self.imds.host)
+    }
+
+    async fn refresh(&self) -> Result<()> {
+        if self.is_pending() {
+            self.custom_data().await?;
+        }
+        self.instance.take();
+        Ok(())
     }
 }

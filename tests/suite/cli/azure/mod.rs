@@ -148,6 +148,50 @@ fn custom_data_is_read_once_provisioned_and_never_as_the_image_left_it() {
 }
 
 #[test]
+fn a_vm_that_was_booted_ahead_of_demand_joins_as_what_it_became() {
+    for by_cloud_init in [true, false] {
+        let vm = vm("");
+        let own = vm.azure().model().instance.clone();
+        vm.azure().model().set(&Fact::Id, "stand-in");
+        vm.azure().model().set(&Fact::Hostname, "stand-in");
+        vm.azure().model().instance["compute"]["resourceId"] = "/stand-in".into();
+        if by_cloud_init {
+            vm.write("run/cloud-init/status.json", "{}");
+        } else {
+            enable_agent(&vm);
+        }
+        let run = vm.start("run");
+        run.wait_for_log("provision");
+        vm.azure().model().instance = own;
+        vm.azure().model().set_user_data(CLUSTER.as_bytes());
+        provision(&vm, "");
+        if by_cloud_init {
+            let status = r#"{"v1":{"init":{"finished":12.5}}}"#;
+            vm.write("run/cloud-init/status.json", status);
+        }
+        run.wait().exits(0).never_says("stand-in");
+        assert_eq!(vm.kubelet_config()["providerID"], PROVIDER_ID);
+        assert!(vm.kubelet_drop_in().contains("workers00000a"));
+    }
+}
+
+#[test]
+fn a_machine_whose_name_will_not_do_for_a_node_is_told_so_and_can_be_given_one() {
+    for (key, value, why) in [
+        ("osProfile", json!({ "computerName": "" }), "it has none"),
+        ("vmScaleSetName", json!(""), "\"workers_10\" is not a valid"),
+    ] {
+        let vm = vm(CLUSTER);
+        vm.azure().model().instance["compute"][key] = value;
+        let ran = vm.nodeboot("run").exits(2).never_says("node-name:");
+        ran.says(&format!("this machine's {{instance.hostname}}, and {why}"));
+        let named = "kubelet.node-name = 'workers00000a'";
+        vm.azure().model().set_user_data(named.as_bytes());
+        vm.nodeboot("run").exits(0);
+    }
+}
+
+#[test]
 fn user_data_comes_before_custom_data_and_waits_for_nobody() {
     let vm = vm("");
     provision(&vm, &tracer("custom", "pre-bootstrap"));
@@ -159,12 +203,16 @@ fn user_data_comes_before_custom_data_and_waits_for_nobody() {
     assert_eq!(vm.trace(), "user");
 }
 
-#[test]
-fn without_cloud_init_the_azure_agent_is_waited_for() {
-    let vm = vm("");
+fn enable_agent(vm: &Vm) {
     let wants = vm.path("etc/systemd/system/multi-user.target.wants");
     std::fs::create_dir_all(&wants).unwrap();
     std::os::unix::fs::symlink("/nowhere", wants.join("walinuxagent.service")).unwrap();
+}
+
+#[test]
+fn without_cloud_init_the_azure_agent_is_waited_for() {
+    let vm = vm("");
+    enable_agent(&vm);
     let run = vm.start("run");
     run.wait_for_log("provisioning to leave custom data");
     provision(&vm, &tracer("custom", "pre-bootstrap"));
