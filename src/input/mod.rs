@@ -78,6 +78,8 @@ pub fn load(sources: &[Source], gaps: fn(&Spec) -> Vec<KeyProblem>) -> Loaded {
     loaded
         .problems
         .extend(loaded.located(loaded.spec.problems()));
+    let doubts = loaded.located(loaded.spec.azure.doubts());
+    (loaded.warnings).extend(doubts.iter().map(Problem::to_string));
     if every_source_was_read {
         loaded.gaps = loaded.located(gaps(&loaded.spec));
     }

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::file::{Content, File, HIDDEN, JsonSecret, SecretKind};
 use super::inputs::Inputs;
 use crate::spec::azure::{CLOUDS, CloudConfig, VmType};
-use crate::spec::{Cloud, Fact, Facts, Hidden, Secret};
+use crate::spec::{Cloud, Fact, Facts, Hidden, Secret, word};
 
 pub fn cloud_config(inputs: &Inputs) -> Option<File> {
     let (config, facts) = (inputs.spec.azure.cloud_config.as_ref()?, inputs.facts);
@@ -29,7 +29,8 @@ pub fn cloud_config(inputs: &Inputs) -> Option<File> {
         known.map_or(cloud, ToString::to_string)
     });
     let scale_set = config.primary_scale_set_name.as_deref();
-    let scale_set = match config.vm_type {
+    let vm_type = vm_type(inputs, config.vm_type);
+    let scale_set = match vm_type {
         VmType::Standard => scale_set.map(str::to_owned),
         VmType::Vmss | VmType::VmssFlex => or_fact(scale_set, Fact::ScaleSet),
     };
@@ -61,7 +62,7 @@ pub fn cloud_config(inputs: &Inputs) -> Option<File> {
             json!(config.user_assigned_identity_id),
         ),
         ("useInstanceMetadata", json!(config.use_instance_metadata)),
-        ("vmType", json!(config.vm_type)),
+        ("vmType", json!(vm_type)),
         (
             "primaryAvailabilitySetName",
             json!(config.primary_availability_set_name),
@@ -119,6 +120,26 @@ pub fn cloud_config(inputs: &Inputs) -> Option<File> {
         Content::Json { masked, secrets },
         None,
     ))
+}
+
+/// Only under `vmss` can the provider find every kind of VM.
+fn vm_type(inputs: &Inputs, given: Option<VmType>) -> VmType {
+    let id = inputs.facts.get(&Fact::ProviderId).unwrap_or_default();
+    let own = match inputs.facts.get(&Fact::ScaleSet) {
+        None => VmType::Standard,
+        Some(_) if id.contains("/virtualMachineScaleSets/") => VmType::Vmss,
+        Some(_) => VmType::VmssFlex,
+    };
+    let chosen = given.unwrap_or(own);
+    if own != VmType::Standard && ![own, VmType::Vmss].contains(&chosen) {
+        inputs.warn(format!(
+            "azure.cloud-config.vm-type is {}, with which the cloud provider cannot find a VM in \
+             this scale set; write {}, or leave it out",
+            word(&chosen),
+            word(&own)
+        ));
+    }
+    chosen
 }
 
 /// Without a fraction where there is none, since RKE's own reader takes only integers.

@@ -28,7 +28,7 @@ pub struct Azure {
     pub cloud_config: Option<CloudConfig>,
 }
 
-/// The keys are those of RKE's Terraform provider, with `-` for `_`, and so are the defaults.
+/// The keys are those of RKE's Terraform provider, with `-` for `_`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
 pub struct CloudConfig {
@@ -45,7 +45,10 @@ pub struct CloudConfig {
 
     pub location: Option<String>,
     pub resource_group: Option<String>,
-    pub vm_type: VmType,
+    /// The default is what this machine is: in a Uniform set, in a Flexible one, or in none.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "VmType")]
+    pub vm_type: Option<VmType>,
     pub primary_availability_set_name: Option<String>,
     pub primary_scale_set_name: Option<String>,
     /// For the resources that the provider makes, written `a=b,c=d`.
@@ -57,7 +60,10 @@ pub struct CloudConfig {
     pub route_table_name: Option<String>,
     pub security_group_name: Option<String>,
     pub security_group_resource_group: Option<String>,
-    pub load_balancer_sku: LoadBalancerSku,
+    /// If it is unset, the provider takes `standard`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "LoadBalancerSku")]
+    pub load_balancer_sku: Option<LoadBalancerSku>,
     /// Up to 148. With 0, the provider chooses.
     #[schemars(range(max = MOST_RULES))]
     pub maximum_load_balancer_rule_count: u8,
@@ -106,20 +112,28 @@ impl Azure {
         }
         problems
     }
+
+    /// What is taken, and is unlikely to work.
+    pub fn doubts(&self) -> Vec<KeyProblem> {
+        let sku = (self.cloud_config.as_ref()).and_then(|config| config.load_balancer_sku);
+        Vec::from_iter((sku == Some(LoadBalancerSku::Basic)).then(|| {
+            let message = "Azure retired the Basic load balancer in 2025";
+            let problem = ValueProblem::new(message, "write standard, or leave it out");
+            problem.at(&["azure", "cloud-config", "load-balancer-sku"])
+        }))
+    }
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum LoadBalancerSku {
-    #[default]
     Basic,
     Standard,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum VmType {
-    #[default]
     Standard,
     Vmss,
     VmssFlex,

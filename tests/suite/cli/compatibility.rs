@@ -309,6 +309,11 @@ fn every_key_value_and_default_in_the_releases_schema_is_still_there() {
     let schema = Ran::of(nodeboot().arg("schema")).json();
     let mut offered = leaves("", &schema, Value::to_string);
     offered.retain(|line| !line.contains(".description "));
+    // With these two defaults the cloud provider could not work, so they have gone.
+    for (key, default) in [("load-balancer-sku", "basic"), ("vm-type", "standard")] {
+        let path = format!(".definitions.CloudConfig.properties.{key}.default");
+        assert!(offered.insert(format!("{path} {default:?}")));
+    }
     assert_still_offered("schema", offered);
 }
 

@@ -1,4 +1,4 @@
-use nodeboot::testing::spec::{CloudConfig, Hidden, LoadBalancerSku, Secret, VmType};
+use nodeboot::testing::spec::{CloudConfig, Hidden, Secret, VmType};
 
 use super::*;
 
@@ -34,17 +34,14 @@ fn terraform_and_cluster_yml_agree_on_all_29_fields() {
 }
 
 #[test]
-fn defaults_are_terraforms_and_never_hide_an_earlier_source() {
+fn what_is_left_out_stays_unset_and_never_hides_an_earlier_source() {
     let least = config(&[LEAST]);
-    assert_eq!(
-        (least.load_balancer_sku, least.vm_type),
-        (LoadBalancerSku::Basic, VmType::Standard)
-    );
+    assert_eq!((least.load_balancer_sku, least.vm_type), (None, None));
     assert_eq!(least.aad_client_secret, None);
     assert_eq!(least, config(&[&edited(LEAST, "config {", "provider = {")]));
     let native = "[azure.cloud-config]\nvm-type = 'vmss'\naad-client-secret.file = '/s'";
     let layered = config(&[native, LEAST]);
-    assert_eq!(layered.vm_type, VmType::Vmss);
+    assert_eq!(layered.vm_type, Some(VmType::Vmss));
     assert!(matches!(
         layered.aad_client_secret,
         Some(Secret::File { .. })

@@ -13,7 +13,7 @@ use nodeboot::testing::server::Reply;
 use nodeboot::testing::spec::{Cloud, Fact};
 use serde_json::{Value, json};
 
-use crate::support::{CANARY, CLUSTER, Vm, tracer};
+use crate::support::{CANARY, CLUSTER, Ran, Vm, nodeboot, tracer};
 
 const RKE: &str = include_str!("../../formats/fixtures/cluster.yml");
 const AZURE_JSON: &str = "etc/kubernetes/azure.json";
@@ -248,7 +248,6 @@ fn blanks_come_from_metadata_and_managed_identity_reads_no_secret() {
     let vm = vm("[azure.cloud-config]
         use-managed-identity-extension = true
         aad-client-secret = { file = '/absent' }
-        vm-type = 'vmss'
         cloud-provider-rate-limit = true
         cloud-provider-backoff-exponent = 1.5");
     vm.nodeboot("run").exits(0);
@@ -259,7 +258,6 @@ fn blanks_come_from_metadata_and_managed_identity_reads_no_secret() {
         "subscriptionId": "aaaa0000-bbbb-1111-cccc-2222dddd3333",
         "primaryScaleSetName": "workers",
         "vmType": "vmss",
-        "loadBalancerSku": "basic",
         "useInstanceMetadata": false,
         "useManagedIdentityExtension": true,
         "cloudProviderBackoff": false,
@@ -269,6 +267,43 @@ fn blanks_come_from_metadata_and_managed_identity_reads_no_secret() {
         "cloudProviderRateLimitQPS": 1,
     });
     assert_eq!(azure_json(&vm), expected);
+}
+
+#[test]
+fn the_vm_type_is_the_machines_own_and_one_that_cannot_find_it_is_warned_of() {
+    let single = "/subscriptions/a/resourceGroups/b/providers/Microsoft.Compute/virtualMachines/c";
+    let uniform = PROVIDER_ID.trim_start_matches("azure://");
+    for (set, resource, own, unfit) in [
+        ("", single, "standard", &[][..]),
+        ("workers", single, "vmssflex", &["standard"]),
+        ("workers", uniform, "vmss", &["standard", "vmssflex"]),
+    ] {
+        let vm = vm("[azure.cloud-config]");
+        vm.azure().model().instance["compute"]["vmScaleSetName"] = set.into();
+        vm.azure().model().instance["compute"]["resourceId"] = resource.into();
+        vm.nodeboot("run").exits(0).never_says("warning");
+        assert_eq!(azure_json(&vm)["vmType"], own);
+        for given in ["standard", "vmss", "vmssflex"] {
+            vm.configure(&format!("azure.cloud-config.vm-type = '{given}'"));
+            let is_warned = vm
+                .nodeboot("run")
+                .exits(0)
+                .stderr
+                .contains("cannot find a VM");
+            assert_eq!(is_warned, unfit.contains(&given), "{given} on {own}");
+            assert_eq!(azure_json(&vm)["vmType"], given);
+        }
+    }
+}
+
+#[test]
+fn the_retired_load_balancer_is_asked_for_only_by_name_and_with_a_warning() {
+    let vm = vm("azure.cloud-config.load-balancer-sku = 'basic'");
+    vm.nodeboot("run").exits(0).says("retired");
+    assert_eq!(azure_json(&vm)["loadBalancerSku"], "basic");
+    let file = vm.path("etc/nodeboot/config.toml");
+    let checked = Ran::of(nodeboot().arg("check").arg(file)).exits(0);
+    checked.says("config.toml:1").says("retired");
 }
 
 #[test]
