@@ -1,5 +1,6 @@
 //! The clouds that nodeboot runs on.
 
+use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use serde::Serialize;
@@ -22,11 +23,19 @@ impl Cloud {
         }
     }
 
-    /// The time that a spot notice can be counted on to give.
-    pub fn spot_notice(self) -> Duration {
-        Duration::from_secs(match self {
-            Self::Aws | Self::Cce => 120,
-            Self::Azure => 30,
-        })
+    /// Whether its scaling groups can wait for a machine to say that it is ready.
+    pub fn has_hooks(self) -> bool {
+        self != Self::Azure
+    }
+
+    /// From the time that a spot notice can be counted on to give, to the most that it does.
+    pub fn spot_notice(self) -> RangeInclusive<Duration> {
+        let (least, most) = match self {
+            Self::Aws => (120, 120),
+            // Azure promises only a least time. The most is that of its other events.
+            Self::Azure => (30, 900),
+            Self::Cce => (300, 300),
+        };
+        Duration::from_secs(least)..=Duration::from_secs(most)
     }
 }

@@ -1,17 +1,17 @@
 //! How the time that is left is shared between the drain and the `pre-terminate` scripts.
 
+use std::ops::RangeInclusive;
 use std::time::{Duration, SystemTime};
 
 use crate::lifecycle::hooks::longest_life;
 use crate::platform::notice::{Kind, Notice};
 use crate::spec::{Cloud, Lifecycle, Script, Stage, Transition};
 
-/// No spot notice is longer, so a longer one is this machine's clock being wrong.
-const LONGEST_NOTICE: Duration = Duration::from_secs(120);
-/// The same for a scale-in that comes at a set time.
-const LONGEST_TERMINATION: Duration = Duration::from_secs(900);
-/// The least notice that such a scale-in can be set to give.
-const SHORTEST_TERMINATION: Duration = Duration::from_secs(300);
+/// What a scale-in that comes at a set time can be set to give.
+const TERMINATION_NOTICE: RangeInclusive<Duration> =
+    Duration::from_secs(300)..=Duration::from_secs(900);
+/// No machine outlives its notice by more than this.
+const LONGEST_OVERRUN: Duration = Duration::from_secs(120);
 /// How far a sound clock may be from the cloud's.
 const USUAL_SKEW: Duration = Duration::from_secs(30);
 /// Worth trying even when the clock says that it is too late.
@@ -26,13 +26,13 @@ pub struct Budget {
 
 /// What is left before the machine goes.
 pub fn before(notice: &Notice, cloud: Cloud, now: SystemTime) -> Duration {
-    let (longest, assured) = match notice.kind {
-        Kind::Termination => (LONGEST_TERMINATION, SHORTEST_TERMINATION),
-        _ => (LONGEST_NOTICE, cloud.spot_notice()),
+    let (assured, longest) = match notice.kind {
+        Kind::Termination => TERMINATION_NOTICE.into_inner(),
+        _ => cloud.spot_notice().into_inner(),
     };
     match notice.at.map(|at| at.duration_since(now)) {
         Some(Ok(left)) if left <= longest + USUAL_SKEW => left.clamp(SHORTEST_NOTICE, longest),
-        Some(Err(late)) if late.duration() <= LONGEST_NOTICE => SHORTEST_NOTICE,
+        Some(Err(late)) if late.duration() <= LONGEST_OVERRUN => SHORTEST_NOTICE,
         // No notice is that long, or the machine would have gone by now: the clock is wrong.
         _ => assured,
     }
@@ -104,6 +104,28 @@ mod tests {
     }
 
     #[test]
+    fn a_spot_notice_gives_as_long_as_its_own_cloud_can() {
+        let now = SystemTime::now();
+        for (cloud, given, expected) in [
+            (Cloud::Aws, Some(125), 120),
+            (Cloud::Aws, Some(300), 120),
+            (Cloud::Aws, None, 120),
+            (Cloud::Azure, Some(20), 20),
+            (Cloud::Azure, Some(151), 151),
+            (Cloud::Azure, Some(900), 900),
+            (Cloud::Azure, None, 30),
+            (Cloud::Cce, Some(200), 200),
+            (Cloud::Cce, Some(310), 300),
+            (Cloud::Cce, None, 300),
+        ] {
+            let at = given.map(|count| now + seconds(count));
+            let (kind, id) = (Kind::Spot, String::new());
+            let left = before(&Notice { kind, id, at }, cloud, now);
+            assert_eq!(left, seconds(expected), "{cloud:?} {given:?}");
+        }
+    }
+
+    #[test]
     fn a_wrong_clock_neither_skips_the_drain_nor_stretches_it() {
         let now = SystemTime::now();
         let left = |kind, cloud, at| {
@@ -119,6 +141,7 @@ mod tests {
         for at in [now - seconds(3600), now + seconds(3600)] {
             assert_eq!(left(Kind::Spot, Cloud::Aws, at), 120);
             assert_eq!(left(Kind::Spot, Cloud::Azure, at), 30);
+            assert_eq!(left(Kind::Spot, Cloud::Cce, at), 300);
             assert_eq!(left(Kind::Termination, Cloud::Azure, at), 300);
         }
     }

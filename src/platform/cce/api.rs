@@ -10,9 +10,10 @@ use serde_json::Value;
 use tokio::sync::OnceCell;
 use url::Url;
 
-use super::{facts, signer};
+use super::{HUAWEI_TAG, TELEKOM_TAG, facts, signer};
 use crate::host::http::{self, ApiClient, Request};
 use crate::host::retry::Failure::{self, Permanent, Transient};
+use crate::platform::dmi;
 use crate::platform::metadata::{Service, present, scalar, shaped};
 use crate::platform::signing::Signing;
 use crate::spec::{Fact, Facts, Lifecycle};
@@ -138,7 +139,10 @@ impl Api {
         let base = match (&self.endpoint, &lifecycle.endpoint) {
             (Some(endpoint), _) => Ok(endpoint.clone()),
             (None, Some(endpoint)) => endpoint.as_str().parse(),
-            (None, None) => usual_endpoint(self.fact(Fact::Region).await?).parse(),
+            (None, None) => {
+                let tag = dmi::field(&self.metadata.host, "chassis_asset_tag");
+                usual_endpoint(self.fact(Fact::Region).await?, &tag).parse()
+            }
         };
         let base = base
             .context("the API has no valid address")
@@ -200,12 +204,14 @@ fn parse_credentials(body: &[u8]) -> Option<(Credentials, SystemTime)> {
     Some((credentials, expiry))
 }
 
-/// Metadata does not say whose cloud this is, but no two of them have a region of one name.
-fn usual_endpoint(region: &str) -> String {
-    let domain = match region {
-        "eu-de" | "eu-nl" => "otc.t-systems.com",
-        "eu-ch2" => "sc.otc.t-systems.com",
-        "eu-west-0" => "prod-cloud-ocb.orange-business.com",
+/// Metadata does not say whose cloud this is. The asset tag does, where there is one, and it goes
+/// first: Huawei and Flexible Engine both have an `eu-west-0`.
+fn usual_endpoint(region: &str, asset_tag: &str) -> String {
+    let domain = match (asset_tag, region) {
+        (HUAWEI_TAG, "eu-west-0") => "myhuaweicloud.com",
+        (_, "eu-ch2") => "sc.otc.t-systems.com",
+        (TELEKOM_TAG, _) | (_, "eu-de" | "eu-nl") => "otc.t-systems.com",
+        (_, "eu-west-0") => "prod-cloud-ocb.orange-business.com",
         _ if region.starts_with("eu-west-1") => "myhuaweicloud.eu",
         _ => "myhuaweicloud.com",
     };
@@ -226,18 +232,21 @@ fn classify(status: u16, code: &str) -> ErrorKind {
 
 #[cfg(test)]
 mod tests {
+    use super::*;
+
     #[test]
     fn each_cloud_has_its_own_domain() {
-        for (region, host) in [
-            ("ap-southeast-3", "as.ap-southeast-3.myhuaweicloud.com"),
-            ("eu-west-101", "as.eu-west-101.myhuaweicloud.eu"),
-            (
-                "eu-west-0",
-                "as.eu-west-0.prod-cloud-ocb.orange-business.com",
-            ),
-            ("eu-de", "as.eu-de.otc.t-systems.com"),
+        for (tag, region, domain) in [
+            (HUAWEI_TAG, "ap-southeast-3", "myhuaweicloud.com"),
+            (HUAWEI_TAG, "eu-west-101", "myhuaweicloud.eu"),
+            (HUAWEI_TAG, "eu-west-0", "myhuaweicloud.com"),
+            ("", "eu-west-0", "prod-cloud-ocb.orange-business.com"),
+            ("", "eu-de", "otc.t-systems.com"),
+            (TELEKOM_TAG, "eu-xx", "otc.t-systems.com"),
+            (TELEKOM_TAG, "eu-ch2", "sc.otc.t-systems.com"),
         ] {
-            assert_eq!(super::usual_endpoint(region), format!("https://{host}"));
+            let expected = format!("https://as.{region}.{domain}");
+            assert_eq!(usual_endpoint(region, tag), expected);
         }
     }
 }

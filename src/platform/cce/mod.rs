@@ -26,6 +26,10 @@ use crate::spec::kubelet::PodNetwork;
 use crate::spec::{Fact, Facts, Lifecycle, Metadata, Response};
 use scaling::{GroupHooks, Scaling};
 
+/// DMI's chassis asset tags. Flexible Engine has none that is known.
+const HUAWEI_TAG: &str = "HUAWEICLOUD";
+const TELEKOM_TAG: &str = "OpenTelekomCloud";
+
 const USER_DATA: [&str; 3] = ["openstack", "latest", "user_data"];
 const SPOT: [&str; 4] = ["openstack", "latest", "spot", "instance-action"];
 
@@ -60,7 +64,7 @@ fn failure_of(status: StatusCode, body: &[u8]) -> Failure {
 }
 
 pub fn is_this_cloud(host: &Host) -> bool {
-    ["HUAWEICLOUD", "OpenTelekomCloud"].contains(&&*dmi::field(host, "chassis_asset_tag"))
+    [HUAWEI_TAG, TELEKOM_TAG].contains(&&*dmi::field(host, "chassis_asset_tag"))
 }
 
 pub struct Cce {

@@ -182,10 +182,10 @@ impl World<'_> {
             }
             Kind::Spot => {
                 self.trigger(CloudEvent::Spot);
-                let notice = if self.setup.cloud == Cloud::Azure {
-                    30
-                } else {
-                    120
+                let notice = match self.setup.cloud {
+                    Cloud::Aws => 120,
+                    Cloud::Azure => 30,
+                    Cloud::Cce => 300,
                 };
                 let sight = self
                     .until(|it| it.pods == 0 || began.elapsed().as_secs() >= notice)
