@@ -13,8 +13,19 @@ variable "package" {
 }
 
 variable "resource_group" {
-  description = "An existing one, in which the image is built and kept"
+  description = "An existing one, which holds the gallery, and in which the image is built"
   type        = string
+}
+
+variable "gallery" {
+  description = "An existing Compute Gallery"
+  type        = string
+}
+
+variable "definition" {
+  description = "An image definition in it, made as docs/azure.md shows"
+  type        = string
+  default     = "nodeboot-ubuntu"
 }
 
 variable "scripts" {
@@ -37,8 +48,13 @@ source "azure-arm" "node" {
   image_offer     = "ubuntu-24_04-lts"
   image_sku       = "server"
 
-  managed_image_resource_group_name = var.resource_group
-  managed_image_name                = "nodeboot-ubuntu-${formatdate("YYYYMMDD-hhmmss", timestamp())}"
+  # A managed image could run neither with Trusted Launch nor on a size that has only NVMe.
+  shared_image_gallery_destination {
+    resource_group = var.resource_group
+    gallery_name   = var.gallery
+    image_name     = var.definition
+    image_version  = formatdate("YYYY.MMDD.hhmmss", timestamp())
+  }
 }
 
 build {
