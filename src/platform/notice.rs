@@ -48,6 +48,8 @@ pub struct Notice {
 pub struct Notices {
     pub target: Option<Target>,
     pub active: Vec<Notice>,
+    /// The ids of those that `approve-user-events` lets go ahead early.
+    pub to_approve: Vec<String>,
     /// Why the look was incomplete. A notice that is missing from one may still stand.
     pub error: Option<String>,
 }

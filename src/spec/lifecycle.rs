@@ -23,6 +23,9 @@ pub struct Lifecycle {
     pub maintenance: Response,
     /// How long before scheduled maintenance the response to it begins.
     pub maintenance_lead: Span,
+    /// On Azure, lets a restart or redeployment that a user asked for begin without waiting out
+    /// its notice, even where the node is not drained for it.
+    pub approve_user_events: bool,
     /// The loopback port on which `watch` answers health probes. On Azure the default is 10280.
     pub health_port: Option<std::num::NonZeroU16>,
     /// Huawei's Auto Scaling API, where the region does not tell.
@@ -41,6 +44,7 @@ impl Default for Lifecycle {
             rebalance: Response::Ignore,
             maintenance: Response::Drain,
             maintenance_lead: Span::seconds(900),
+            approve_user_events: false,
             health_port: None,
             endpoint: None,
         }

@@ -3,7 +3,7 @@
 //! Health here means "this VM's launch succeeded", and is never taken back: a control plane
 //! that is down later must not get a whole scale set replaced.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::convert::Infallible;
 use std::net::Ipv4Addr;
 use std::time::Duration;
@@ -16,12 +16,16 @@ use hyper::service::service_fn;
 use hyper::{Response, StatusCode};
 use hyper_util::rt::TokioIo;
 use tokio::net::TcpListener;
+use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
 use crate::agent::instance::Instance;
+use crate::agent::last_good::LastGood;
 use crate::agent::life;
+use crate::agent::options::Options;
 use crate::agent::report::{BOOT, Report, RunResult};
 use crate::host::state::State;
+use crate::spec::{Cloud, Spec};
 
 /// Served unasked on a cloud that has no launch hooks.
 const USUAL_PORT: u16 = 10280;
@@ -38,24 +42,54 @@ enum Health {
 }
 
 pub struct Endpoint {
-    port: u16,
-    state: State,
+    port: watch::Sender<Option<u16>>,
+    state: RefCell<State>,
     was_healthy: Cell<bool>,
 }
 
 impl Endpoint {
-    pub fn of(instance: &Instance) -> Option<Self> {
-        let asked = instance.spec.lifecycle.as_ref()?.health_port;
-        let usual = instance.hooks().is_none().then_some(USUAL_PORT);
-        Some(Self {
-            port: asked.map(u16::from).or(usual)?,
-            state: instance.state.clone(),
+    /// From what this machine has saved, since metadata may be slow to come and a single refused
+    /// probe counts as unhealthy.
+    pub fn as_last_known(Options { host, cloud, .. }: &Options) -> Self {
+        let saved = LastGood::of_this_machine(host).ok().flatten();
+        let instance = saved.as_ref().map_or("", |it| it.facts.instance_id());
+        Self {
+            port: watch::Sender::new(saved.as_ref().and_then(|it| port_of(&it.spec, *cloud))),
+            state: RefCell::new(State::new(host, instance)),
             was_healthy: Cell::new(false),
-        })
+        }
+    }
+
+    /// Answers for the instance as it is now known. A port that stays the same stays open.
+    pub fn follow(&self, instance: &Instance) {
+        if self.state.borrow().instance != instance.state.instance {
+            self.state.replace(instance.state.clone());
+            self.was_healthy.set(false);
+        }
+        let port = port_of(&instance.spec, instance.options.cloud);
+        (self.port).send_if_modified(|old| std::mem::replace(old, port) != port);
     }
 
     pub async fn serve(&self) -> Infallible {
-        let listener = self.listen().await;
+        let mut ports = self.port.subscribe();
+        loop {
+            let port = *ports.borrow_and_update();
+            let serving = async {
+                if let Some(port) = port {
+                    Box::pin(self.serve_on(port)).await;
+                }
+                std::future::pending().await
+            };
+            tokio::select! {
+                biased;
+                _ = ports.changed() => {}
+                never = serving => return never,
+            }
+        }
+    }
+
+    async fn serve_on(&self, port: u16) {
+        let listener = listen(port).await;
         let arrivals = stream::repeat(()).then(async |()| listener.accept().await);
         let serving = arrivals.for_each_concurrent(MOST_CONNECTIONS, async |arrival| {
             let Ok((socket, _)) = arrival else {
@@ -74,38 +108,40 @@ impl Endpoint {
             let _ = timeout(CONNECTION_LIFE, exchange).await;
         });
         serving.await;
-        std::future::pending().await
-    }
-
-    /// A port that is taken is no reason to stop watching for notices.
-    async fn listen(&self) -> TcpListener {
-        let mut has_complained = false;
-        loop {
-            match TcpListener::bind((Ipv4Addr::LOCALHOST, self.port)).await {
-                Ok(listener) => {
-                    tracing::info!("answering health probes on port {}", self.port);
-                    return listener;
-                }
-                Err(_) if has_complained => {}
-                Err(error) => {
-                    tracing::error!("cannot answer health probes on port {}: {error}", self.port)
-                }
-            }
-            has_complained = true;
-            sleep(PAUSE).await;
-        }
     }
 
     fn health(&self) -> Health {
-        let has_launched = || !life::load(&self.state).owes_launch();
-        if self.was_healthy.get() || has_launched() {
+        let state = self.state.borrow();
+        if self.was_healthy.get() || !life::load(&state).owes_launch() {
             self.was_healthy.set(true);
             return Health::Healthy;
         }
-        match Report::read(&self.state.host, BOOT) {
+        match Report::read(&state.host, BOOT) {
             Ok(Some(report)) if report.result == RunResult::Failed => Health::Failed,
             _ => Health::Launching,
         }
+    }
+}
+
+fn port_of(spec: &Spec, cloud: Cloud) -> Option<u16> {
+    let asked = spec.lifecycle.as_ref()?.health_port;
+    (asked.map(u16::from)).or((!cloud.has_hooks()).then_some(USUAL_PORT))
+}
+
+/// A port that is taken is no reason to stop watching for notices.
+async fn listen(port: u16) -> TcpListener {
+    let mut has_complained = false;
+    loop {
+        match TcpListener::bind((Ipv4Addr::LOCALHOST, port)).await {
+            Ok(listener) => {
+                tracing::info!("answering health probes on port {port}");
+                return listener;
+            }
+            Err(_) if has_complained => {}
+            Err(error) => tracing::error!("cannot answer health probes on port {port}: {error}"),
+        }
+        has_complained = true;
+        sleep(PAUSE).await;
     }
 }
 

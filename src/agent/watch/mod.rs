@@ -2,6 +2,7 @@
 //! needs only the instance and `[lifecycle]`, so a node that could not boot answers its hooks too.
 
 mod actions;
+mod approval;
 mod budget;
 mod health;
 
@@ -33,6 +34,8 @@ use crate::lifecycle::state::{Action, LaunchFailure, LifecycleState, Phase};
 use crate::plan::systemd::WATCH_EXITED;
 use crate::platform::notice::{Notices, Target};
 use crate::spec::{Stage, Transition};
+use approval::Approvals;
+use health::Endpoint;
 
 /// For look-ups that a drain or its scripts could use, and that a hook must not wait long for.
 const LOOK_UP_TIMEOUT: Duration = Duration::from_secs(10);
@@ -49,6 +52,7 @@ const BOOT_TIMEOUT: Duration = Duration::from_secs(60);
 /// Watches for as long as there is anything to watch for.
 pub async fn run(options: &Options) -> Result<()> {
     let marker = options.host.path(WATCH_EXITED);
+    let health = Endpoint::as_last_known(options);
     let watching = async {
         let watcher = loop {
             match Watcher::new(options).await {
@@ -63,10 +67,14 @@ pub async fn run(options: &Options) -> Result<()> {
         };
         tracing::info!("watching for notices");
         let _ = files::remove(&marker);
-        watcher.run().await;
+        watcher.poll(&health).await;
         Ok(())
     };
-    let outcome = watching.await;
+    let outcome = tokio::select! {
+        biased;
+        never = health.serve() => match never {},
+        outcome = watching => outcome,
+    };
     let _ = files::write(&marker, b"", files::PUBLIC);
     outcome
 }
@@ -102,6 +110,7 @@ pub struct Watcher {
     /// When next to look for a late Ready, and when to try a disk that took no write.
     ready_check_due: Instant,
     flush_due: Instant,
+    approvals: Approvals,
 }
 
 impl Watcher {
@@ -130,22 +139,14 @@ impl Watcher {
             backoff: new_backoff(),
             ready_check_due: Instant::now(),
             flush_due: Instant::now(),
+            approvals: Approvals::default(),
         }))
     }
 
     /// Returns only without `[lifecycle]`, once a late launch has been finished.
-    async fn run(self) {
-        let Some(health) = health::Endpoint::of(&self.instance) else {
-            return self.poll().await;
-        };
-        tokio::select! {
-            never = health.serve() => match never {},
-            () = self.poll() => {}
-        }
-    }
-
-    async fn poll(mut self) {
+    async fn poll(mut self, health: &Endpoint) {
         while has_work(&self.instance) {
+            health.follow(&self.instance);
             match self.turn().await {
                 Ok(Some(_)) => continue,
                 Err(error) if !error.is::<Reported>() => tracing::error!("{error:#}"),
@@ -169,6 +170,7 @@ impl Watcher {
             next => next.filter(|action| !self.is_put_off(action)),
         };
         let Some(action) = next else {
+            Box::pin(self.approvals.give(&self.instance, &life, &notices)).await;
             Box::pin(self.mend_record(&life)).await?;
             Box::pin(self.hold(&life)).await;
             return Ok(None);

@@ -16,7 +16,8 @@ use tokio::time::timeout;
 use crate::host::progress;
 use crate::host::retry::Failure;
 use crate::platform::metadata::{Service, present, shaped, word};
-use crate::platform::notice::{Kind, Notice};
+use crate::platform::notice::{Kind, Notice, Notices};
+use crate::spec::Lifecycle;
 
 const PATH: [&str; 1] = ["scheduledevents"];
 /// The first request switches the feature on, and may take two minutes to be answered.
@@ -51,9 +52,15 @@ struct Event {
     resources: Vec<String>,
     #[serde(default)]
     not_before: String,
+    #[serde(default)]
+    event_source: String,
 }
 
 impl Event {
+    fn is_only_for(&self, name: &str) -> bool {
+        (self.resources.iter()).all(|vm| vm.eq_ignore_ascii_case(name))
+    }
+
     /// A VM also sees its neighbours' events. A Freeze lasts seconds, and loses nothing.
     fn notice_for(&self, name: &str, now: SystemTime) -> Option<Notice> {
         let kind = match self.event_type.as_str() {
@@ -87,12 +94,15 @@ impl Events {
         }
     }
 
-    pub async fn notices(&self, name: &str) -> Result<Vec<Notice>, Failure> {
+    pub async fn notices(&self, name: &str, lifecycle: &Lifecycle) -> Result<Notices, Failure> {
         let events = self.list().await?;
         let (host, mut was_over) = (&self.imds.host, self.was_over.borrow_mut());
         was_over.retain(|id, _| events.iter().any(|event| event.event_id == *id));
-        let notices = events.iter().filter_map(|event| {
-            let notice = event.notice_for(name, host.now())?;
+        let mut notices = Notices::default();
+        for event in &events {
+            let Some(mut notice) = event.notice_for(name, host.now()) else {
+                continue;
+            };
             // After a host has failed, its VM comes back to find the reboot already started.
             let brought_this_boot = || {
                 notice.kind == Kind::Maintenance
@@ -102,9 +112,19 @@ impl Events {
             let is_over = was_over
                 .entry(event.event_id.clone())
                 .or_insert_with(brought_this_boot);
-            (!*is_over).then_some(notice)
-        });
-        Ok(notices.collect())
+            if *is_over {
+                continue;
+            }
+            let is_awaited = notice.kind == Kind::Maintenance
+                && (&*event.event_source, &*event.event_status) == ("User", "Scheduled");
+            if lifecycle.approve_user_events && is_awaited && event.is_only_for(name) {
+                // Someone is waiting for it, so it is due whatever `maintenance-lead` says.
+                notice.at = None;
+                notices.to_approve.push(notice.id.clone());
+            }
+            notices.active.push(notice);
+        }
+        Ok(notices)
     }
 
     /// An acknowledgement starts the event for every VM that it names, drained or not.
@@ -119,11 +139,7 @@ impl Events {
             progress::skipped("the event has started, or was cancelled");
             return Ok(());
         };
-        if !event
-            .resources
-            .iter()
-            .all(|vm| vm.eq_ignore_ascii_case(name))
-        {
+        if !event.is_only_for(name) {
             progress::skipped("the event names other VMs too, so it starts at its own time");
             return Ok(());
         }

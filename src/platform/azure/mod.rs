@@ -142,9 +142,9 @@ impl Platform for Azure {
         &disks::AzureDisks
     }
 
-    async fn notices(&self, _: &Lifecycle) -> Notices {
-        let look = async { self.events.notices(&self.name().await?).await };
-        Notices::of(look.await)
+    async fn notices(&self, lifecycle: &Lifecycle) -> Notices {
+        let look = async { self.events.notices(&self.name().await?, lifecycle).await };
+        (look.await).unwrap_or_else(|failure| Notices::of(Err(failure)))
     }
 
     fn acknowledgements(&self) -> Option<&dyn Acknowledgements> {

@@ -49,6 +49,69 @@ fn a_reboot_or_redeploy_is_drained_for_and_acknowledged_and_the_node_comes_back(
     }
 }
 
+/// As from the portal.
+fn restart(vm: &Vm, machines: &[&str]) -> String {
+    let mut azure = vm.azure().model();
+    let id = azure.schedule("Reboot", machines, TEN_MINUTES);
+    azure.events.last_mut().unwrap()["EventSource"] = "User".into();
+    id
+}
+
+#[test]
+fn a_users_restart_of_this_vm_alone_goes_ahead_at_once_if_the_key_says_so() {
+    for response in ["ignore", "cordon", "drain"] {
+        let keys = "approve-user-events = true\nmaintenance-lead = '1m'\n";
+        let (vm, _watch) = watched(&format!("{keys}maintenance = '{response}'\n"), false);
+        schedule(&vm, "Redeploy", &[VM_NAME]);
+        restart(&vm, &[VM_NAME, "workers_1"]);
+        let mut refusal = Some(Reply::new(500, ""));
+        vm.intercept(move |request| refusal.take_if(|_| request.method == "POST"));
+        let id = restart(&vm, &[VM_NAME]);
+        eventually("the approval", || !acknowledged(&vm).is_empty());
+        vm.lets_watch_poll();
+        assert_eq!(acknowledged(&vm), [id]);
+        assert_eq!(vm.is_cordoned(), response != "ignore");
+        assert_eq!(vm.is_empty(), response == "drain");
+    }
+}
+
+#[test]
+fn a_users_restart_waits_its_time_unasked_and_for_a_drain_that_is_unfinished() {
+    for keys in [
+        "maintenance = 'ignore'\n",
+        "maintenance = 'cordon'\n",
+        "approve-user-events = true\ndrain-timeout = '1s'\n",
+    ] {
+        let (vm, watch) = watched(keys, true);
+        restart(&vm, &[VM_NAME]);
+        if keys.contains("drain") {
+            watch.wait_for_log("out of time");
+        }
+        vm.lets_watch_poll();
+        vm.lets_watch_poll();
+        assert!(acknowledged(&vm).is_empty(), "{keys}");
+    }
+}
+
+#[test]
+fn a_vm_that_has_launched_is_healthy_before_metadata_answers_but_its_clone_is_not() {
+    let vm = vm(&[CLUSTER, LIFECYCLE].concat());
+    vm.nodeboot("run").exits(0);
+    vm.reboot();
+    vm.intercept(|_| Some(Reply::new(503, "")));
+    let watch = vm.start("watch");
+    eventually("the endpoint", || !vm.probe("/rich").is_empty());
+    assert_eq!(vm.probe("/rich"), HEALTHY);
+    assert!(!watch.log().contains("last good"), "{}", watch.log());
+
+    drop(watch);
+    vm.write("sys/class/dmi/id/board_asset_tag", "");
+    vm.write("sys/class/dmi/id/product_uuid", "another");
+    let watch = vm.start("watch");
+    watch.wait_for_log("HTTP 503");
+    assert_eq!(vm.probe("/rich"), "");
+}
+
 #[test]
 fn a_freeze_a_neighbours_event_and_a_distant_one_ask_nothing() {
     let (vm, _watch) = watched("", false);
