@@ -1,12 +1,12 @@
 #!/bin/sh
 # The last step before imaging: takes away what would make two machines the same one.
-# Usage, as root: seal.sh
+# Usage, as root: seal.sh [FILE...]
+# The files are a configuration, such as user data, that the image must be fit for.
 set -eu
 PATH=$PATH:/usr/local/bin
 
-if ! command -v kubelet >/dev/null && ! command -v k3s >/dev/null && ! command -v rke2 >/dev/null; then
-    echo "seal.sh: warning: there is no kubelet on PATH; a node needs one, and a container runtime" >&2
-fi
+# First, so that a machine which fails is left as it was.
+nodeboot doctor "$@"
 
 nodeboot clear --yes
 
@@ -15,6 +15,9 @@ if command -v cloud-init >/dev/null; then
     # cloud-init makes new ones.
     rm -f /etc/ssh/ssh_host_*
 fi
+
+# A clone would go by the builder's name until cloud-init ran, or for good without it.
+rm -f /etc/hostname
 
 # Empty, not absent: systemd takes an absent one for a first boot, and applies its presets.
 : >/etc/machine-id

@@ -4,6 +4,7 @@
 pub mod boot;
 pub mod bundle;
 mod derived_facts;
+pub mod doctor;
 mod drain;
 mod failure;
 pub mod instance;

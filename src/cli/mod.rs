@@ -4,6 +4,7 @@ mod arguments;
 mod changes;
 mod clear;
 mod diff;
+mod doctor;
 mod facts;
 mod max_pods;
 pub mod offline;
@@ -61,6 +62,8 @@ enum Command {
     MaxPods(max_pods::MaxPods),
     /// Print an EKS credential, for a kubeconfig
     Token(token::Token),
+    /// Say whether this image has what a configuration needs, offline
+    Doctor(doctor::Doctor),
     /// Take this node's identity and secrets off the machine, before it is imaged
     Clear(clear::Clear),
     #[command(flatten)]
@@ -88,6 +91,7 @@ pub fn main() -> ExitCode {
         Command::Facts(facts) => block_on(|| facts.execute()),
         Command::MaxPods(max_pods) => block_on(|| max_pods.execute()),
         Command::Token(token) => block_on(|| token.execute()),
+        Command::Doctor(doctor) => block_on(|| doctor.execute()),
         Command::Clear(clear) => block_on(|| clear.execute()),
         Command::Status(status) => block_on(|| status.execute()),
         Command::SupportBundle(bundle) => block_on(|| bundle.execute()),

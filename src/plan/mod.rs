@@ -13,7 +13,7 @@ pub mod inputs;
 pub mod inventory;
 pub mod masking;
 pub mod resource;
-mod runtime;
+pub mod runtime;
 pub mod steps;
 pub mod system;
 pub mod systemd;

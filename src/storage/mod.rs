@@ -28,6 +28,7 @@ mod probe;
 mod release;
 mod run;
 mod select;
+mod tools;
 mod volume;
 mod writers;
 
@@ -37,6 +38,7 @@ pub use inspect::{VolumeChange, inspect};
 pub use prepare::prepare;
 pub use release::release_instance_store;
 pub use run::{FstabEdit, Run, System, all_errors};
+pub use tools::tools;
 
 use crate::host::Host;
 use crate::host::block::{self, mounts::Mounts};

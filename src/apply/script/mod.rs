@@ -3,7 +3,7 @@
 mod ledger;
 
 use std::cell::RefMut;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
@@ -151,7 +151,7 @@ async fn execute(executor: &Executor, script: &Script, reboot_request: &Path) ->
     executor.ledger()?.boot.running.iter().for_each(kill_orphan);
     let file = host.path(BOOT_FOLDER).join("script");
     files::write(&file, script.run.reveal().as_bytes(), files::PRIVATE)?;
-    let mut program = interpreter(script.run.reveal(), file.clone());
+    let mut program = interpreter(script.run.reveal()).arg(&file);
     program
         .variables
         .extend(host.variables.configured().clone());
@@ -219,14 +219,13 @@ fn printable(line: &str) -> String {
 }
 
 /// Reads the `#!` line as the kernel would. Starting it ourselves works on a noexec `/run`.
-fn interpreter(body: &str, file: PathBuf) -> Program {
+pub fn interpreter(body: &str) -> Program {
     let first_line = body.trim_start().lines().next().unwrap_or_default();
-    let program = match first_line.strip_prefix("#!").map(str::trim) {
+    match first_line.strip_prefix("#!").map(str::trim) {
         None | Some("") => Program::new("bash"),
         Some(line) => match line.split_once([' ', '\t']) {
             Some((name, option)) => Program::new(name).arg(option.trim()),
             None => Program::new(line),
         },
-    };
-    program.arg(file)
+    }
 }

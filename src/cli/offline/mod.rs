@@ -44,16 +44,22 @@ impl Command {
 }
 
 /// Configuration that is valid as far as it goes.
-fn load(files: &[NamedFile]) -> Result<Loaded> {
-    let loaded = plan::load(&sources::named(files));
+pub(super) fn load(files: &[NamedFile]) -> Result<Loaded> {
+    let loaded = sound(&sources::named(files))?;
+    if !loaded.found && !loaded.has_cloud_init_parts {
+        return Err(BadConfiguration::new("no configuration was found in these files").into());
+    }
+    Ok(loaded)
+}
+
+/// The same, of sources that may hold nothing.
+pub(super) fn sound(sources: &[input::Source]) -> Result<Loaded> {
+    let loaded = plan::load(sources);
     for warning in &loaded.warnings {
         tracing::warn!("{warning}");
     }
     if !loaded.problems.is_empty() {
         return Err(BadConfiguration::of(&loaded.problems).into());
-    }
-    if !loaded.found && !loaded.has_cloud_init_parts {
-        return Err(BadConfiguration::new("no configuration was found in these files").into());
     }
     Ok(loaded)
 }

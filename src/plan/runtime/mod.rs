@@ -166,6 +166,17 @@ impl<'a> Containerd<'a> {
     }
 }
 
+/// The programs that containerd is told to run containers with, if `files` configure it.
+pub fn programs_in(files: &[File]) -> Vec<String> {
+    let config = files.iter().filter(|file| file.path == CONFIG);
+    let text = String::from_iter(config.map(|file| file.content.masked()));
+    let values = text
+        .lines()
+        .filter_map(|it| it.strip_prefix("BinaryName = "));
+    let names = values.map(|value| value.trim_matches(['"', '\'']).to_owned());
+    names.filter(|name| !name.is_empty()).collect()
+}
+
 fn soci_settings() -> Value {
     json!({
         "debug": false,

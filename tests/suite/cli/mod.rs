@@ -6,6 +6,7 @@ mod clear;
 mod compatibility;
 mod configuration;
 mod distributions;
+mod doctor;
 mod eks;
 mod examples;
 mod faults;

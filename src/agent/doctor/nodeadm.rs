@@ -1,0 +1,48 @@
+//! What is left of nodeadm on an image where nodeboot is to take its place.
+
+use super::finding::Finding;
+use super::image::{Image, file_name};
+use super::order::Started;
+
+const STAND_INS: &str = "/usr/lib/nodeboot/stand-ins/";
+const REPLACED: [&str; 2] = ["/usr/bin/nodeadm", "/etc/eks/bootstrap.sh"];
+const INSTALL: &str = "run packaging/packer/install.sh, which puts nodeboot's stand-ins in place";
+
+pub fn check(image: &Image, started: &Started) -> Vec<Finding> {
+    let is_stand_in = |program: &str| {
+        let found = image.program(program).and_then(|it| image.resolve(&it));
+        found.is_some_and(|path| path.starts_with(STAND_INS))
+    };
+    let mut findings = Vec::new();
+    for unit in started.values() {
+        let keys = ["ExecStartPre", "ExecStart", "ExecStartPost"].into_iter();
+        let commands = keys.flat_map(|key| unit.commands(key));
+        let runs_init = commands.flat_map(|it| it.calls()).any(|(program, words)| {
+            matches!(
+                file_name(program),
+                "nodeadm" | "nodeadm.replaced-by-nodeboot"
+            ) && words.contains("init")
+                && !is_stand_in(program)
+        });
+        if runs_init {
+            let name = &unit.name;
+            let detail = format!(
+                "nodeadm is still enabled: {name} runs `nodeadm init`, which writes the same \
+                 files as nodeboot"
+            );
+            let fix = format!("{INSTALL}; or disable {name}");
+            findings.push(Finding::failed("nodeadm", detail, fix));
+        }
+    }
+    for path in REPLACED {
+        if is_stand_in(path) {
+            findings.push(Finding::passed(file_name(path), "nodeboot's stand-in"));
+        } else if image.exists(path) {
+            let detail = format!(
+                "{path} is not nodeboot's stand-in, so user data that calls it will not join"
+            );
+            findings.push(Finding::failed(file_name(path), detail, INSTALL).softened());
+        }
+    }
+    findings
+}
