@@ -1,21 +1,16 @@
-//! A node launched as Karpenter would, behind an authenticator that checks tokens as EKS does.
+//! A node launched as Karpenter would, from an image of its own making with the oldest kubelet.
 
-use base64::Engine;
-use base64::engine::general_purpose::STANDARD;
-use nodeboot::testing::ec2::Ec2;
-use nodeboot::testing::server::{Model, Reply, Request, Server};
 use nodeboot::testing::spec::Fact;
 use serde_json::{Value, json};
 
-use super::site::{Site, ec2, finished_run, instance_of};
+use super::eks_site::{EksSite, NAME};
+use super::site::{finished_run, instance_of};
 use super::storage::INSTANCE_STORE;
-use crate::support::eks::{CREDENTIAL_PROVIDER, EKS_UNIT, botocore_agrees, multipart, node_config};
-use crate::testbed::HOST_FROM_GUEST;
-use crate::testbed::control_plane::{ControlPlane, SERVICE_CIDR};
+use crate::support::eks::{CREDENTIAL_PROVIDER, EKS_UNIT, multipart, node_config};
+use crate::testbed::control_plane::Version;
 use crate::testbed::guest::{Disk, PATIENCE, sleeping_pod};
 use crate::testbed::wait::wait_until;
 
-const NAME: &str = "ip-10-0-2-15.eu-west-1.compute.internal";
 const ODD_FLAG: &str = r#"--volume-plugin-dir=/var/odd "dir" \ it's %h $HOME"#;
 
 /// The kernel settings of the EKS image, without which `protectKernelDefaults` stops the kubelet.
@@ -36,56 +31,13 @@ cat > /etc/eks/nodeadm.d/late.yaml <<EOF
 EOF
 "#;
 
-/// The verdict on each token that the API server has asked about.
-#[derive(Default)]
-struct Authenticator(Vec<bool>);
-
-impl Model for Authenticator {
-    fn answer(&mut self, request: &Request) -> Reply {
-        let mut review: Value = serde_json::from_slice(&request.body).unwrap();
-        let (token, role) = (review["spec"]["token"].as_str().unwrap(), Ec2::default());
-        let is_good = botocore_agrees(
-            token,
-            "prod",
-            "eu-west-1",
-            [&role.secret_key, &role.session_token],
-        );
-        self.0.push(is_good);
-        let user = json!({ "username": format!("system:node:{NAME}"), "groups": ["system:nodes"] });
-        review["status"] = json!({ "authenticated": is_good, "user": user });
-        Reply::json(200, &review)
-    }
-}
-
-fn cluster_behind(authenticator: &Server<Authenticator>) -> ControlPlane {
-    let webhook = json!({
-        "apiVersion": "v1",
-        "kind": "Config",
-        "current-context": "webhook",
-        "contexts": [{ "name": "webhook", "context": { "cluster": "webhook" } }],
-        "clusters": [{ "name": "webhook", "cluster": { "server": authenticator.url.as_str() } }],
-    });
-    let file = tempfile::NamedTempFile::new().unwrap();
-    std::fs::write(&file, webhook.to_string()).unwrap();
-    let flag = format!(
-        "--authentication-token-webhook-config-file={}",
-        file.path().display()
-    );
-    ControlPlane::builder().api_server_flag(flag).start()
-}
-
-fn user_data(cluster: &ControlPlane) -> String {
+fn user_data(eks: &EksSite) -> String {
     let users = node_config(&format!(
         "instance: {{environment: {{default: {{GREETING: '5% \"up\"'}}}}}}\nkubelet: {{flags: [{}]}}",
         json!(shlex::try_quote(ODD_FLAG).unwrap())
     ));
-    let generated = node_config(&format!(
-        r#"cluster:
-  apiServerEndpoint: {}
-  certificateAuthority: {}
-  cidr: {SERVICE_CIDR}
-  name: prod
-containerd: {{}}
+    let generated = eks.node_config(
+        r#"containerd: {}
 instance:
   localStorage:
     strategy: RAID0
@@ -97,37 +49,21 @@ kubelet:
       key: karpenter.sh/unregistered
   flags:
   - --node-labels="karpenter.sh/capacity-type=on-demand,karpenter.sh/nodepool=default""#,
-        cluster.guest_url(),
-        STANDARD.encode(cluster.ca_pem()),
-    ));
+    );
     multipart(&[SHELL_PART, &users, &generated])
 }
 
 #[test]
 #[ignore = "needs QEMU and Kubernetes; run tests/run"]
 fn full_karpenters_user_data_joins_by_token_reboots_and_drains() {
-    let authenticator = Server::start(Authenticator::default()).unwrap();
-    let site = Site {
-        cloud: ec2(),
-        cluster: cluster_behind(&authenticator),
-    };
-    let user_data = user_data(&site.cluster);
+    let eks = EksSite::new(Version::Oldest);
+    let site = &eks.site;
     site.cloud
         .model()
         .set(Fact::Hostname, "ip-10-0-2-15.corp.example");
-    site.cloud.model().described.private_dns_name = NAME.to_owned();
-    site.set_user_data(&user_data);
-    site.move_to("InService");
-    let metadata = format!(
-        "http://{HOST_FROM_GUEST}:{}",
-        site.cloud.url.port().unwrap()
-    );
-    let mut guest = instance_of(&site.cloud)
+    let mut guest = eks
+        .instance(instance_of(&site.cloud), &user_data(&eks))
         .file("/usr/lib/systemd/system/kubelet.service", EKS_UNIT)
-        .environment(
-            "kubelet.service",
-            &[("AWS_EC2_METADATA_SERVICE_ENDPOINT", &metadata)],
-        )
         .executable(CREDENTIAL_PROVIDER, "#!/bin/sh\nexit 1\n")
         .file("/etc/sysctl.d/eks.conf", SYSCTL)
         .file(
@@ -136,9 +72,8 @@ fn full_karpenters_user_data_joins_by_token_reboots_and_drains() {
         )
         .disk(Disk::nvme("AWS1", 1))
         .disk(Disk::nvme("AWS2", 1))
-        .cloud_init("i-1", &user_data)
         .boot();
-    let node = || site.cluster.get(&format!("/api/v1/nodes/{NAME}"));
+    let node = || eks.node();
 
     for boot in ["launch", "reboot"] {
         if boot == "reboot" {
@@ -146,9 +81,7 @@ fn full_karpenters_user_data_joins_by_token_reboots_and_drains() {
         }
         let status = finished_run(&guest);
         assert_eq!(status["result"], "in-service", "{boot}: {status:#}");
-        assert!(site.cluster.node_is_ready(NAME));
-        let boot_id = guest.sh("cat /proc/sys/kernel/random/boot_id");
-        assert_eq!(node()["status"]["nodeInfo"]["bootID"], boot_id);
+        eks.assert_ready_in_this_boot(&guest);
         assert_eq!(node()["status"]["capacity"]["pods"], "41", "{boot}");
         guest.sh("test -e /run/nodeadm/init");
         guest.sh("findmnt -no SOURCE /var/lib/kubelet | grep '^/dev/md.*kubelet'");
@@ -191,7 +124,7 @@ fn full_karpenters_user_data_joins_by_token_reboots_and_drains() {
     site.move_to("Terminated");
     wait_until("the drain", PATIENCE, || site.completions().len() == 2);
     assert_eq!(site.pod("web"), Value::Null);
-    let verdicts = authenticator.model().0.clone();
+    let verdicts = eks.authenticator.model().0.clone();
     assert!(
         verdicts.len() > 1 && !verdicts.contains(&false),
         "{verdicts:?}"

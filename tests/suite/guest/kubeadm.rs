@@ -18,7 +18,7 @@ ExecStart=/usr/bin/kubelet $CREDENTIALS --config=/var/lib/kubelet/config.yaml $K
 fn prepare_for_joins(site: &Site) {
     let cluster = &site.cluster;
     let version = cluster.get("/version")["gitVersion"].clone();
-    let settings = json!({ "apiVersion": "kubeadm.k8s.io/v1beta4", "kind": "ClusterConfiguration", "kubernetesVersion": version });
+    let settings = json!({ "apiVersion": "kubeadm.k8s.io/v1beta3", "kind": "ClusterConfiguration", "kubernetesVersion": version });
     let kubelet = json!({ "apiVersion": "kubelet.config.k8s.io/v1beta1", "kind": "KubeletConfiguration", "cgroupDriver": "systemd" });
     let entry = json!({ "server": cluster.guest_url(), "certificate-authority-data": STANDARD.encode(cluster.ca_pem()) });
     let info = json!({ "apiVersion": "v1", "kind": "Config", "clusters": [{ "name": "", "cluster": entry }] });

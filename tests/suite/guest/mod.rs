@@ -4,6 +4,7 @@ mod azure;
 mod boot;
 mod cce;
 mod eks;
+mod eks_site;
 mod formats;
 mod kubeadm;
 mod package;

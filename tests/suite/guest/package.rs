@@ -2,18 +2,17 @@
 //! removal, and an image made with the Packer scripts.
 
 use std::fs;
-use std::path::Path;
 
 use nodeboot::testing::ec2::INSTANCE_ID;
 use nodeboot::testing::server::Reply;
 use nodeboot::testing::spec::Fact;
 use serde_json::{Value, json};
 
-use super::site::{Site, finished_run};
+use super::site::{Site, await_cloud_init, finished_run, packaging, with_endpoints};
 use crate::support::script;
 use crate::testbed::guest::{Disk, Guest, GuestBuilder, HOSTNAME, PATIENCE};
+use crate::testbed::provided;
 use crate::testbed::wait::wait_until;
-use crate::testbed::{HOST_FROM_GUEST, provided};
 
 const DEB: &str = "/root/nodeboot.deb";
 
@@ -35,11 +34,6 @@ systemctl start kubelet
 echo shell part $(systemctl is-active kubelet) >> /var/trace
 "#;
 
-fn packaging(path: &str) -> Vec<u8> {
-    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("packaging");
-    fs::read(folder.join(path)).unwrap()
-}
-
 fn configuration(site: &Site) -> String {
     let witness = |stage| script(stage, stage, "echo $NODEBOOT_STAGE >> /var/trace");
     let witnesses = ["pre-kubelet", "post-ready"].map(witness).concat();
@@ -55,16 +49,9 @@ fn launch(site: &Site, root: GuestBuilder, id: &str, name: &str, user_data: &str
     site.cloud.model().set(Fact::Hostname, name);
     site.cloud.model().group.calls.clear();
     site.move_to("InService");
-    let url = format!(
-        "http://{HOST_FROM_GUEST}:{}",
-        site.cloud.url.port().unwrap()
-    );
-    let endpoints = format!(
-        "[Manager]\nDefaultEnvironment=AWS_EC2_METADATA_SERVICE_ENDPOINT={url} AWS_ENDPOINT_URL={url}\n"
-    );
-    root.ec2(id, "m5.large")
+    with_endpoints(root, &site.cloud)
+        .ec2(id, "m5.large")
         .hostname(name)
-        .file("/etc/systemd/system.conf.d/testbed.conf", endpoints)
         .disk(Disk::nvme("vol0123456789abcdef0", 1))
         .cloud_init(id, user_data)
         .boot()
@@ -77,13 +64,6 @@ fn clean_machine() -> GuestBuilder {
 
 fn node(site: &Site, name: &str) -> Value {
     site.cluster.get(&format!("/api/v1/nodes/{name}"))
-}
-
-fn await_cloud_init(guest: &Guest) {
-    guest.wait_until_sh("test -e /run/cloud-init/result.json");
-    let result: Value = serde_json::from_str(&guest.sh("cat /run/cloud-init/result.json")).unwrap();
-    let output = guest.sh("tail -n 30 /var/log/cloud-init-output.log");
-    assert_eq!(result["v1"]["errors"], json!([]), "{output}");
 }
 
 /// The boot has ended with nothing hung, failed or done twice, and this boot's Node is Ready.
@@ -187,7 +167,7 @@ fn full_the_deb_starts_from_runcmd_and_survives_its_upgrade_and_removal() {
 #[ignore = "needs QEMU and Kubernetes; run tests/run --full"]
 fn full_a_node_of_the_first_release_is_upgraded_and_repeats_nothing() {
     let site = Site::new();
-    let released = fs::read(provided("NODEBOOT_RELEASED_DEB")).unwrap();
+    let released = fs::read(provided("NODEBOOT_RELEASED").join("nodeboot.deb")).unwrap();
     let machine = clean_machine().file("/root/released.deb", released);
     let proxy = "[environment.containerd]\nNO_PROXY = 'example.com'\n";
     let lasting = configuration(&site).replace("mount =", "wipe = true\nmount =");

@@ -1,12 +1,15 @@
 //! The world outside a guest: a simulated EC2, and a real control plane.
 
+use std::fs;
+use std::path::Path;
+
 use nodeboot::testing::ec2::{Ec2, INSTANCE_ID};
 use nodeboot::testing::server::Server;
 use nodeboot::testing::spec::{Fact, Transition};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::testbed::HOST_FROM_GUEST;
-use crate::testbed::control_plane::{ControlPlane, SERVICE_CIDR};
+use crate::testbed::control_plane::{ControlPlane, SERVICE_CIDR, Version};
 use crate::testbed::guest::{ADDRESS, Guest, GuestBuilder, HOSTNAME, PATIENCE, sleeping_pod};
 use crate::testbed::wait::wait_until;
 
@@ -43,7 +46,14 @@ pub fn instance_of(cloud: &Server<Ec2>) -> GuestBuilder {
         .enable("nodeboot.service")
 }
 
-/// The same for any cloud, less its DMI strings.
+/// Points every program of the guest at that EC2, however it is started.
+pub fn with_endpoints(guest: GuestBuilder, cloud: &Server<Ec2>) -> GuestBuilder {
+    let url = format!("http://{HOST_FROM_GUEST}:{}", cloud.url.port().unwrap());
+    let names = ["AWS_EC2_METADATA_SERVICE_ENDPOINT", "AWS_ENDPOINT_URL"];
+    guest.default_environment(&names.map(|name| (name, url.as_str())))
+}
+
+/// Like [`instance_of`] for any cloud, less its DMI strings.
 pub fn machine_of(cloud: &url::Url) -> GuestBuilder {
     let url = format!("http://{HOST_FROM_GUEST}:{}", cloud.port().unwrap());
     let endpoints =
@@ -60,11 +70,33 @@ pub fn finished_run(guest: &Guest) -> Value {
     serde_json::from_str(&guest.sh("nodeboot status --json")).unwrap()
 }
 
+/// Waits for cloud-init to end, which it must do without errors.
+pub fn await_cloud_init(guest: &Guest) {
+    guest.wait_until_sh("test -e /run/cloud-init/result.json");
+    let result: Value = serde_json::from_str(&guest.sh("cat /run/cloud-init/result.json")).unwrap();
+    let output = guest.sh("tail -n 30 /var/log/cloud-init-output.log");
+    assert_eq!(result["v1"]["errors"], json!([]), "{output}");
+}
+
+/// A file under `packaging/`.
+pub fn packaging(path: &str) -> Vec<u8> {
+    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("packaging");
+    fs::read(folder.join(path)).unwrap()
+}
+
 impl Site {
+    /// For the Debian 12 guest.
     pub fn new() -> Self {
+        Self::of(Version::Oldest)
+    }
+
+    pub fn of(version: Version) -> Self {
         Self {
             cloud: ec2(),
-            cluster: ControlPlane::builder().controller_manager().start(),
+            cluster: ControlPlane::builder()
+                .version(version)
+                .controller_manager()
+                .start(),
         }
     }
 

@@ -2,7 +2,7 @@
 
 use std::fs;
 use std::net::TcpListener;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::atomic::{AtomicU16, Ordering};
 use std::time::Duration;
@@ -21,13 +21,38 @@ const TOKEN_SECRET: &str = "0123456789abcdef";
 const CLIENT: &str = "extendedKeyUsage=clientAuth";
 const STARTUP: Duration = Duration::from_secs(180);
 
+/// The ends of the range of Kubernetes versions that can be tested.
+#[derive(Clone, Copy, Default)]
+pub enum Version {
+    Oldest,
+    #[default]
+    Newest,
+}
+
+impl Version {
+    fn program(self, name: &str) -> PathBuf {
+        let folder = provided(match self {
+            Self::Oldest => "NODEBOOT_OLDEST_KUBERNETES",
+            Self::Newest => "NODEBOOT_NEWEST_KUBERNETES",
+        });
+        folder.join(name)
+    }
+}
+
 #[derive(Default)]
 pub struct ControlPlaneBuilder {
+    version: Version,
     controller_manager: bool,
     api_server_flags: Vec<String>,
 }
 
 impl ControlPlaneBuilder {
+    /// A guest needs its own kubelet's version, which is the one that its kubeadm can join.
+    pub fn version(mut self, version: Version) -> Self {
+        self.version = version;
+        self
+    }
+
     /// Approves and signs kubelets' certificates, which a join by token needs, and keeps the
     /// status of disruption budgets. No controller taints nodes or makes pods.
     pub fn controller_manager(mut self) -> Self {
@@ -43,6 +68,7 @@ impl ControlPlaneBuilder {
     pub fn start(self) -> ControlPlane {
         let folder = TempDir::with_prefix("nodeboot-cluster-").unwrap();
         let mut cluster = ControlPlane {
+            version: self.version,
             daemons: Vec::new(),
             port: free_port(),
             ca: pki::create_authority(folder.path()).certificate,
@@ -61,6 +87,7 @@ impl ControlPlaneBuilder {
 
 /// Its processes end when it is dropped.
 pub struct ControlPlane {
+    version: Version,
     daemons: Vec<Daemon>,
     port: u16,
     ca: String,
@@ -139,7 +166,7 @@ impl ControlPlane {
     }
 
     fn kubectl_command(&self) -> Command {
-        let mut command = Command::new(program("kubectl"));
+        let mut command = Command::new(self.version.program("kubectl"));
         command
             .env("HOME", self.folder.path())
             .env("KUBECONFIG", self.folder.path().join("admin.conf"));
@@ -169,8 +196,8 @@ impl ControlPlane {
         fs::write(folder.join("admin.conf"), kubeconfig.to_string()).unwrap();
     }
 
-    fn spawn(&mut self, name: &str, args: Vec<String>) {
-        let daemon = Daemon::start(&program(name), args, self.folder.path());
+    fn spawn(&mut self, program: &Path, args: Vec<String>) {
+        let daemon = Daemon::start(program, args, self.folder.path());
         self.daemons.push(daemon);
     }
 
@@ -185,7 +212,7 @@ impl ControlPlane {
             format!("--initial-advertise-peer-urls={peers}"),
             format!("--initial-cluster=default={peers}"),
         ];
-        self.spawn("etcd", args);
+        self.spawn(&provided("NODEBOOT_ETCD").join("usr/bin/etcd"), args);
         clients
     }
 
@@ -214,7 +241,7 @@ impl ControlPlane {
             .map(str::to_owned),
         );
         args.extend(extra_flags);
-        self.spawn("kube-apiserver", args);
+        self.spawn(&self.version.program("kube-apiserver"), args);
         wait_until("the API server to be ready", STARTUP, || {
             self.daemons.iter_mut().for_each(Daemon::assert_running);
             ["/readyz", "/api/v1/namespaces/default"]
@@ -262,7 +289,8 @@ impl ControlPlane {
             "--leader-elect=false",
             "--secure-port=0",
         ];
-        self.spawn("kube-controller-manager", args.map(str::to_owned).into());
+        let program = self.version.program("kube-controller-manager");
+        self.spawn(&program, args.map(str::to_owned).into());
     }
 }
 
@@ -276,10 +304,6 @@ impl Drop for ControlPlane {
             }
         }
     }
-}
-
-fn program(name: &str) -> PathBuf {
-    provided("NODEBOOT_KUBERNETES").join(name)
 }
 
 /// A port below the kernel's own range, so that no other test is given it before it is bound.

@@ -7,12 +7,12 @@ use tempfile::TempDir;
 use walkdir::WalkDir;
 
 use super::root::{Entry, RootImage};
-use super::{ADDRESS, Disk, Guest, HOSTNAME, qemu};
-use crate::testbed::provided;
+use super::{ADDRESS, Disk, Guest, HOSTNAME, System, qemu};
 
 const UNITS: &str = "/usr/lib/systemd/system";
 
 pub struct GuestBuilder {
+    system: System,
     root: RootImage,
     disks: Vec<Disk>,
     dmi: Vec<String>,
@@ -20,11 +20,12 @@ pub struct GuestBuilder {
 
 impl GuestBuilder {
     /// nodeboot and its units are installed, and not enabled.
-    pub(super) fn new() -> Self {
-        let binary = provided("NODEBOOT_BINARY");
+    pub fn new(system: System) -> Self {
+        let binary = system.nodeboot();
         let binary = fs::read(&binary).unwrap_or_else(|e| panic!("{}: {e}", binary.display()));
         let mut builder = Self {
-            root: RootImage::new(provided("NODEBOOT_GUEST_IMAGE").join("root.img")),
+            system,
+            root: RootImage::new(system.root()),
             disks: Vec::new(),
             dmi: Vec::new(),
         }
@@ -42,7 +43,8 @@ impl GuestBuilder {
 
     /// The image as it was built. Only files added after this call are placed on it.
     pub fn without_nodeboot(self) -> Self {
-        self.root_from(&provided("NODEBOOT_GUEST_IMAGE").join("root.img"))
+        let image = self.system.root();
+        self.root_from(&image)
     }
 
     /// The DMI strings of a Nitro instance.
@@ -98,6 +100,20 @@ impl GuestBuilder {
         )
     }
 
+    /// The same for every service, and so for cloud-init's scripts and the test's commands.
+    pub fn default_environment(self, variables: &[(&str, &str)]) -> Self {
+        let pairs = variables
+            .iter()
+            .map(|(name, value)| format!("{name}={value}"));
+        self.file(
+            "/etc/systemd/system.conf.d/testbed.conf",
+            format!(
+                "[Manager]\nDefaultEnvironment={}\n",
+                Vec::from_iter(pairs).join(" ")
+            ),
+        )
+    }
+
     /// Makes the links that `systemctl enable` would, for a unit added to `/usr/lib/systemd/system`.
     pub fn enable(mut self, unit: &str) -> Self {
         let path = format!("{UNITS}/{unit}");
@@ -138,6 +154,7 @@ impl GuestBuilder {
     /// The guest, powered off.
     pub fn build(self) -> Guest {
         let mut guest = Guest {
+            system: self.system,
             machine: None,
             disks: self.disks,
             dmi: self.dmi,

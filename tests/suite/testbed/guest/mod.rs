@@ -1,10 +1,11 @@
-//! A Debian machine under QEMU, with systemd, containerd, an enabled kubelet and nodeboot.
+//! A Debian machine under QEMU, with systemd and nodeboot.
 
 mod agent;
 mod builder;
 mod disk;
 mod qemu;
 mod root;
+mod system;
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -17,11 +18,12 @@ pub use self::builder::GuestBuilder;
 pub use self::disk::Disk;
 use self::qemu::{Hardware, Machine};
 use self::root::RootImage;
+pub use self::system::System;
 use super::process::{self, Output, read_text, tail};
 use super::wait;
 
 /// Long enough for anything that one boot does, under emulation on a busy machine.
-pub const PATIENCE: Duration = Duration::from_secs(300);
+pub const PATIENCE: Duration = Duration::from_secs(900);
 /// The guest's own address.
 pub const ADDRESS: &str = "10.0.2.15";
 /// The default host name, which is what EC2 would give that address.
@@ -31,6 +33,7 @@ pub const ROOT_SERIAL: &str = "vol00000000000000001";
 
 /// A machine whose disks outlast its boots. If the test fails, its logs are printed.
 pub struct Guest {
+    system: System,
     machine: Option<Machine>,
     /// The data disks. The next boot attaches them in this order, so reorder, remove or replace.
     pub disks: Vec<Disk>,
@@ -41,13 +44,14 @@ pub struct Guest {
 
 impl Guest {
     pub fn builder() -> GuestBuilder {
-        GuestBuilder::new()
+        GuestBuilder::new(System::Debian12)
     }
 
     /// Powers on, and returns once commands can be run, which is early in the boot.
     pub fn boot(&mut self) {
         assert!(self.machine.is_none(), "the guest is already running");
         let hardware = Hardware {
+            system: self.system,
             root: &self.root_path(),
             disks: &self.disks,
             dmi: &self.dmi,
@@ -128,6 +132,16 @@ impl Guest {
         self.wait_until(script, PATIENCE, |guest| guest.try_sh(script).code == 0);
     }
 
+    /// Waits until systemd has no more to start, and gives its state: `running`, or `degraded`.
+    #[track_caller]
+    pub fn await_startup(&self) -> String {
+        self.wait_until_sh("[[ $(systemctl is-system-running) =~ running|degraded ]]");
+        self.try_sh("systemctl is-system-running")
+            .stdout
+            .trim()
+            .to_owned()
+    }
+
     /// What the serial console has shown since the latest power-on.
     pub fn console(&self) -> String {
         read_text(&self.folder.path().join(qemu::CONSOLE)).replace('\r', "")
@@ -148,7 +162,7 @@ impl Guest {
         let script = r#"
             set +e
             show() { echo "---- journal of $1"; journalctl -b -o short-monotonic --no-hostname -n "$2" -u "$1" | cut -c -400; }
-            show 'nodeboot*' 100; show kubelet 25; show containerd 10
+            show 'nodeboot*' 100; show 'cloud-*' 15; show kubelet 25; show containerd 10
             echo '---- jobs and failed units'; systemctl list-jobs; systemctl --failed"#;
         match machine.agent.run(script, &[], Duration::from_secs(60)) {
             Ok(output) => eprintln!("{}{}", output.stdout, output.stderr),

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use super::agent::Agent;
 use super::disk::{Bus, Disk};
 use super::root::PARTITION_UUID;
-use super::{PATIENCE, ROOT_SERIAL};
+use super::{PATIENCE, ROOT_SERIAL, System};
 use crate::testbed::process::Daemon;
 use crate::testbed::provided;
 use crate::testbed::wait::wait_for;
@@ -18,13 +18,14 @@ use crate::testbed::wait::wait_for;
 pub const CONSOLE: &str = "console.txt";
 
 const KERNEL_OPTIONS: &[&str] = &[
-    "rw rootwait console=ttyS0 net.ifnames=0 panic=-1",
+    "rw rootwait net.ifnames=0 panic=-1",
     // All of these save time under emulation.
     "quiet systemd.show_status=error mitigations=off nokaslr norandmaps audit=0",
     "lsm=yama cryptomgr.notests init_on_alloc=0 no_timer_check tsc=reliable nowatchdog",
 ];
 
 pub struct Hardware<'a> {
+    pub system: System,
     pub root: &'a Path,
     pub disks: &'a [Disk],
     pub dmi: &'a [String],
@@ -41,7 +42,10 @@ pub struct Machine {
 impl Machine {
     pub fn start(hardware: &Hardware, folder: &Path) -> Self {
         assert_offline();
-        let program = Path::new("qemu-system-x86_64");
+        let program = Path::new(match hardware.system {
+            System::Arm64 => "qemu-system-aarch64",
+            _ => "qemu-system-x86_64",
+        });
         let mut qemu = Daemon::start(program, arguments(hardware), folder);
         let mut connect = |name: &str| {
             wait_for("QEMU to start", PATIENCE, || {
@@ -115,24 +119,35 @@ fn arguments(hardware: &Hardware) -> Vec<String> {
     let mut args = Vec::from(["-nodefaults", "-no-reboot"].map(str::to_owned));
     let mut add = |option: &str, value: &str| args.extend([option, value].map(str::to_owned));
 
-    if provided("NODEBOOT_GUEST_ACCEL") == Path::new("kvm") {
-        add("-accel", "kvm");
-        add("-cpu", "host");
-    } else {
+    let console = if hardware.system == System::Arm64 {
         add("-accel", "tcg");
-    }
-    // This chipset hot-plugs into its main bus, with no ports to set aside.
-    add("-machine", "pc");
+        add("-machine", "virt");
+        // The core of Graviton2. Later ones sign pointers, which is slow to emulate.
+        add("-cpu", "neoverse-n1");
+        // On arm64 the kernel gets the DMI strings only from UEFI.
+        add("-bios", "/usr/share/qemu-efi-aarch64/QEMU_EFI.fd");
+        "ttyAMA0"
+    } else {
+        if provided("NODEBOOT_GUEST_ACCEL") == Path::new("kvm") {
+            add("-accel", "kvm");
+            add("-cpu", "host");
+        } else {
+            add("-accel", "tcg");
+        }
+        // This chipset hot-plugs into its main bus, with no ports to set aside.
+        add("-machine", "pc");
+        "ttyS0"
+    };
     // Emulated, two guests with a processor each get more done than one with two.
     add("-smp", "1");
     add("-m", "2048");
     add("-display", "none");
-    let kernel = provided("NODEBOOT_GUEST_IMAGE").join("kernel");
+    let kernel = hardware.system.kernel();
     add("-kernel", kernel.to_str().unwrap());
     let options = KERNEL_OPTIONS.join(" ");
     add(
         "-append",
-        &format!("root=PARTUUID={PARTITION_UUID} {options}"),
+        &format!("root=PARTUUID={PARTITION_UUID} console={console} {options}"),
     );
     for table in hardware.dmi {
         add("-smbios", table);
