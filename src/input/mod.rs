@@ -42,6 +42,8 @@ pub struct Loaded {
     pub others_parts: Vec<Part>,
     /// Fields that have no effect on a node.
     pub unused: Vec<Unused>,
+    /// What `check` says of a configuration that is neither wrong nor doubtful.
+    pub remarks: Vec<String>,
 }
 
 /// `gaps` says what a boot needs that a Spec lacks, which depends on its flavor.
@@ -56,6 +58,7 @@ pub fn load(sources: &[Source], gaps: fn(&Spec) -> Vec<KeyProblem>) -> Loaded {
         has_cloud_init_parts: false,
         others_parts: Vec::new(),
         unused: Vec::new(),
+        remarks: Vec::new(),
     };
     let mut notes = Notes::default();
     for source in sources {
@@ -63,18 +66,21 @@ pub fn load(sources: &[Source], gaps: fn(&Spec) -> Vec<KeyProblem>) -> Loaded {
             loaded.found = true;
             normalize::normalize_kubelet_flags(&mut layer, &mut notes);
             resolve_booleans(&mut layer);
+            notes.count_hooks(&layer);
             merge::merge(&mut loaded.tree, layer);
         }
     }
     notes.settle_hooks(&mut loaded.tree);
-    (loaded.problems, loaded.warnings) = (notes.problems, notes.warnings);
-    loaded.unused = notes.unused;
+    loaded.remarks = std::mem::take(&mut notes.remarks);
+    loaded.problems = std::mem::take(&mut notes.problems);
     let every_source_was_read = loaded.problems.is_empty();
     loaded.spec = typed::read(&mut loaded.tree, &mut loaded.problems).unwrap_or_default();
     let kubelet = loaded.tree.child("kubelet");
     if kubelet.is_none_or(|kubelet| kubelet.child("flavor").is_none()) {
         loaded.spec.apply_default_flavor();
     }
+    loaded.problems.extend(notes.settle_disks(&loaded.spec));
+    (loaded.warnings, loaded.unused) = (notes.warnings, notes.unused);
     loaded
         .problems
         .extend(loaded.located(loaded.spec.problems()));

@@ -27,6 +27,16 @@ pub enum Answer {
     NotOpen,
 }
 
+/// Marks the error of a call that the machine has no right to make.
+#[derive(Debug)]
+pub struct Denied(pub String);
+
+impl std::fmt::Display for Denied {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
 /// Why a hook is not open.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum HookState {

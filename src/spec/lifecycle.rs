@@ -82,6 +82,9 @@ pub struct Hook {
     /// What a failed launch does with this hook.
     #[serde(default)]
     pub on_failure: OnLaunchFailure,
+    /// What a launch does if the machine is not allowed to answer this hook.
+    #[serde(default)]
+    pub on_denial: OnDenial,
 }
 
 fn five_minutes() -> Span {
@@ -103,6 +106,16 @@ pub enum OnLaunchFailure {
     Abandon,
     /// Keep the instance for inspection.
     Hold,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum OnDenial {
+    /// Fail the boot.
+    #[default]
+    Fail,
+    /// Warn, and leave the hook to another system or to its timeout.
+    Warn,
 }
 
 /// What to do about a notice, mildest first.

@@ -75,7 +75,8 @@ fn remarks(loaded: &Loaded) -> Vec<String> {
         .map(|part| format!("{}: left to cloud-init", part.origin.below(1)));
     let gaps = (loaded.gaps.iter()).map(|gap| format!("another source must supply {}", gap.key));
     let nothing = (!loaded.found).then(|| "another source must configure nodeboot".to_owned());
-    unused.chain(left).chain(gaps).chain(nothing).collect()
+    let said = unused.chain(left).chain(loaded.remarks.iter().cloned());
+    said.chain(gaps).chain(nothing).collect()
 }
 
 /// Draft 7 is the one that TOML editors know.

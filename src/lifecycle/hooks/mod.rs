@@ -5,14 +5,15 @@ use std::convert::Infallible;
 use std::rc::Rc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Error, Result, anyhow, bail};
 use futures_util::future::{join_all, try_join_all};
 use tokio::time::{Instant, sleep_until};
 
 use crate::host::progress;
 use crate::host::retry::{Backoff, Failure, Policy};
-use crate::platform::hooks::{Answer, HookResult, HookState, Hooks};
+use crate::platform::hooks::{Answer, Denied, HookResult, HookState, Hooks};
 use crate::platform::notice::Target;
+use crate::spec::lifecycle::OnDenial;
 use crate::spec::{Hook, Transition};
 
 #[derive(Default)]
@@ -29,6 +30,8 @@ pub struct PendingHook {
 pub enum HookOutcome {
     Accepted,
     WasNotOpen,
+    /// It may still be open, but is not this machine's to answer.
+    Denied,
 }
 
 /// The API's allowance is shared by a whole fleet. Pauses this long keep a thousand nodes from
@@ -67,9 +70,11 @@ impl PendingHooks {
     /// One heartbeat each, to show up a missing permission. Says whether any hook is open, or
     /// `None` if that is not known. Throttling is not retried, since completions need the allowance.
     pub async fn probe(&self) -> Result<Option<bool>> {
-        let probes = self.iter().map(async |PendingHook { cloud, hook, .. }| {
+        let probes = self.iter().map(async |owed| {
+            let PendingHook { cloud, hook, .. } = owed;
             match cloud.heartbeat(hook.name.as_str()).await {
                 Ok(answer) => Ok(Some(answer == Answer::Accepted)),
+                Err(Failure::Permanent(error)) if owed.excuse(&error) => Ok(None),
                 Err(Failure::Permanent(error)) => Err(error.context(format!("hook {}", hook.name))),
                 Err(Failure::Transient(error)) => {
                     tracing::warn!("a heartbeat for {} failed: {error:#}", hook.name);
@@ -99,6 +104,20 @@ impl PendingHooks {
 impl PendingHook {
     fn period(&self) -> Duration {
         self.hook.heartbeat_timeout.duration() / 2
+    }
+
+    /// Warns of a denial that the configuration lets pass, and says whether this is one.
+    fn excuse(&self, error: &Error) -> bool {
+        let denial = error.downcast_ref::<Denied>();
+        let denial = denial.filter(|_| self.hook.on_denial == OnDenial::Warn);
+        if let Some(denial) = denial {
+            progress::warn(format!(
+                "{denial}, so the hook {} is left to another system, or to its timeout and its \
+                 default result",
+                self.hook.name
+            ));
+        }
+        denial.is_some()
     }
 
     /// Unless the hook `has_opened`, "not open" may only be early, and is no reason to stop.
@@ -155,7 +174,12 @@ impl PendingHook {
                     answer => answer,
                 }
             };
-            if retry.run(&format!("the hook {name}"), attempt).await? == Answer::Accepted {
+            let answer = retry.run(&format!("the hook {name}"), attempt).await;
+            if answer.as_ref().is_err_and(|error| self.excuse(error)) {
+                progress::skipped("denied");
+                break HookOutcome::Denied;
+            }
+            if answer? == Answer::Accepted {
                 progress::note(result.word());
                 break HookOutcome::Accepted;
             }

@@ -15,6 +15,7 @@ use super::transport::Transport;
 use crate::host::http::ApiClient;
 use crate::host::retry::Failure::{self, Permanent, Transient};
 use crate::host::variables::Variables;
+use crate::platform::hooks::Denied;
 use crate::platform::signing::Signing;
 
 /// How a region's name begins, its domain, and its domain for dual-stack endpoints.
@@ -109,9 +110,9 @@ impl Caller {
         match classify(*status, code, was_skewed) {
             ErrorKind::Transient => Transient(error),
             ErrorKind::Permanent => Permanent(error),
-            ErrorKind::Denied => Permanent(
-                error.context(format!("the instance role may not call {service}:{action}")),
-            ),
+            ErrorKind::Denied => Permanent(error.context(Denied(format!(
+                "the instance role may not call {service}:{action}"
+            )))),
             ErrorKind::StaleCredentials => {
                 self.signing.discard_credentials().await;
                 Transient(error)

@@ -14,6 +14,7 @@ use super::{HUAWEI_TAG, TELEKOM_TAG, facts, signer};
 use crate::host::http::{self, ApiClient, Request};
 use crate::host::retry::Failure::{self, Permanent, Transient};
 use crate::platform::dmi;
+use crate::platform::hooks::Denied;
 use crate::platform::metadata::{Service, present, scalar, shaped};
 use crate::platform::signing::Signing;
 use crate::spec::{Fact, Facts, Lifecycle};
@@ -120,7 +121,7 @@ impl Api {
             ErrorKind::Transient => Transient(error),
             ErrorKind::Permanent => Permanent(error),
             ErrorKind::Denied => {
-                Permanent(error.context(format!("the agency may not call {action}")))
+                Permanent(error.context(Denied(format!("the agency may not call {action}"))))
             }
             ErrorKind::Unauthenticated if was_skewed => Transient(error),
             ErrorKind::Unauthenticated => {

@@ -7,7 +7,7 @@ use nodeboot::testing::ec2::api_error;
 use nodeboot::testing::server::Reply;
 use serde_json::json;
 
-use crate::support::{CLUSTER, LIFECYCLE, Machine, eventually, script, tracer};
+use crate::support::{CLUSTER, LIFECYCLE, Machine, Ran, eventually, nodeboot, script, tracer};
 
 const COMPLETE: &str = "CompleteLifecycleAction";
 const HEARTBEAT: &str = "RecordLifecycleActionHeartbeat";
@@ -156,6 +156,36 @@ fn a_missing_permission_ends_a_boot_that_is_under_way() {
         .exits(1)
         .says("may not call autoscaling:RecordLifecycleActionHeartbeat");
     assert!(!machine.kubelet_runs());
+}
+
+#[test]
+fn an_unchanged_instance_group_boots_under_a_role_that_may_not_answer_its_hook() {
+    let group = "kind: InstanceGroup\nmetadata: {name: a}\nspec: {eks: {configuration: \
+                 {lifecycleHooks: [{name: ready, lifecycle: launch}]}}}\n";
+    let launching = |native: &str, is_allowed: bool| {
+        let machine = Machine::in_group(&[CLUSTER, native].concat(), "InService");
+        machine.cloud.model().user_data = Some(group.into());
+        machine.cloud.intercept(move |request| {
+            let is_denied = request.parameter("Action").is_some() && !is_allowed;
+            is_denied.then(|| api_error(403, "AccessDenied", "no"))
+        });
+        machine
+    };
+    let machine = launching("", false);
+    let ran = machine.nodeboot("run").exits(0).says("in-service");
+    ran.says("may not call autoscaling:")
+        .says("hook ready is left to another system");
+    assert!(machine.kubelet_runs() && machine.completions().is_empty());
+    machine.write("group.yaml", group);
+    let checked = Ran::of(nodeboot().arg("check").arg(machine.path("group.yaml")));
+    checked.exits(0).says(&format!("autoscaling:{HEARTBEAT}"));
+
+    let machine = launching("", true);
+    machine.nodeboot("run").exits(0).never_says("warning");
+    assert_eq!(machine.completions(), ["ready CONTINUE"]);
+
+    let machine = launching("[[lifecycle.hooks]]\nname = 'ready'", false);
+    machine.nodeboot("run").exits(1).says("may not call");
 }
 
 #[test]

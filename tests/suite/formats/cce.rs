@@ -66,6 +66,52 @@ fn a_field_beats_the_same_key_in_extend_param() {
 }
 
 #[test]
+fn local_disks_are_refused_unless_the_installer_or_a_later_source_finds_them() {
+    for kind in ["diskType=ssd", "diskType=hdd"] {
+        let node = edited(CCE_NODE, "diskType=evs", kind);
+        let own = problems(&load(&[CLUSTER, &node]));
+        assert!(matches!(&own[..], [one] if one.contains("only CCE's installer")));
+
+        let installed = load(&[&node]);
+        assert!(installed.problems.is_empty());
+        assert!(installed.warnings.concat().contains("only CCE's installer"));
+
+        let disks = "volume-groups = [{ name = 'vgpaas', disks = [{ size = '1TiB', count = 2 }] }]";
+        let named = load(&[CLUSTER, &node, disks]);
+        assert!(named.problems.is_empty() && named.warnings.is_empty());
+    }
+}
+
+#[test]
+fn a_label_that_only_cce_may_set_is_noted_and_skipped() {
+    for key in [
+        "failure-domain.beta.kubernetes.io/is-baremetal",
+        "node-role.kubernetes.io/worker",
+    ] {
+        let node = edited(
+            CCE_NODE,
+            "team: search",
+            &format!("{key}: x\n      team: search"),
+        );
+        assert_eq!(spec(&[&node]), spec(&[CCE_NODE]));
+        assert!(unused(&load(&[&node])).concat().contains(key));
+    }
+    assert!(refusal(edited(CCE_NODE, "team:", "a b:")).contains("not a valid key"));
+}
+
+#[test]
+fn the_servers_token_policy_is_nodeboots_too() {
+    let with = |word: &str| {
+        let key = format!("serverMetadataHttpTokens: {word}");
+        load(&[edited(CCE_NODE, "agency_name: nodes", &key)])
+    };
+    let required = spec(&["metadata.tokens = 'required'"]).metadata;
+    assert_eq!(with("required").spec.metadata, required);
+    assert_eq!(with("optional").spec.metadata, Default::default());
+    assert!(with("always").warnings.concat().contains("neither"));
+}
+
+#[test]
 fn cces_rules_hold() {
     let labels = Vec::from_iter((0..21).map(|n| format!("l{n}: x"))).join("\n      ");
     let long = format!("preinstall: echo {}", "x".repeat(7670));

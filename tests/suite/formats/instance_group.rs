@@ -35,7 +35,7 @@ fn a_group_means_what_this_native_file_does() {
 
         [lifecycle]
         warm-pool = true
-        hooks = [{ name = "node-ready", on = "launch", heartbeat-timeout = "2m" }]
+        hooks = [{ name = "node-ready", on = "launch", heartbeat-timeout = "2m", on-denial = "warn" }]
     "#;
     assert_eq!(spec(&[GROUP]), spec(&[native]));
 }
@@ -71,6 +71,10 @@ fn automatic_labels_describe_the_group_and_replace_the_users() {
     let lifecycle = "instancemgr.keikoproj.io/lifecycle";
     assert_eq!(label(MIXED_GROUP, lifecycle), "mixed");
     assert_eq!(label(&edited(MIXED_GROUP, "50%", "0"), lifecycle), "normal");
+    for (status, expected) in [("spot", "spot"), ("''", "mixed")] {
+        let observed = format!("{MIXED_GROUP}status:\n  lifecycle: {status}\n");
+        assert_eq!(label(&observed, lifecycle), expected);
+    }
     let own_role = edited(GROUP, "team: search", "node.kubernetes.io/role: mine");
     assert_eq!(label(&own_role, "node.kubernetes.io/role"), "search");
     assert_eq!(label(MANAGED_GROUP, "team"), "tools");
@@ -116,6 +120,25 @@ fn a_hook_that_notifies_is_ours_only_if_named_so() {
     let name = "spec.eks.configuration.lifecycleHooks[1].name";
     assert!(unused(&load(&[GROUP])).contains(&name));
     assert!(!unused(&load(&[claim, GROUP])).contains(&name));
+}
+
+#[test]
+fn only_a_hook_that_nobody_named_as_ours_may_be_denied_and_its_rights_are_named() {
+    let on_denial = |sources: &[&str]| {
+        let loaded = load(sources);
+        let hook = serde_json::to_value(&loaded.spec.lifecycle.unwrap().hooks[0]).unwrap();
+        let names_rights =
+            (loaded.remarks.concat()).contains("autoscaling:CompleteLifecycleAction");
+        assert_eq!(names_rights, hook["on-denial"] == "warn");
+        hook["on-denial"].clone()
+    };
+    assert_eq!(on_denial(&[GROUP]), "warn");
+    assert_eq!(on_denial(&[GROUP, GROUP]), "warn");
+    let claim = "[[lifecycle.hooks]]\nname = 'node-ready'";
+    assert_eq!(on_denial(&[claim, GROUP]), "fail");
+    assert_eq!(on_denial(&[GROUP, claim]), "fail");
+    let renamed = edited(GROUP, "name: node-ready", "name: nodeboot-ready");
+    assert_eq!(on_denial(&[&renamed]), "fail");
 }
 
 #[test]

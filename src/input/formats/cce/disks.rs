@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::layout::{self, Layout, LogicalVolume};
+use crate::document::problem::Problem;
 use crate::document::tree::{Node, Value};
 use crate::input::formats::field::Field;
 use crate::input::notes::Notes;
@@ -17,6 +18,18 @@ pub fn fill(node: &Field<'_>, layer: &mut Node, notes: &mut Notes) {
     };
     let source = written.or(volumes.clone());
     let disks = if layout.is_local {
+        let group = layout.group.to_string();
+        let problem = Problem::new(
+            source.origin,
+            "nodeboot cannot tell this cloud's local disks from volumes, so only CCE's installer \
+             can lay out a diskType of hdd or ssd",
+            format!(
+                "write diskType=evs, or give the group {group} its disks by size or serial in a \
+                 later native source"
+            ),
+        );
+        let key = source.key.clone();
+        (notes.unfindable_disks).push((group, Problem { key, ..problem }));
         let all = source.gives_value(Value::Bool(true));
         vec![Node::table([("instance-store", all)], source.origin)]
     } else {

@@ -8,7 +8,7 @@ use super::field::Field;
 use super::{append, convert, copy, expect_root_size, kubernetes};
 use crate::document::tree::{Node, Value};
 use crate::input::notes::Notes;
-use crate::spec::AnnotationKey;
+use crate::spec::{AnnotationKey, LabelKey, TaintKey};
 
 /// CCE's limit on both scripts together, in base64.
 const SCRIPT_CHARACTERS: usize = 10240;
@@ -32,7 +32,7 @@ pub fn layer(document: Node, notes: &mut Notes) -> Node {
             definition::check_limits(&node);
             layer.put(&["default-flavor"], node.gives("cce"));
             layer.put(&["kubelet"], Node::table([], node.origin));
-            kubernetes::labels(&node.at("labels"), layer);
+            labels(&node.at("labels"), layer);
             kubernetes::taints(&node.at("taints"), layer);
             annotations(&node.at("annotations"), layer);
             max_pods(
@@ -40,11 +40,37 @@ pub fn layer(document: Node, notes: &mut Notes) -> Node {
                 layer,
             );
             reservations(&node.at("extendParam"), layer);
+            tokens(
+                &node.at("extendParam.serverMetadataHttpTokens"),
+                layer,
+                notes,
+            );
             scripts(&node, layer);
             disks::fill(&node, layer, notes);
             expectations(&node, layer);
         },
     )
+}
+
+/// CCE sets labels with its own rights, so a Node may have some that a kubelet may not set.
+fn labels(map: &Field<'_>, layer: &mut Node) {
+    for (key, value) in map.touch().entries() {
+        let is_well_formed = key.parse::<TaintKey>().is_ok();
+        if !is_well_formed || key.parse::<LabelKey>().is_ok() {
+            kubernetes::label(&value, key, value.text().unwrap_or_default(), layer);
+        }
+    }
+}
+
+fn tokens(field: &Field<'_>, layer: &mut Node, notes: &mut Notes) {
+    match field.text() {
+        Some("optional" | "required") => copy(field, layer, &["metadata", "tokens"]),
+        Some(_) => notes.warn(
+            field.origin,
+            format!("{} is neither optional nor required", field.key),
+        ),
+        None => {}
+    }
 }
 
 fn annotations(map: &Field<'_>, layer: &mut Node) {

@@ -72,6 +72,10 @@ fn automatic_labels(root: &Field<'_>, configuration: &Field<'_>, layer: &mut Nod
         (false, 1..) => ratio.gives("mixed"),
         (false, _) => ratio.gives("normal"),
     };
+    // The controller labels by the status, which also knows of a spot price that it chose itself.
+    let status = root.at("status.lifecycle");
+    let observed = (status.text()).filter(|word| ["normal", "spot", "mixed"].contains(word));
+    let lifecycle = observed.map_or(lifecycle, |word| status.gives(word));
     layer.put(&["kubelet", "labels", LIFECYCLE_LABEL], lifecycle);
 
     let image = configuration.at("image");

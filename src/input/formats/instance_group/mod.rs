@@ -190,13 +190,17 @@ fn lifecycle(eks: &Field<'_>, layer: &mut Node, notes: &mut Notes) {
             let span = Node::string(format!("{seconds}s"), timeout.origin);
             hook.put(&["heartbeat-timeout"], span);
         }
-        if !item.at("notificationArn").is_missing() && !own_name.starts_with(OWN_HOOK_PREFIX) {
+        let is_named_ours = own_name.starts_with(OWN_HOOK_PREFIX);
+        if !item.at("notificationArn").is_missing() && !is_named_ours {
             let fields = fields.iter().map(Field::unused).collect();
             notes.unclaimed_hooks.push(UnclaimedHook { hook, fields });
             continue;
         }
         for field in &fields {
             field.touch();
+        }
+        if !is_named_ours {
+            *notes.implied_hooks.entry(own_name.to_owned()).or_default() += 1;
         }
         layer.push(&["lifecycle", "hooks"], hook);
     }
