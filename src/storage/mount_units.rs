@@ -15,8 +15,9 @@ pub async fn await_job(host: &Host, unit: &str) {
     if !was_generated(host, unit) {
         return;
     }
-    let job = systemctl(host, &["show", "--property=Job", "--value", "--", unit]).await;
-    if job.is_ok_and(|job| !job.trim().is_empty()) {
+    // `--value` needs systemd 230.
+    let job = systemctl(host, &["show", "--property=Job", "--", unit]).await;
+    if job.is_ok_and(|job| !["", "0"].contains(&job.trim().trim_start_matches("Job="))) {
         let start = Program::new("systemctl").args(["start", "--", unit]);
         // Its fsck may be long. If it fails, nodeboot's own attempt will say why.
         let _ = host.output(start.timeout(Duration::from_secs(3600))).await;

@@ -191,9 +191,35 @@ pub async fn is_unused(host: &Host, device: &Disk) -> Result<bool> {
     Ok(!is_signed && !sample.has_header)
 }
 
-/// With no option to erase, wipefs only lists.
+/// With no option to erase, wipefs only lists. Before util-linux 2.31 it has no other format.
 async fn signatures(host: &Host, disk: &Disk) -> Result<BTreeSet<String>> {
-    let listing = Program::new("wipefs").args(["--noheadings", "--output", "TYPE"]);
-    let listing = host.run(listing.arg(&disk.node)).await?;
-    Ok(listing.split_whitespace().map(str::to_owned).collect())
+    let listing = Program::new("wipefs").arg("--parsable").arg(&disk.node);
+    Ok(kinds(&host.run(listing).await?))
+}
+
+/// The last column of each line but an older version's heading. A label before it may hold commas.
+/// A line of any other shape still counts as a signature, so it cannot pass for a blank disk.
+fn kinds(listing: &str) -> BTreeSet<String> {
+    let is_row = |line: &&str| !["", "# offset,uuid,label,type"].contains(line);
+    let rows = listing.lines().map(str::trim).filter(is_row);
+    let last = rows.filter_map(|row| row.rsplit(',').next());
+    last.map(str::to_owned).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::kinds;
+
+    #[test]
+    fn signatures_are_read_from_old_and_new_wipefs_and_nothing_else_is_blank() {
+        let rows = "0x438,0b7c,a,b\\x20c,ext4\n0x1fe,,,dos\n";
+        for heading in ["", "# offset,uuid,label,type\n"] {
+            let found = kinds(&format!("{heading}{rows}"));
+            assert_eq!(Vec::from_iter(found), ["dos", "ext4"]);
+        }
+        assert!(kinds("").is_empty());
+        for odd in ["0x0,,,\n", "# something new\n", "a warning\n"] {
+            assert!(!kinds(odd).is_empty(), "{odd}");
+        }
+    }
 }
