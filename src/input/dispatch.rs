@@ -101,6 +101,7 @@ impl Reader {
         }
         match (part.recipient, syntax::of(&text)) {
             (_, Syntax::Nothing) => {}
+            (Recipient::Nodeboot, Syntax::Yaml) if is_ignitions(&text) => {}
             (Recipient::Nodeadm, _) => {
                 let documents = yaml::documents_within(&text, origin, &mut notes.budget);
                 for document in notes.accept(documents).unwrap_or_default() {
@@ -200,6 +201,12 @@ fn utf8(part: &Part) -> Result<&str, Problem> {
         message,
         "save it as UTF-8",
     ))
+}
+
+/// Ignition has acted on its configuration before nodeboot starts, and may have written nodeboot's.
+fn is_ignitions(text: &str) -> bool {
+    let keys = serde_json::from_str::<BTreeMap<String, serde::de::IgnoredAny>>(text);
+    keys.is_ok_and(|keys| keys.contains_key("ignition"))
 }
 
 fn is_near(typed: &str, kind: &str) -> bool {
