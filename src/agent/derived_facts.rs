@@ -11,11 +11,11 @@ use crate::host::process::Program;
 use crate::host::retry::{Failure, Policy};
 use crate::host::{files, progress};
 use crate::plan;
-use crate::plan::flavor::eks;
+use crate::plan::flavor::{self, eks};
 use crate::plan::inventory::Version;
 use crate::spec::cluster::ServiceCidr;
 use crate::spec::kubelet::PodNetwork;
-use crate::spec::{DerivedFact, Fact, Facts, MaxPods, Spec};
+use crate::spec::{DerivedFact, Fact, Facts, FlavorName, MaxPods, Spec};
 
 const DNS_RETRY: Policy = Policy {
     first: Duration::from_millis(200),
@@ -56,17 +56,26 @@ impl Search<'_> {
     }
 
     async fn versions(&self, needs: &[Fact]) -> Result<Facts> {
-        let kubelet =
-            (self.instance.spec.kubelet.as_ref()).and_then(|kubelet| kubelet.program.as_ref());
+        let kubelet = self.instance.spec.node().unwrap_or_default();
+        let reader = flavor::named(kubelet.flavor).drop_in_reader();
+        let kubelets = reader.map_or("kubelet", |(name, _)| name);
         let mut versions = Facts::default();
         for (derived, name, program) in [
-            (DerivedFact::KubeletVersion, "kubelet", kubelet),
+            (
+                DerivedFact::KubeletVersion,
+                kubelets,
+                kubelet.program.as_ref(),
+            ),
             (DerivedFact::ContainerdVersion, "containerd", None),
         ] {
             if needs.contains(&derived.into()) {
                 let program = program.map_or(name, |path| path.as_str());
-                let version = self.version(name, program).await?;
-                versions.extend([(derived.into(), version)]);
+                match self.version(name, program).await {
+                    Ok(version) => versions.extend([(derived.into(), version)]),
+                    Err(error) if kubelet.flavor == FlavorName::Eks => return Err(error),
+                    // It only decides a warning, and a script may be about to install the program.
+                    Err(_) => {}
+                }
             }
         }
         Ok(versions)

@@ -12,11 +12,11 @@ use tokio::sync::SetOnce;
 use tokio::time::{Instant, sleep_until, timeout};
 
 use super::instance::Instance;
-use crate::apply::node::{access, registration};
+use crate::apply::node::{access, known_name, own_name, registration};
 use crate::host::progress::{self, step, tolerate};
 use crate::host::retry::{Failure, Policy};
 use crate::kube::drain::{Deadline, Drain};
-use crate::kube::kubeconfig::Access;
+use crate::kube::kubeconfig::{Access, Standing, standing};
 use crate::kube::node::{self, Severity};
 use crate::kube::{self, Api, cordon};
 use crate::lifecycle::state::LifecycleState;
@@ -27,7 +27,7 @@ const OUTAGE_TIMEOUT: Duration = Duration::from_secs(30);
 /// How long evictions wait for a cordon that keeps failing, and a finished drain does too.
 const CORDON_HEAD_START: Duration = Duration::from_secs(5);
 
-/// The way to the API server and the Node's name, if a kubelet has been set up.
+/// The way to the API server and the name that was planned, if a kubelet has been set up.
 fn node_of(instance: &Instance) -> Option<(Access, &str)> {
     let kubelet = instance.kubelet.as_ref()?;
     let access = access(&instance.options.host, &instance.platform, kubelet);
@@ -36,23 +36,21 @@ fn node_of(instance: &Instance) -> Option<(Access, &str)> {
 
 /// Gives no connection for a kubelet that never joined. For any other, an unusable kubeconfig is
 /// an error once `limit` has passed.
-async fn connect(instance: &Instance, limit: Duration) -> Result<Option<(Api, &str)>> {
+async fn connect(instance: &Instance, limit: Duration) -> Result<Option<(Api, String)>> {
     let Some((access, name)) = node_of(instance) else {
         return Ok(None);
     };
-    let kubeconfig = access.host.path(&access.kubeconfig).symlink_metadata();
-    if kubeconfig.is_err() && !registration::has_joined(&instance.state) {
+    let has_no_credential = standing(&access.host, &access.kubeconfig) == Standing::NotYet;
+    if has_no_credential && !registration::has_joined(&instance.state) {
         return Ok(None);
     }
-    let attempt = async || {
-        access
-            .open()
-            .map_err(|error| Failure::Transient(error.into()))
+    let open = async || {
+        let api = access.open()?;
+        let name = own_name(&access, &api, &instance.state, name).await?;
+        anyhow::Ok(Some((api, name)))
     };
-    let api = until(limit)
-        .run("the kubelet's credential", attempt)
-        .await?;
-    Ok(Some((api, name)))
+    let attempt = async || open().await.map_err(Failure::Transient);
+    until(limit).run("the kubelet's credential", attempt).await
 }
 
 fn until(limit: Duration) -> Policy {
@@ -81,7 +79,8 @@ pub async fn record_event(instance: &Instance, severity: Severity, reason: &str,
     if let Some((access, name)) = node_of(instance)
         && let Ok(api) = access.open()
     {
-        node::record_event(&api, name, severity, reason, message).await;
+        let name = known_name(&instance.state, name);
+        node::record_event(&api, &name, severity, reason, message).await;
     }
 }
 
@@ -110,7 +109,7 @@ pub async fn cordon_and_drain(
     };
     let node = Leaving {
         api: &api,
-        name,
+        name: &name,
         reason,
     };
     let Some(deadline) = deadline else {
@@ -242,9 +241,9 @@ pub async fn uncordon(instance: &Instance) -> Result<()> {
         return Ok(());
     };
     step("uncordon", async {
-        if cordon::uncordon(&api, name).await? {
+        if cordon::uncordon(&api, &name).await? {
             let message = "No notice stands any more";
-            node::record_event(&api, name, Severity::Normal, "Uncordoned", message).await;
+            node::record_event(&api, &name, Severity::Normal, "Uncordoned", message).await;
         } else {
             progress::skipped("any cordon is not nodeboot's");
         }

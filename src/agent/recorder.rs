@@ -9,7 +9,9 @@ use anyhow::{Error, Result};
 use super::instance::Instance;
 use super::metrics;
 use super::report::{FORMAT, Report, RunResult, path};
+use crate::apply::node::known_name;
 use crate::host::progress::{Outcome, Timeline, tolerate};
+use crate::host::state::State;
 use crate::host::{Host, files};
 use crate::plan::expect::Comparison;
 
@@ -105,6 +107,7 @@ impl Recorder {
                 () = tokio::time::sleep(REFRESH) => self.refresh(),
             }
         };
+        self.take_joined_name();
         match &outcome {
             Ok(result) => {
                 self.report.borrow_mut().result = *result;
@@ -116,6 +119,14 @@ impl Recorder {
             tolerate(metrics::write(&self.host, file).await);
         }
         outcome.map_err(|error| error.context(Reported))
+    }
+
+    /// The join may have given the Node another name than was planned.
+    fn take_joined_name(&self) {
+        let report = &mut *self.report.borrow_mut();
+        if let (Some(instance), Some(name)) = (&report.instance, &mut report.node) {
+            *name = known_name(&State::new(&self.host, instance), name);
+        }
     }
 
     /// In a long wait only the durations change, and they may lag by a twentieth.

@@ -208,6 +208,7 @@ impl Resolver {
             needs_provisioning: self.platform.provisioning().is_some(),
             mode,
             owes_launch: life.owes_launch(),
+            joined_as: registration::joined_as(&instance.state),
             skip: options.skip.clone(),
             wipe_if_refused: options.wipe_if_refused.clone(),
             has_usual_sources: options.has_usual_sources(),

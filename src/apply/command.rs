@@ -24,7 +24,7 @@ pub async fn apply(state: &State, command: &Command) -> Result<()> {
 /// Says whether it is due.
 pub fn inspect(found: &mut Inspection, command: &Command) -> bool {
     let is_due = match &command.condition {
-        Condition::NotJoined(kubeconfig) => !found.exists(kubeconfig),
+        Condition::NotJoined(kubeconfig) => !found.has_joined(kubeconfig),
         Condition::BeforeStartOf(unit) => {
             !found.exists(gate::KEY) || found.queue.restarts.contains(unit)
         }

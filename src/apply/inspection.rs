@@ -9,6 +9,7 @@ use super::manifest::Manifest;
 use super::queue::Queue;
 use crate::host::files::Snapshot;
 use crate::host::state::State;
+use crate::kube::kubeconfig::{Standing, standing};
 use crate::storage::VolumeChange;
 
 pub struct Inspection {
@@ -113,6 +114,10 @@ impl Inspection {
     pub(super) fn exists(&self, path: &str) -> bool {
         let written = self.writes.get(path).map(Option::is_some);
         written.unwrap_or_else(|| self.state.host.path(path).exists())
+    }
+
+    pub(super) fn has_joined(&self, kubeconfig: &str) -> bool {
+        self.exists(kubeconfig) && standing(&self.state.host, kubeconfig) == Standing::Joined
     }
 
     /// A file that changes twice is listed once, from its first text to its last.

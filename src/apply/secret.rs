@@ -43,7 +43,7 @@ pub async fn fill(
         let is_inline = matches!(secret, Secret::Inline(_));
         if let SecretKind::BootstrapToken { kubeconfig } = kind
             && !is_inline
-            && found.exists(kubeconfig)
+            && found.has_joined(kubeconfig)
             && found.exists(path)
         {
             return Ok(Filled::AsItIs);
@@ -60,10 +60,15 @@ pub async fn fill(
                 (value.and_then(checked_token)).context("cluster.bootstrap-token")
             }
         };
+        // A kubelet that has been at work may still get a certificate with the token that it has.
+        let may_stay = match kind {
+            SecretKind::Credential => true,
+            SecretKind::BootstrapToken { kubeconfig } => found.exists(kubeconfig),
+        };
         match (value, document.pointer_mut(pointer)) {
             (Ok(value), Some(place)) => *place = value.reveal().into(),
             (Ok(_), None) => bail!("{path} has no place for {pointer}"),
-            (Err(error), _) if *kind == SecretKind::Credential && found.exists(path) => {
+            (Err(error), _) if may_stay && found.exists(path) => {
                 found
                     .warnings
                     .push(format!("{path} is left as it was: {error:#}"));

@@ -1,6 +1,6 @@
 //! Units: started, stopped and restarted as the Plan and the queue say.
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 
 use super::inspection::Inspection;
 use crate::host::progress;
@@ -13,6 +13,9 @@ use crate::plan::systemd::unit_paths;
 pub async fn apply(state: &State, unit: &Unit) -> Result<()> {
     let mut found = Inspection::new(state)?;
     inspect(&mut found, unit);
+    if let Some(why) = found.failure {
+        bail!(why);
+    }
     call_all(&found).await?;
     if let Unit::Start { name, .. } = unit {
         progress::add_note(name);
@@ -49,10 +52,14 @@ pub fn inspect(found: &mut Inspection, unit: &Unit) {
             }
         }
         Unit::Stop { name, unless } => {
-            if is_installed(found, name) && !unless.iter().any(|path| found.exists(path)) {
+            if is_installed(found, name) && !unless.iter().any(|path| found.has_joined(path)) {
                 found.call(&["stop", name]);
             }
         }
+        Unit::Require { name, why } if !is_installed(found, name) => {
+            found.failure = Some((*why).to_owned());
+        }
+        Unit::Require { .. } => {}
         Unit::Call(words) => found.call(words),
     }
 }
@@ -71,7 +78,7 @@ fn apply_settings(found: &mut Inspection, restarts: &Restarts) {
     let owed = std::mem::take(&mut found.queue.restarts);
     for unit in &owed {
         match restarts.of(unit) {
-            Restart::Now => found.call(&["try-restart", unit]),
+            Restart::Now if is_installed(found, unit) => found.call(&["try-restart", unit]),
             Restart::InBackground if is_installed(found, unit) => {
                 found.call(&["try-restart", "--no-block", unit])
             }

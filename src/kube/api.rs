@@ -1,6 +1,6 @@
 //! Requests to the API server, and which link failed when one does.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::fmt;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
@@ -11,10 +11,11 @@ use serde_json::Value;
 use tokio::time::{Instant, sleep_until};
 use url::Url;
 
-use super::credential::Credential;
+use super::credential::{Credential, Proof};
 use crate::host::Host;
-use crate::host::http::{self, Client, Request, Response};
+use crate::host::http::{self, Client, ClientSettings, Request, Response};
 use crate::host::retry::{Failure, Policy};
+use crate::spec::Hidden;
 
 const CALL_TIMEOUT: Duration = Duration::from_secs(10);
 /// A server that asks for a longer pause than this gets this one.
@@ -22,9 +23,11 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 
 pub struct Api {
     pub(super) host: Host,
-    client: Arc<dyn Client>,
+    /// With what it was made from, since a plugin may give another certificate.
+    client: RefCell<(Arc<dyn Client>, ClientSettings)>,
     server: Url,
     credential: Option<Credential>,
+    headers: Vec<(&'static str, String)>,
     /// No request is sent before this, as `Retry-After` has asked.
     not_before: Cell<Instant>,
     last_contact: Cell<Instant>,
@@ -38,6 +41,8 @@ pub enum ApiError {
     NoCredential(String),
     /// Its kubeconfig says how to get a token, and that failed.
     NoToken(String),
+    /// The kubelet is set to do something that nodeboot cannot.
+    Unsupported(String),
     Endpoint(String),
     Tls(String),
     /// The server answered, with this status and message.
@@ -64,6 +69,9 @@ impl fmt::Display for ApiError {
         match self {
             Self::NoCredential(why) => write!(f, "the kubelet has no credential yet ({why})"),
             Self::NoToken(why) => write!(f, "authentication: cannot get a token: {why}"),
+            Self::Unsupported(what) => {
+                write!(f, "the kubelet uses {what}, which nodeboot cannot follow")
+            }
             Self::Endpoint(why) => write!(f, "endpoint: {why}"),
             Self::Tls(why) => write!(f, "TLS: {why}; is the cluster's CA the right one?"),
             Self::Refused(401, _) => {
@@ -99,19 +107,20 @@ pub async fn retry<T>(
 impl Api {
     pub(super) fn new(
         host: &Host,
-        client: Arc<dyn Client>,
-        server: Url,
+        settings: ClientSettings,
         credential: Option<Credential>,
-    ) -> Self {
-        Self {
+        headers: Vec<(&'static str, String)>,
+    ) -> anyhow::Result<Self> {
+        Ok(Self {
             host: host.clone(),
-            client,
-            server,
+            server: settings.server.clone(),
+            client: RefCell::new((host.transport.client(settings.clone())?, settings)),
             credential,
+            headers,
             not_before: Cell::new(Instant::now()),
             last_contact: Cell::new(Instant::now()),
             date: Cell::new(None),
-        }
+        })
     }
 
     /// When the server last gave any answer but a refusal of the credential.
@@ -190,12 +199,15 @@ impl Api {
 
     async fn send(&self, mut request: Request, timeout: Duration) -> Result<Response, ApiError> {
         self.respect_pause().await;
-        if let Some(credential) = &self.credential {
-            let token = credential.token().await;
-            let token = token.map_err(|error| ApiError::NoToken(format!("{error:#}")))?;
+        let token = self.prove().await;
+        if let Some(token) = token.map_err(|error| ApiError::NoToken(format!("{error:#}")))? {
             request = request.header("Authorization", format!("Bearer {}", token.reveal()));
         }
-        let sent = request.send(&*self.client, timeout).await;
+        for (name, value) in &self.headers {
+            request = request.header(name, value);
+        }
+        let client = self.client.borrow().0.clone();
+        let sent = request.send(&*client, timeout).await;
         let mut response = sent.map_err(|error| self.broken(error))?;
         let (status, now) = (response.status, Instant::now());
         let header = |name| response.headers.get(name)?.to_str().ok();
@@ -205,6 +217,9 @@ impl Api {
         }
         if !matches!(status.as_u16(), 401 | 403) {
             self.last_contact.set(now);
+        }
+        if let (401, Some(credential)) = (status.as_u16(), &self.credential) {
+            credential.forget();
         }
         if status.is_success() {
             return Ok(response);
@@ -221,6 +236,24 @@ impl Api {
         Err(error)
     }
 
+    /// Gives the token for a request, and takes up any new certificate.
+    async fn prove(&self) -> anyhow::Result<Option<Hidden>> {
+        let Some(credential) = &self.credential else {
+            return Ok(None);
+        };
+        let Proof { token, identity } = credential.proof().await?;
+        let (client, settings) = &mut *self.client.borrow_mut();
+        if identity.is_some() && identity != settings.identity {
+            let renewed = ClientSettings {
+                identity,
+                ..settings.clone()
+            };
+            *client = self.host.transport.client(renewed.clone())?;
+            *settings = renewed;
+        }
+        Ok(token)
+    }
+
     pub(super) fn broken(&self, error: http::Error) -> ApiError {
         if let http::Error::TooLarge(_) = error {
             return ApiError::TooLarge;
@@ -231,6 +264,11 @@ impl Api {
             .iter()
             .any(|sign| cause.contains(sign))
         {
+            let settings = &self.client.borrow().1;
+            if settings.server_name.is_some() && settings.alias().is_none() {
+                let what = "a tls-server-name that is an address, or is behind a proxy";
+                return ApiError::Unsupported(format!("{what} ({cause})"));
+            }
             return ApiError::Tls(format!("{}: {cause}", self.server));
         }
         self.unreachable(&cause)

@@ -1,6 +1,7 @@
 //! The few Kubernetes API calls that a node makes about itself, with its own credential.
 
 mod api;
+mod certificate;
 pub mod cordon;
 pub mod credential;
 pub mod drain;

@@ -117,6 +117,10 @@ pub(super) fn fill(
             or_note(name, &["kubelet"], &mut problems)
         }
     };
+    if let Some(name) = &name {
+        let is_ours = kubelet.node_name.is_some() || given_name.is_none();
+        warn_of_name(inputs, name.as_str(), is_ours);
+    }
     let provider_id = filled(&provider_id_template(kubelet), facts);
     let provider_id = or_note(provider_id, &["kubelet", "provider-id"], &mut problems);
     let max_pods = match kubelet.max_pods {
@@ -133,6 +137,30 @@ pub(super) fn fill(
             max_pods,
         }),
         _ => Err(problems),
+    }
+}
+
+/// Whether it is what a machine calls itself before it has been given a name.
+pub(super) fn is_placeholder(name: &str) -> bool {
+    let first = name.split('.').next().unwrap_or_default();
+    ["localhost", "localhost4", "localhost6", "(none)"].contains(&first)
+}
+
+/// k3s and RKE2 may add an id to the name that they are given.
+pub(super) fn is_same_node(given: &str, certified: &str) -> bool {
+    (certified.strip_prefix(given)).is_some_and(|rest| rest.is_empty() || rest.starts_with('-'))
+}
+
+fn warn_of_name(inputs: &Inputs, name: &str, is_ours: bool) {
+    match &inputs.situation.joined_as {
+        Some(joined) if is_ours && !is_same_node(name, joined) => inputs.warn(format!(
+            "this machine has joined as {joined}, and that certificate is no good for {name}; set \
+             kubelet.node-name back, or replace the instance"
+        )),
+        _ if is_placeholder(name) => inputs.warn(format!(
+            "the node is to be called {name}, as any other could be; set kubelet.node-name"
+        )),
+        _ => {}
     }
 }
 

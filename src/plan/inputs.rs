@@ -44,6 +44,8 @@ pub struct Situation {
     pub needs_provisioning: bool,
     pub mode: BootMode,
     pub owes_launch: bool,
+    /// The name in the kubelet's certificate, if its Node has been Ready.
+    pub joined_as: Option<String>,
     pub skip: Vec<Skip>,
     pub wipe_if_refused: Vec<String>,
     /// Neither `--config` nor `--no-user-data` was given.

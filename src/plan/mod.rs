@@ -14,15 +14,17 @@ pub mod inventory;
 pub mod masking;
 pub mod resource;
 pub mod runtime;
+pub mod service;
 pub mod steps;
 pub mod system;
 pub mod systemd;
+pub mod systemd_version;
 
 use std::collections::BTreeSet;
 use std::time::Duration;
 
 use crate::input::{self, Loaded, Source};
-use crate::spec::{Fact, KeyProblem, Spec};
+use crate::spec::{DerivedFact, Fact, KeyProblem, Spec};
 use expect::Comparison;
 use inputs::Inputs;
 use resource::{Node, Phase, Step};
@@ -79,6 +81,9 @@ pub fn needs(spec: &Spec) -> Vec<Fact> {
         let flavor = flavor::named(kubelet.flavor);
         needs.extend(identity::needs(&kubelet, flavor.default_name()));
         needs.extend(flavor.needs(spec, &kubelet));
+        if flavor.drop_in_reader().is_some() && !kubelet.config.is_empty() {
+            needs.insert(DerivedFact::KubeletVersion.into());
+        }
     }
     if !spec.scripts.is_empty() {
         needs.extend(SCRIPT_FACTS);
@@ -92,9 +97,11 @@ pub fn make(inputs: Inputs) -> Result<Plan, Vec<KeyProblem>> {
     };
     let flavor = flavor::named(settings.flavor);
     let (identity, setup) = flavor.setup(&inputs, &settings)?;
+    flavor::warn_of_old_reader(&inputs, flavor, &setup);
+    let joined_as = inputs.situation.joined_as.clone();
     let node = Node {
         kubelet: resource::Kubelet {
-            node_name: identity.name.to_string(),
+            node_name: joined_as.unwrap_or_else(|| identity.name.to_string()),
             unit: flavor.unit().name().to_owned(),
             runtime_unit: setup.runtime_unit.map(str::to_owned),
             kubeconfig: setup.kubeconfig.clone(),

@@ -82,10 +82,15 @@ pub enum Unit {
     ApplySettings(Restarts),
     /// Starts it, or restarts it if its files have changed.
     Start { name: String, waits: bool },
-    /// Stops it, if it is installed and there is no such file.
+    /// Stops it, if it is installed and no kubelet has joined with this kubeconfig.
     Stop {
         name: String,
         unless: Option<String>,
+    },
+    /// Fails for this reason unless it is installed, which a script may see to first.
+    Require {
+        name: &'static str,
+        why: &'static str,
     },
     /// Calls `systemctl` with these words.
     Call(Vec<&'static str>),
@@ -104,7 +109,7 @@ pub struct Command {
 /// When a command runs.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Condition {
-    /// The kubelet has no kubeconfig at this path.
+    /// The kubeconfig at this path gives no credential that is whole and current.
     NotJoined(String),
     /// This kubelet unit is about to start or restart.
     BeforeStartOf(String),

@@ -39,6 +39,8 @@ pub(super) fn plan(inputs: &Inputs, node: Option<Node>, setup: Setup) -> Plan {
             .filter(|it| !it.met)
             .map(ToString::to_string),
     );
+    // By provisioning, or by the removal of what a used image's join left.
+    let may_be_renamed = setup.takes_host_name || setup.join.is_some();
     let end = if situation.mode == BootMode::Leave {
         End::Failed("this instance is being terminated, so its kubelet is not started".to_owned())
     } else if situation.mode == BootMode::Return {
@@ -59,6 +61,7 @@ pub(super) fn plan(inputs: &Inputs, node: Option<Node>, setup: Setup) -> Plan {
             Phase::PreBootstrap,
             builder.has_scripts(Stage::PreBootstrap),
         ),
+        (Phase::CloudInit, may_be_renamed),
         (
             Phase::PreKubelet,
             builder.may_files_be_edited() || has_volumes,
@@ -108,6 +111,10 @@ impl Builder<'_> {
         } else {
             self.files(setup)
         };
+        if setup.takes_host_name && self.node.is_some() && !situation.skips(Skip::Start) {
+            let wait = Resource::CloudInit(CloudInitStage::Provisioned);
+            self.add(Phase::CloudInit, Some("host name"), Blame::Node, [wait]);
+        }
         if situation.awaits_cloud_init && !situation.skips(Skip::Start) {
             // cloud-init reads the same metadata and user data, so it fails when they do.
             let blame = if situation.is_fallback {
@@ -274,8 +281,13 @@ impl Builder<'_> {
         let step = cloud_file.clone().map(|file| Resource::Files(vec![file]));
         self.add(Phase::Files, Some("cloud file"), Blame::Node, step);
 
+        if self.inputs.spec.resolver != Default::default() {
+            let (name, why) = (system::RESOLVER_UNIT, system::NO_RESOLVER);
+            let required = Resource::Unit(Unit::Require { name, why });
+            self.add(Phase::Files, None, Blame::Node, [required]);
+        }
         let mut files = setup.files.clone();
-        files.extend(system::files(self.inputs.spec));
+        files.extend(system::files(self.inputs));
         if self.may_files_be_edited() {
             (files.iter_mut()).for_each(|file| file.tracking = Tracking::Editable);
         }

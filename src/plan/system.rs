@@ -4,13 +4,19 @@
 use std::collections::BTreeSet;
 
 use super::file::{Content, File, HIDDEN};
+use super::inputs::Inputs;
+use super::inventory::HostInventory;
 use super::systemd::{RUN_UNIT, quote_argument};
+use super::systemd_version::has_default_specifiers;
 use crate::spec::system::ResolverWord;
-use crate::spec::{Environment, Hidden, Resolver, Spec};
+use crate::spec::{Environment, Hidden, Resolver};
 
 /// As a file's reader: systemd itself, and so every unit that it starts.
 pub const MANAGER: &str = "init.scope";
 pub const RESOLVER_UNIT: &str = "systemd-resolved.service";
+pub(super) const NO_RESOLVER: &str = "[resolver] needs systemd-resolved, which this image lacks; \
+    install it, or remove [resolver], which is instance.network in a NodeConfig";
+const RESOLVER_FILE: &str = "/run/systemd/resolved.conf.d/40-eks.conf";
 
 /// When each unit restarts if a file that it reads has changed.
 #[derive(Clone, Debug, PartialEq)]
@@ -52,14 +58,14 @@ impl Restarts {
     }
 }
 
-pub(super) fn files(spec: &Spec) -> impl Iterator<Item = File> {
-    environment(&spec.environment).chain(resolver(&spec.resolver))
+pub(super) fn files(Inputs { spec, host, .. }: &Inputs) -> impl Iterator<Item = File> {
+    environment(*host, &spec.environment).chain(resolver(&spec.resolver))
 }
 
 /// These are private, since a proxy's address may hold a password.
-fn environment(environment: &Environment) -> impl Iterator<Item = File> {
+fn environment(host: &dyn HostInventory, environment: &Environment) -> impl Iterator<Item = File> {
     let services = environment.0.iter().filter(|(_, all)| !all.is_empty());
-    services.map(|(service, variables)| {
+    services.map(move |(service, variables)| {
         let unit = format!("{service}.service");
         let (folder, section, key, read_by) = match service.as_str() {
             Environment::DEFAULT => ("system.conf".to_owned(), "Manager", "Default", MANAGER),
@@ -68,7 +74,11 @@ fn environment(environment: &Environment) -> impl Iterator<Item = File> {
         let text = |show: fn(&Hidden) -> &str| {
             let lines = variables.iter().map(|(name, value)| {
                 // Only in a command line does `$` need doubling.
-                let quoted = quote_argument(&format!("{name}={}", show(value))).replace("$$", "$");
+                let mut quoted =
+                    quote_argument(&format!("{name}={}", show(value))).replace("$$", "$");
+                if read_by == MANAGER && quoted.contains('%') && !has_default_specifiers(host) {
+                    quoted = quoted.replace("%%", "%");
+                }
                 format!("{key}Environment={quoted}\n")
             });
             format!("[{section}]\n{}", String::from_iter(lines))
@@ -89,6 +99,6 @@ fn resolver(resolver: &Resolver) -> Option<File> {
         line("Domains", &resolver.domains),
     ];
     let lines = String::from_iter(lines.into_iter().flatten());
-    let path = "/run/systemd/resolved.conf.d/40-eks.conf";
-    (!lines.is_empty()).then(|| File::text(path, format!("[Resolve]\n{lines}"), RESOLVER_UNIT))
+    (!lines.is_empty())
+        .then(|| File::text(RESOLVER_FILE, format!("[Resolve]\n{lines}"), RESOLVER_UNIT))
 }

@@ -41,10 +41,11 @@ pub fn install(machine: &Machine, flavors: &[FlavorName], instance_type: &str) -
     Ok(())
 }
 
-/// A service that is given an environment is taken to be installed.
+/// A service that is given an environment is taken to be installed, and so is the resolver.
 pub fn install_services(machine: &Machine, specs: &[&Spec]) -> Result<()> {
     let named = specs.iter().flat_map(|spec| spec.environment.0.keys());
-    for service in named.filter(|name| name.as_str() != Environment::DEFAULT) {
+    let named = named.map(|name| name.as_str()).chain(["systemd-resolved"]);
+    for service in named.filter(|name| *name != Environment::DEFAULT) {
         let path = format!("/usr/lib/systemd/system/{service}.service");
         if !machine.files.path(&path).exists() {
             machine.add_link(&path, "[Unit]\n")?;

@@ -7,7 +7,7 @@ use super::programs::{Programs, version_in};
 use crate::apply::inventory::Inventory;
 use crate::host::Host;
 use crate::plan::file::{Content, File};
-use crate::plan::flavor::gated_units;
+use crate::plan::flavor::{self, gated_units};
 use crate::plan::inputs::{BootMode, Inputs, Situation};
 use crate::plan::resource::Resource;
 use crate::plan::systemd::{RUNTIME_FOLDER, UNIT_FOLDERS};
@@ -17,9 +17,11 @@ use crate::spec::{Cloud, DerivedFact, Fact, Facts, KeyProblem, Spec};
 /// The versions of the image's programs, where the Plan depends on them.
 pub async fn versions(image: &Image<'_>, programs: &Programs<'_>, spec: &Spec) -> Facts {
     let kubelet = spec.kubelet.as_ref().and_then(|it| it.program.as_ref());
+    let reader = (spec.node()).and_then(|it| flavor::named(it.flavor).drop_in_reader());
+    let kubelets = reader.map_or("kubelet", |(name, _)| name);
     let mut versions = Facts::default();
     for (fact, name, program) in [
-        (DerivedFact::KubeletVersion, "kubelet", kubelet),
+        (DerivedFact::KubeletVersion, kubelets, kubelet),
         (DerivedFact::ContainerdVersion, "containerd", None),
     ] {
         if plan::needs(spec).contains(&fact.into()) {
@@ -50,6 +52,7 @@ pub fn plan(
         needs_provisioning: false,
         mode: BootMode::Launch,
         owes_launch: true,
+        joined_as: None,
         skip: Vec::new(),
         wipe_if_refused: Vec::new(),
         has_usual_sources: true,

@@ -13,13 +13,16 @@ use async_trait::async_trait;
 
 use super::Executor;
 use super::inspection::{Change, Inspection};
+use super::inventory::Inventory;
 use crate::host::Host;
 use crate::host::progress::step;
+use crate::host::state::State;
 use crate::kube::credential::TokenSource;
 use crate::kube::kubeconfig::Access;
-use crate::kube::{self, cordon, node};
+use crate::kube::{self, Api, ApiError, cordon, node};
 use crate::plan::gate;
 use crate::plan::resource::{Kubelet, Node};
+use crate::plan::service::Service;
 use crate::platform::Platform;
 use crate::spec::ClusterToken;
 pub use ready::is_ready;
@@ -35,9 +38,10 @@ pub(super) fn inspect(found: &mut Inspection, plan: &Node) {
 }
 
 pub(super) async fn apply(executor: &Executor, plan: &Node) -> Result<()> {
-    let (state, name) = (&executor.state, plan.kubelet.node_name.as_str());
+    let state = &executor.state;
     let access = access(&state.host, executor.platform()?, &plan.kubelet);
-    let (api, node) = step("node ready", ready::wait(&access, state, plan)).await?;
+    let (api, name, node) = step("node ready", ready::wait(&access, state, plan)).await?;
+    let name = name.as_str();
     executor.was_ready.set(true);
     if cordon::has_marks(&node) && executor.life.answered.is_empty() {
         step(
@@ -48,19 +52,46 @@ pub(super) async fn apply(executor: &Executor, plan: &Node) -> Result<()> {
     }
     step(
         "node metadata",
-        reconcile::apply(&api, state, &plan.identity, &node, API_TIMEOUT),
+        reconcile::apply(&api, state, name, &plan.identity, &node, API_TIMEOUT),
     )
     .await
 }
 
 /// The way to the API server with the kubelet's credential. The cloud may have to give a token.
 pub fn access(host: &Host, platform: &Rc<dyn Platform>, kubelet: &Kubelet) -> Access {
+    // The operator's own drop-ins may give the kubelet a proxy.
+    let (files, configured) = (Inventory::as_it_is(host), kubelet.variables.clone());
+    let service = Service::read(&files, &kubelet.unit, configured, Default::default());
     Access {
         host: host.clone(),
         kubeconfig: kubelet.kubeconfig.clone(),
         tokens: Rc::new(CloudTokens(platform.clone())),
-        variables: host.variables.with(kubelet.variables.clone()),
+        variables: host.variables.with(service.variables),
     }
+}
+
+/// The Node's name as far as it is known without asking.
+pub fn known_name(state: &State, planned: &str) -> String {
+    registration::joined_as(state).unwrap_or_else(|| planned.to_owned())
+}
+
+/// The Node that this machine may cordon and drain. If it has never been Ready, the certificate's
+/// name counts unless another boot reports to that Node.
+pub async fn own_name(
+    access: &Access,
+    api: &Api,
+    state: &State,
+    planned: &str,
+) -> Result<String, ApiError> {
+    let known = known_name(state, planned);
+    let Some(certified) = access.certified_name().filter(|name| *name != known) else {
+        return Ok(known);
+    };
+    let is_ours = |node: node::Node| Some(node.status.node_info.boot_id) == state.host.boot_id();
+    if node::get(api, &certified).await?.is_none_or(is_ours) {
+        return Ok(certified);
+    }
+    Ok(known)
 }
 
 impl Executor {
@@ -69,7 +100,9 @@ impl Executor {
     pub async fn stop_kubelet(&self, kubelet: &Kubelet) -> Result<()> {
         self.apply(&gate::shut(&kubelet.unit)).await?;
         let access = access(&self.state.host, self.platform()?, kubelet);
-        let seen = async { node::get(&access.open()?, &kubelet.node_name).await };
+        let name = access.certified_name();
+        let name = name.as_ref().unwrap_or(&kubelet.node_name);
+        let seen = async { node::get(&access.open()?, name).await };
         let Ok(Some(node)) = seen.await else {
             return Ok(());
         };

@@ -1,4 +1,4 @@
-//! Waiting until this boot's Node is Ready.
+//! Waiting until this boot's Node is Ready. The kubelet's certificate, if it has one, says which.
 
 use std::cell::RefCell;
 use std::time::Duration;
@@ -67,15 +67,20 @@ pub async fn is_ready(
     name: &str,
     without_taints: &[TaintKey],
 ) -> Result<bool> {
-    let node = node::get(&access.open()?, name).await?;
+    let certified = access.certified_name();
+    let node = node::get(&access.open()?, certified.as_deref().unwrap_or(name)).await?;
     Ok(Criteria::new(state, without_taints)?
         .reason(node.as_ref())
         .is_none())
 }
 
-/// Gives the Ready Node and the connection that saw it. At the deadline, diagnoses.
-pub async fn wait(access: &Access, state: &State, plan: &resource::Node) -> Result<(Api, Node)> {
-    let name = plan.kubelet.node_name.as_str();
+/// Gives the connection that saw the Ready Node, its name and itself. At the deadline, diagnoses.
+pub async fn wait(
+    access: &Access,
+    state: &State,
+    plan: &resource::Node,
+) -> Result<(Api, String, Node)> {
+    let name = RefCell::new(plan.kubelet.node_name.clone());
     let criteria = Criteria::new(state, &plan.ready_without_taints)?;
     let reason = RefCell::new(NotReadyReason::Api(ApiError::Endpoint(
         "no answer yet".to_owned(),
@@ -83,32 +88,38 @@ pub async fn wait(access: &Access, state: &State, plan: &resource::Node) -> Resu
     let commentary = async {
         loop {
             sleep(Duration::from_secs(1)).await;
-            progress::waiting(&format!("Node {name}: {}", reason.borrow()));
+            progress::waiting(&format!("Node {}: {}", name.borrow(), reason.borrow()));
         }
     };
     let limit = plan.ready_timeout;
     tokio::select! {
         () = commentary => {}
-        seen = timeout(limit.duration(), follow(access, name, &criteria, &reason)) => {
-            if let Ok(ready) = seen {
-                progress::note(name);
-                return Ok(ready);
+        seen = timeout(limit.duration(), follow(access, &name, &criteria, &reason)) => {
+            if let Ok((api, node)) = seen {
+                progress::note(name.borrow().as_str());
+                return Ok((api, name.take(), node));
             }
         }
     }
-    let last = reason.borrow().clone();
+    let (last, name) = (reason.borrow().clone(), name.take());
     let cause = diagnosis::explain(access, plan, last).await;
     Err(anyhow!("Node {name} was not Ready within {limit}: {cause}"))
 }
 
 async fn follow(
     access: &Access,
-    name: &str,
+    awaited: &RefCell<String>,
     criteria: &Criteria<'_>,
     reason: &RefCell<NotReadyReason>,
 ) -> (Api, Node) {
     let mut pacing = Pacing::default();
     loop {
+        // It is read before the credential, so that one which comes in between is noticed.
+        let certified = access.certified_name();
+        let name = certified
+            .clone()
+            .unwrap_or_else(|| awaited.borrow().clone());
+        awaited.replace(name.clone());
         let api = match access.open() {
             Ok(api) => api,
             Err(error) => {
@@ -125,14 +136,24 @@ async fn follow(
                 .is_none()
         };
         // A watch on a Node that does not exist says nothing, not even that it connected.
-        let watched = match node::get(&api, name).await {
-            Ok(Some(node)) if is_ready(Some(&node)) => return (api, node),
-            Ok(Some(_)) => node::watch(&api, name, is_ready).await,
-            Ok(None) => {
-                reason.replace(NotReadyReason::Unregistered);
-                node::watch(&api, name, is_ready).await
+        let watching = async {
+            match node::get(&api, &name).await? {
+                Some(node) if is_ready(Some(&node)) => return Ok(Some(node)),
+                Some(_) => {}
+                None => drop(reason.replace(NotReadyReason::Unregistered)),
             }
-            Err(error) => Err(error),
+            node::watch(&api, &name, is_ready).await
+        };
+        // An agent that has just started may replace the certificate of its last start.
+        let renamed = async {
+            while access.certified_name() == certified {
+                sleep(Duration::from_secs(1)).await;
+            }
+        };
+        let watched = tokio::select! {
+            biased;
+            () = renamed => continue,
+            watched = watching => watched,
         };
         let has_failed = match watched {
             Ok(Some(node)) => return (api, node),

@@ -17,6 +17,7 @@ use crate::plan::identity::Identity;
 pub async fn apply(
     api: &Api,
     state: &State,
+    name: &str,
     identity: &Identity,
     node: &Node,
     timeout: Duration,
@@ -33,7 +34,7 @@ pub async fn apply(
         progress::skipped("already right");
     } else {
         let patch = json!({ "metadata": { "labels": labels, "annotations": annotations } });
-        let path = ["nodes", identity.name.as_str()];
+        let path = ["nodes", name];
         kube::retry(timeout, async || api.patch(&path, &patch).await).await?;
         progress::note(format!(
             "{} annotation(s), {} label(s)",
@@ -54,6 +55,7 @@ pub async fn apply(
         );
     }
     let note = |record: &mut Registration| {
+        record.set_node_name(name);
         record.taints.get_or_insert(taints);
         (record.labels, record.stale_heartbeat) = (wanted, None);
     };

@@ -9,6 +9,7 @@ use crate::apply::file::{self, write};
 use crate::apply::inspection::Inspection;
 use crate::host::Host;
 use crate::host::state::{INSTANCE_FOLDER, Record, State};
+use crate::kube::kubeconfig::certified_name;
 use crate::plan::file::File;
 use crate::plan::resource::{Kubelet, Node};
 
@@ -31,6 +32,14 @@ pub(super) struct Registration {
     was_lost: bool,
 }
 
+impl Registration {
+    pub fn set_node_name(&mut self, name: &str) {
+        if let Some(kubelet) = &mut self.kubelet {
+            name.clone_into(&mut kubelet.node_name);
+        }
+    }
+}
+
 impl Record for Registration {
     const FOLDER: &'static str = INSTANCE_FOLDER;
     const NAME: &'static str = "kubelet";
@@ -38,7 +47,17 @@ impl Record for Registration {
 
 /// The kubelet that a run set up on this instance, if one did.
 pub fn kubelet(state: &State) -> Option<Kubelet> {
-    state.find::<Registration>().ok()??.kubelet
+    let mut kubelet = state.find::<Registration>().ok()??.kubelet?;
+    kubelet.node_name = joined_as(state).unwrap_or(kubelet.node_name);
+    Some(kubelet)
+}
+
+/// The name in the kubelet's certificate, once its Node has been Ready. Until then the certificate
+/// could be another machine's, which came with the image.
+pub fn joined_as(state: &State) -> Option<String> {
+    let record = state.try_find::<Registration>().ok()??;
+    let kubelet = record.taints.and(record.kubelet)?;
+    certified_name(&state.host, &kubelet.kubeconfig)
 }
 
 /// Whether its Node has ever been Ready. With the record damaged, it may have been.

@@ -157,7 +157,10 @@ async fn execute(executor: &Executor, script: &Script, reboot_request: &Path) ->
         .extend(host.variables.configured().clone());
     let facts =
         (executor.facts.iter()).map(|(fact, value)| (variable_name(fact), value.to_owned()));
-    let given = facts.chain(executor.variables.clone());
+    // The Plan was made before the join, which may have given the Node another name.
+    let joined = registration::joined_as(&executor.state);
+    let joined = joined.map(|name| ("NODEBOOT_NODE_NAME".to_owned(), name));
+    let given = facts.chain(executor.variables.clone()).chain(joined);
     (program.variables).extend(given.map(|(name, value)| (name, value.replace('\0', ""))));
     program.variables.extend([
         ("NODEBOOT_STAGE".to_owned(), word(&script.stage)),

@@ -1,6 +1,7 @@
 //! HTTP with a deadline on every exchange and a limit on every reply, over any transport.
 
 mod network;
+mod proxy;
 
 use std::fmt;
 use std::net::IpAddr;
@@ -18,6 +19,7 @@ use tokio::time::{Instant, timeout_at};
 use url::Url;
 
 pub use network::Network;
+pub use proxy::Proxying;
 
 use super::variables::{Map, Variables};
 use super::worker::Workers;
@@ -39,10 +41,15 @@ pub trait Client: Send + Sync {
     async fn exchange(&self, request: Request) -> Result<(Head, Body), Error>;
 }
 
+#[derive(Clone)]
 pub struct ClientSettings {
     pub server: Url,
     /// The proxy variables among these apply, but never to loopback.
     pub variables: Variables,
+    pub proxying: Proxying,
+    /// The name that the server's certificate has, where that is not its host's.
+    pub server_name: Option<String>,
+    pub skips_verification: bool,
     /// PEM certificates to trust in place of the system's.
     pub authority: Option<Vec<u8>>,
     /// A client certificate and its key, in PEM.
@@ -55,10 +62,25 @@ impl ClientSettings {
         Self {
             server: server.clone(),
             variables,
+            proxying: Proxying::Usual,
+            server_name: None,
+            skips_verification: false,
             authority: None,
             identity: None,
             connect_timeout: Duration::from_secs(5),
         }
+    }
+
+    pub fn proxy_for(&self, url: &Url) -> Option<Url> {
+        self.proxying.proxy_for(&self.variables, url)
+    }
+
+    /// `server_name`, where it can be used: it takes the host's place in each URL and is resolved
+    /// to that host. A proxy would connect to the name itself, and an address is never resolved.
+    pub fn alias(&self) -> Option<&str> {
+        let is_name = |name: &&str| matches!(url::Host::parse(name), Ok(url::Host::Domain(_)));
+        let is_direct = self.server.scheme() == "https" && self.proxy_for(&self.server).is_none();
+        (self.server_name.as_deref()).filter(|name| is_direct && is_name(name))
     }
 }
 

@@ -6,9 +6,11 @@ use std::sync::Arc;
 use anyhow::{Result, anyhow};
 use async_trait::async_trait;
 use futures_util::stream::{self, StreamExt};
-use reqwest::{Certificate, Identity, NoProxy, Proxy};
+use reqwest::dns::{Addrs, Name, Resolve, Resolving};
+use reqwest::{Certificate, Identity, Proxy};
+use url::Position;
 
-use super::{Body, Client, ClientSettings, Error, Head, Request, Transport, is_loopback};
+use super::{Body, Client, ClientSettings, Error, Head, Request, Transport};
 
 pub struct Network;
 
@@ -26,7 +28,9 @@ impl Transport for Network {
             .user_agent(concat!("nodeboot/", env!("CARGO_PKG_VERSION")))
             .redirect(reqwest::redirect::Policy::none())
             .connect_timeout(settings.connect_timeout);
-        if let Some(authority) = &settings.authority {
+        if settings.skips_verification {
+            builder = builder.tls_danger_accept_invalid_certs(true);
+        } else if let Some(authority) = &settings.authority {
             builder = builder.tls_certs_only(Certificate::from_pem_bundle(authority)?);
         } else if settings.server.scheme() != "https" {
             // Loading the system's trust roots takes milliseconds, and plain HTTP needs none.
@@ -39,10 +43,19 @@ impl Transport for Network {
         if let Some(identity) = &settings.identity {
             builder = builder.identity(Identity::from_pem(identity)?);
         }
-        builder = match proxy(&settings) {
-            Some(proxy) => builder.proxy(proxy),
-            None => builder.no_proxy(),
-        };
+        builder = builder.no_proxy();
+        if let Some(name) = settings.alias() {
+            let host = settings.server.host_str().unwrap_or_default();
+            let resolver = SameHost(host.trim_matches(['[', ']']).to_owned());
+            return Ok(Arc::new(Aliased {
+                client: builder.dns_resolver(resolver).build()?,
+                name: name.to_owned(),
+            }));
+        }
+        let address = |scheme| settings.proxying.address(&settings.variables, scheme);
+        if address("https").or_else(|| address("http")).is_some() {
+            builder = builder.proxy(Proxy::custom(move |url| settings.proxy_for(url)));
+        }
         Ok(Arc::new(builder.build()?))
     }
 
@@ -69,21 +82,30 @@ impl Client for reqwest::Client {
     }
 }
 
-/// The configuration's spelling of a variable beats the process's, in either letter case.
-fn proxy(
-    ClientSettings {
-        server, variables, ..
-    }: &ClientSettings,
-) -> Option<Proxy> {
-    let setting = |name: &str| {
-        let spellings = [name.to_uppercase(), name.to_owned()];
-        let is_configured = |name: &&String| variables.configured().contains_key(*name);
-        let configured = spellings.iter().find(is_configured);
-        (configured.into_iter().chain(&spellings)).find_map(|name| variables.get(name))
-    };
-    let address = setting(&format!("{}_proxy", server.scheme())).or_else(|| setting("all_proxy"));
-    let proxy = Proxy::all(address.filter(|_| !is_loopback(server))?).ok()?;
-    Some(proxy.no_proxy(setting("no_proxy").and_then(|list| NoProxy::from_string(&list))))
+/// Greets and verifies a server by another name than its host's.
+struct Aliased {
+    client: reqwest::Client,
+    name: String,
+}
+
+#[async_trait]
+impl Client for Aliased {
+    async fn exchange(&self, request: Request) -> Result<(Head, Body), Error> {
+        let host = request.url[Position::BeforeHost..Position::AfterPort].to_owned();
+        let mut request = request.header("Host", host);
+        (request.url.set_host(Some(&self.name))).map_err(|it| Error::Other(it.to_string()))?;
+        self.client.exchange(request).await
+    }
+}
+
+/// Resolves every name to this host.
+struct SameHost(String);
+
+impl Resolve for SameHost {
+    fn resolve(&self, _name: Name) -> Resolving {
+        let host = self.0.clone();
+        Box::pin(async { Ok(Box::new(tokio::net::lookup_host((host, 0)).await?) as Addrs) })
+    }
 }
 
 /// Keeps only the root cause, since the layers above it each say "error sending request".

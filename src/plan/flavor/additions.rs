@@ -7,6 +7,8 @@ use super::existing::ExistingKubelet;
 use crate::document::json::merge_patch;
 use crate::plan::file::File;
 use crate::plan::identity::Identity;
+use crate::plan::inputs::Inputs;
+use crate::plan::inventory::HostInventory;
 use crate::plan::systemd::quote_argument;
 use crate::spec::{Kubelet, Taint};
 
@@ -54,11 +56,17 @@ pub fn config_drop_in(kubelet: &Kubelet) -> String {
 
 /// The unit's own command with our flags after it. Its variables stay variables, so that the
 /// operator's files go on having their effect.
-pub fn unit_files(kubelet: &Kubelet, identity: &Identity, existing: &ExistingKubelet) -> Vec<File> {
+pub fn unit_files(
+    inputs: &Inputs,
+    kubelet: &Kubelet,
+    identity: &Identity,
+    existing: &ExistingKubelet,
+) -> Vec<File> {
     // A script may be about to install the kubelet, and the plan is then made again.
     let Some(command) = &existing.command else {
         return Vec::new();
     };
+    warn_of_lost_flags(inputs, existing);
     let mut flags = Vec::from_iter(identity.labels_flag());
     let (theirs, mut files) = (existing.taints_in_force(), Vec::new());
     let ours = new_taints(identity, &theirs);
@@ -68,7 +76,7 @@ pub fn unit_files(kubelet: &Kubelet, identity: &Identity, existing: &ExistingKub
             [theirs, ours].concat().join(",")
         ));
     }
-    if kubelet.node_name.is_some() {
+    if kubelet.node_name.is_some() || existing.lacks_name {
         flags.push(format!("--hostname-override={}", identity.name));
     }
     let their_folder = existing.flag("config-dir");
@@ -80,15 +88,60 @@ pub fn unit_files(kubelet: &Kubelet, identity: &Identity, existing: &ExistingKub
         ));
         flags.push(format!("--config-dir={folder}"));
     }
+    if inputs.spec.has_swap() && !kubelet.config.contains_key("failSwapOn") {
+        flags.push("--fail-swap-on=false".to_owned());
+    }
     flags.extend(plain_flags(kubelet, identity));
-    let flags: String = flags
+    let mut flags: String = flags
         .iter()
         .map(|flag| format!(" \\\n  {}", quote_argument(flag)))
         .collect();
+    if !existing.expands_variables {
+        flags = flags.replace("$$", "$");
+    }
     let text = format!(
         "# Written by nodeboot: the unit's own command, then nodeboot's flags.\n[Service]\n\
          Environment=KUBELET_CONFIG_DROPIN_DIR_ALPHA=on\nExecStart=\nExecStart={command}{flags}\n"
     );
     files.push(File::text(DROP_IN, text, KUBELET_UNIT.name()));
     files
+}
+
+fn warn_of_lost_flags(inputs: &Inputs, existing: &ExistingKubelet) {
+    let (file, lost) = (&existing.command_file, "taints, max-pods and flags");
+    if !passes_flags_on(inputs.host, &existing.arguments) {
+        inputs.warn(format!(
+            "{file} starts the kubelet through a wrapper that takes no flags, so nodeboot's {lost} \
+             will not reach it; make the kubelet itself the program of ExecStart="
+        ));
+    } else if file_name(file) > file_name(DROP_IN) {
+        inputs.warn(format!(
+            "{file} replaces the command after {DROP_IN}, so nodeboot's {lost} will not reach the \
+             kubelet; give it a name that sorts earlier"
+        ));
+    }
+}
+
+/// Whether words that are put after a command reach the kubelet, as they do through `env` or `nice`.
+fn passes_flags_on(host: &dyn HostInventory, arguments: &[String]) -> bool {
+    let forwards = |script: &str| ["$@", "${@", "$*"].iter().any(|all| script.contains(all));
+    let is_shell = |word: &String| ["sh", "bash", "dash"].contains(&file_name(word));
+    let words = Vec::from_iter(arguments.iter().take_while(|it| !it.starts_with("--")));
+    let is_inline = |word: &&String| word.starts_with('-') && word.contains('c');
+    if words.iter().any(|word| is_shell(word))
+        && let Some(at) = words.iter().position(is_inline)
+    {
+        // The first word after the script is its name, and not one of its arguments.
+        return matches!(arguments.get(at + 1..), Some([script, _, ..]) if forwards(script));
+    }
+    words.iter().any(|word| file_name(word) == "kubelet")
+        || (words
+            .iter()
+            .filter(|word| word.starts_with('/') && !is_shell(word)))
+        // What cannot be read as text is a program, and may be the kubelet by another name.
+        .any(|path| host.read(path).is_none_or(|script| forwards(&script)))
+}
+
+fn file_name(path: &str) -> &str {
+    path.rsplit('/').next().unwrap_or(path)
 }

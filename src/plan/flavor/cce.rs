@@ -56,7 +56,7 @@ impl Flavor for Cce {
         });
         let folder = theirs.as_ref().map_or(FOLDERS[0], |(folder, _)| folder);
         let files = if takes_flags || !has_installed_kubelet {
-            unit_files(kubelet, &identity, &existing)
+            unit_files(inputs, kubelet, &identity, &existing)
         } else {
             Vec::from_iter(amended(kubelet, &identity, theirs).map_err(|problem| vec![problem])?)
         };

@@ -1,48 +1,96 @@
 //! Reading what the operator and the distribution have already told the kubelet.
 
-use std::collections::BTreeMap;
+use serde::Deserialize;
+use serde_json::Value;
 
+use super::KUBELET_UNIT;
 use crate::document::tree::{Node, Origin};
 use crate::document::yaml;
+use crate::plan::identity::{is_placeholder, is_same_node};
 use crate::plan::inputs::Inputs;
 use crate::plan::inventory::HostInventory;
-use crate::plan::systemd::{UNIT_FOLDERS, unit_paths};
-use crate::spec::Kubelet;
+use crate::plan::service::{Service, files_in, host_name};
+use crate::spec::{Environment, Fact, Kubelet};
 
 #[derive(Clone, Debug, Default)]
 pub struct ExistingKubelet {
     /// The unit's `ExecStart=`, as written.
     pub command: Option<String>,
+    pub command_file: String,
+    pub expands_variables: bool,
     /// The kubelet's arguments, with the unit's variables filled in.
     pub arguments: Vec<String>,
     /// Those given in a configuration file, which a flag would replace.
     pub taints: Vec<String>,
-    /// What the node is called if nodeboot names none.
+    /// The runtime's socket, where a configuration file gives it.
+    pub runtime_socket: Option<String>,
+    /// What the node is called if nodeboot names none. Its certificate has the last word.
     pub node_name: Option<String>,
+    /// It would call itself `localhost`, and so must be given the name that the cloud has for it.
+    pub lacks_name: bool,
+    /// It is yet to join, under a name that comes from the host name.
+    pub takes_host_name: bool,
 }
 
 impl ExistingKubelet {
-    /// The kubelet's own flag beats a name in a file, and that the host name.
-    fn named(mut self, host: &dyn HostInventory) -> Self {
-        let hostname = || Some(host.read("/proc/sys/kernel/hostname")?.trim().to_owned());
-        self.node_name = (self.flag("hostname-override").map(str::to_owned))
-            .or(self.node_name)
-            .or_else(|| hostname().filter(|name| !name.is_empty()));
+    pub fn of_unit(inputs: &Inputs, kubelet: &Kubelet) -> Self {
+        let service = service(inputs, KUBELET_UNIT.name());
+        Self::of_service(inputs.host, &service, Vec::new()).named(inputs, kubelet, None)
+    }
+
+    /// `coming` are flags that the kubelet has not been given yet, and that its unit's own beat.
+    pub fn of_service(host: &dyn HostInventory, service: &Service, coming: Vec<String>) -> Self {
+        let mut arguments = service.arguments();
+        let after_program = arguments.len().min(1);
+        arguments.splice(after_program..after_program, coming);
+        let mut existing = Self {
+            command: service.command.clone(),
+            command_file: service.command_file.clone(),
+            expands_variables: service.expands_variables(),
+            arguments,
+            ..Self::default()
+        };
+        let drop_ins = (existing.flag("config-dir").into_iter())
+            .flat_map(|folder| files_in(host, folder, &[".conf"]).into_values());
+        let paths = existing.flag("config").map(str::to_owned).into_iter();
+        let configs = Vec::from_iter(paths.chain(drop_ins).flat_map(|path| values(host, &path)));
+        let last = |key: &str| configs.iter().rev().find_map(|config| config.get(key));
+        existing.taints = last("registerWithTaints").map_or(Vec::new(), taint_texts);
+        existing.runtime_socket =
+            last("containerRuntimeEndpoint").and_then(|it| Some(it.as_str()?.to_owned()));
+        existing
+    }
+
+    /// The kubelet's own flag beats the name that its distribution is `given`, and that the host name.
+    pub fn named(mut self, inputs: &Inputs, kubelet: &Kubelet, given: Option<&str>) -> Self {
+        let flagged = self.flag("hostname-override").filter(|it| !it.is_empty());
+        let given = flagged.or(given).map(|name| name.trim().to_lowercase());
+        let host = host_name(inputs.host).map(|name| name.to_lowercase());
+        let cloud = inputs.facts.get(&Fact::Hostname).map(str::to_lowercase);
+        let joined = inputs.situation.joined_as.clone();
+        let is_ours = kubelet.node_name.is_some() || kubelet.flag("hostname-override").is_some();
+
+        // kubeadm writes down the name that it was given, which must not change the next Plan.
+        let effective = (given.as_ref().filter(|_| given != cloud)).or(host.as_ref());
+        let is_nameless = effective.is_some_and(|name| is_placeholder(name));
+        // A Node that has joined under some other name keeps it: the host name is only late.
+        let may_be_named = (joined.as_ref())
+            .is_none_or(|joined| cloud.is_some_and(|name| is_same_node(&name, joined)));
+        self.lacks_name = !is_ours && is_nameless && may_be_named;
+
+        let short_host = host.iter().flat_map(|name| name.split('.')).next();
+        let is_from_host = |name: &String| short_host.is_some_and(|short| name.contains(short));
+        self.takes_host_name =
+            !is_ours && joined.is_none() && given.as_ref().is_none_or(is_from_host);
+        let is_real = |name: &String| !is_placeholder(name);
+        let name = given.filter(is_real).or(joined).or(host.filter(is_real));
+        self.node_name = name.filter(|_| !self.lacks_name);
         self
     }
 
-    /// The last value given for a flag, as `--name=value` or `--name value`.
+    /// The last value given for a flag.
     pub fn flag(&self, name: &str) -> Option<&str> {
-        self.arguments
-            .iter()
-            .enumerate()
-            .rev()
-            .find_map(|(index, argument)| {
-                match argument.strip_prefix("--")?.strip_prefix(name)? {
-                    "" => self.arguments.get(index + 1).map(String::as_str),
-                    rest => rest.strip_prefix('='),
-                }
-            })
+        flag_values(&self.arguments, &[name]).pop()
     }
 
     /// The taints that the kubelet would register with.
@@ -56,159 +104,45 @@ impl ExistingKubelet {
             .map(str::to_owned)
             .collect()
     }
-
-    pub fn of_unit(inputs: &Inputs, kubelet: &Kubelet) -> Self {
-        let host = inputs.host;
-        let text = unit_text(host, "kubelet.service");
-        let values = |key: &'static str| {
-            text.lines().filter_map(move |line| {
-                Some(
-                    line.trim()
-                        .strip_prefix(key)?
-                        .trim_start()
-                        .strip_prefix('=')?
-                        .trim(),
-                )
-            })
-        };
-        let mut variables = BTreeMap::new();
-        variables.extend(
-            values("Environment")
-                .flat_map(words)
-                .filter_map(|word| assignment(&word)),
-        );
-        // These come in a drop-in of nodeboot's own, which the inventory does not show.
-        variables.extend(inputs.spec.environment.own_of("kubelet"));
-        for path in values("EnvironmentFile") {
-            let file = read(host, path.trim_start_matches('-')).replace("\\\n", "");
-            let lines = file
-                .lines()
-                .filter(|line| !line.trim_start().starts_with('#'));
-            variables.extend(lines.filter_map(|line| assignment(&words(line).join(" "))));
-        }
-        let command = values("ExecStart")
-            .next_back()
-            .filter(|command| !command.is_empty());
-        let expand = |word: String| match word.strip_prefix('$') {
-            Some(name) => variables
-                .get(name.trim_matches(['{', '}']))
-                .map(|value| words(value))
-                .unwrap_or_default(),
-            None => vec![word],
-        };
-        let mut existing = Self {
-            arguments: command
-                .into_iter()
-                .flat_map(words)
-                .flat_map(expand)
-                .collect(),
-            command: command.map(str::to_owned),
-            ..Self::default()
-        };
-        let config = existing
-            .flag("config")
-            .map(|path| documents(host, path))
-            .unwrap_or_default();
-        let join = kubelet
-            .kubeadm
-            .config
-            .iter()
-            .flat_map(|path| documents(host, path.as_str()));
-        let join: Vec<Node> = join
-            .filter_map(|document| document.child("nodeRegistration").cloned())
-            .collect();
-        let lists = config
-            .iter()
-            .map(|config| config.child("registerWithTaints"))
-            .chain(join.iter().map(|join| join.child("taints")));
-        existing.taints = lists
-            .flatten()
-            .flat_map(Node::items)
-            .map(taint_text)
-            .collect();
-        existing.node_name = join
-            .iter()
-            .find_map(|join| Some(join.child("name")?.text()?.to_owned()));
-        existing.named(host)
-    }
-
-    /// A later file replaces a list, unless its key ends in `+`.
-    pub fn of_rancher(host: &dyn HostInventory, distribution: &str) -> Self {
-        let main = format!("/etc/rancher/{distribution}/config.yaml");
-        let drop_ins = files_in(host, &format!("{main}.d"), &[".yaml", ".yml"]).into_values();
-        let mut existing = Self::default();
-        for config in [main]
-            .into_iter()
-            .chain(drop_ins)
-            .flat_map(|path| documents(host, &path))
-        {
-            for (key, list, prefix) in [
-                ("node-taint", &mut existing.taints, ""),
-                ("kubelet-arg", &mut existing.arguments, "--"),
-            ] {
-                if config.child(key).is_some() {
-                    list.clear();
-                }
-                let given = [config.child(key), config.child(&format!("{key}+"))]
-                    .into_iter()
-                    .flatten()
-                    .flat_map(Node::items);
-                list.extend(
-                    given
-                        .filter_map(Node::text)
-                        .map(|text| format!("{prefix}{}", text.trim_start_matches('-'))),
-                );
-            }
-            if let Some(name) = config.child("node-name").and_then(Node::text) {
-                existing.node_name = Some(name.to_owned());
-            }
-        }
-        existing.named(host)
-    }
 }
 
-/// A unit and its drop-ins, less nodeboot's own, in the order that systemd reads them.
-pub fn unit_text(host: &dyn HostInventory, unit: &str) -> String {
-    let main = unit_paths(unit).find(|path| host.exists(path));
-    let drop_ins = (UNIT_FOLDERS.iter().rev())
-        .flat_map(|folder| files_in(host, &format!("{folder}/{unit}.d"), &[".conf"]));
-    let paths = main
-        .into_iter()
-        .chain(BTreeMap::from_iter(drop_ins).into_values());
-    paths
-        .map(|path| read(host, &path).replace("\\\n", " ") + "\n")
-        .collect()
+/// A unit as it will be once `[environment]` is in force.
+pub fn service(inputs: &Inputs, unit: &str) -> Service {
+    let of = |service| inputs.spec.environment.own_of(service);
+    let own = of(unit.trim_end_matches(".service"));
+    Service::read(inputs.host, unit, of(Environment::DEFAULT), own)
 }
 
-/// Paths by file name, less nodeboot's own.
-fn files_in(host: &dyn HostInventory, folder: &str, endings: &[&str]) -> BTreeMap<String, String> {
-    (host.list(folder).into_iter())
-        .filter_map(|path| Some((path.rsplit_once('/')?.1.to_owned(), path)))
-        .filter(|(name, _)| {
-            !name.contains("-nodeboot") && endings.iter().any(|it| name.ends_with(it))
-        })
-        .collect()
-}
-
-fn read(host: &dyn HostInventory, path: &str) -> String {
-    host.read(path).unwrap_or_default().replace("\r\n", "\n")
+/// Every value of a flag that has these names, as `--name=value` or `--name value`.
+pub fn flag_values<'a>(arguments: &'a [String], names: &[&str]) -> Vec<&'a str> {
+    let values = arguments.iter().enumerate().filter_map(|(index, word)| {
+        let flag = word.strip_prefix('-')?.trim_start_matches('-');
+        let next = || Some((flag, arguments.get(index + 1)?.as_str()));
+        let (name, value) = flag.split_once('=').or_else(next)?;
+        (names.contains(&name.replace('_', "-").as_str())).then_some(value)
+    });
+    values.collect()
 }
 
 /// A file that is broken is for its own reader to complain about.
 pub fn documents(host: &dyn HostInventory, path: &str) -> Vec<Node> {
-    yaml::documents(&read(host, path), &Origin::default()).unwrap_or_default()
+    let text = host.read(path).unwrap_or_default().replace("\r\n", "\n");
+    yaml::documents(text.trim_start_matches('\u{feff}'), &Origin::default()).unwrap_or_default()
 }
 
-fn words(text: &str) -> Vec<String> {
-    shlex::split(text).unwrap_or_default()
+pub fn values(host: &dyn HostInventory, path: &str) -> Vec<Value> {
+    let all = documents(host, path);
+    Vec::from_iter(all.iter().filter_map(|it| Value::deserialize(it).ok()))
 }
 
-fn assignment(text: &str) -> Option<(String, String)> {
-    let (name, value) = text.split_once('=')?;
-    Some((name.to_owned(), value.to_owned()))
-}
-
-fn taint_text(taint: &Node) -> String {
-    let part = |key| taint.child(key).and_then(Node::text).unwrap_or_default();
-    format!("{}={}:{}", part("key"), part("value"), part("effect"))
+/// A list of taints, each as the kubelet's flag takes it.
+pub fn taint_texts(list: &Value) -> Vec<String> {
+    let text = |taint: &Value| {
+        let part = |key: &str| match &taint[key] {
+            Value::Null => String::new(),
+            other => (other.as_str()).map_or_else(|| other.to_string(), str::to_owned),
+        };
+        format!("{}={}:{}", part("key"), part("value"), part("effect"))
+    };
+    list.as_array().into_iter().flatten().map(text).collect()
 }

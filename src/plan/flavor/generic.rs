@@ -9,8 +9,9 @@ use crate::document::json::merge_patch;
 use crate::plan::file::{Content, File, HIDDEN, JsonSecret, SecretKind};
 use crate::plan::identity::{self, Identity};
 use crate::plan::inputs::Inputs;
-use crate::plan::inventory::HostInventory;
+use crate::plan::inventory::{HostInventory, Version};
 use crate::plan::systemd::quote_argument;
+use crate::plan::systemd_version;
 use crate::spec::{Cluster, KeyProblem, Kubelet, Spec};
 
 const UNIT: &str = KUBELET_UNIT.name();
@@ -21,6 +22,12 @@ const KUBECONFIG: &str = "/var/lib/kubelet/kubeconfig";
 const CERTIFICATES: &str = "/var/lib/kubelet/pki";
 const UNIT_FILE: &str = "/etc/systemd/system/kubelet.service";
 const DROP_IN: &str = "/etc/systemd/system/kubelet.service.d/90-nodeboot.conf";
+
+/// How each runtime's socket ends, and its unit.
+pub const RUNTIMES: [(&str, &str); 2] = [
+    ("/containerd.sock", "containerd.service"),
+    ("/crio.sock", "crio.service"),
+];
 
 const BARE_UNIT: &str = "\
 # Written by nodeboot, because the image had no such unit. Its drop-in has the command.
@@ -36,9 +43,15 @@ pub fn bare_unit(host: &dyn HostInventory) -> Option<File> {
 
 /// The keys and certificates that a kubelet makes for itself.
 pub fn key_files(kubelet: &Kubelet) -> Vec<String> {
-    let folder = kubelet.flag("cert-dir").unwrap_or(CERTIFICATES);
+    key_files_in(kubelet.flag("cert-dir"))
+}
+
+pub fn key_files_in(folder: Option<&str>) -> Vec<String> {
+    let folder = folder.unwrap_or(CERTIFICATES);
     let names = [
         "kubelet-client-current.pem",
+        // The key of a request that has not been answered, which the next one would use again.
+        "kubelet-client.key.tmp",
         "kubelet-server-current.pem",
         "kubelet.crt",
         "kubelet.key",
@@ -60,6 +73,10 @@ impl Flavor for Generic {
         ])
     }
 
+    fn drop_in_reader(&self) -> Option<(&'static str, Version)> {
+        None
+    }
+
     fn setup(
         &self,
         inputs: &Inputs,
@@ -68,7 +85,9 @@ impl Flavor for Generic {
         let identity = identity::fill(inputs, kubelet, self.default_name(), None)?;
         let cluster = inputs.spec.cluster.clone().unwrap_or_default();
         let config = configuration(inputs, &cluster, kubelet, &identity);
-        let runtime_unit = runtime_unit(&config);
+        let configured = config["containerRuntimeEndpoint"].as_str();
+        let socket = kubelet.flag("container-runtime-endpoint").or(configured);
+        let runtime_unit = socket.and_then(runtime_at);
         let kubeconfig = kubelet.flag("kubeconfig").unwrap_or(KUBECONFIG);
         let bootstrap =
             token_kubeconfig(&cluster, ("certificate-authority", AUTHORITY), kubeconfig);
@@ -78,7 +97,7 @@ impl Flavor for Generic {
             bootstrap.map(|content| File::new(BOOTSTRAP_KUBECONFIG, content, Some(UNIT))),
             Some(File::text(
                 DROP_IN,
-                drop_in(&cluster, kubelet, &identity, runtime_unit),
+                drop_in(inputs.host, &cluster, kubelet, &identity, runtime_unit),
                 UNIT,
             )),
             bare_unit(inputs.host),
@@ -128,14 +147,16 @@ fn configuration(
     config
 }
 
-fn runtime_unit(config: &Value) -> Option<&'static str> {
-    let socket = config["containerRuntimeEndpoint"].as_str()?;
-    [
-        ("/containerd.sock", "containerd.service"),
-        ("/crio.sock", "crio.service"),
-    ]
-    .into_iter()
-    .find_map(|(ending, unit)| socket.ends_with(ending).then_some(unit))
+pub fn runtime_at(socket: &str) -> Option<&'static str> {
+    (RUNTIMES.into_iter()).find_map(|(ending, unit)| socket.ends_with(ending).then_some(unit))
+}
+
+/// The kubelet, as a unit is to name it.
+pub fn program(host: &dyn HostInventory, kubelet: &Kubelet) -> String {
+    (kubelet.program.as_ref()).map_or_else(
+        || systemd_version::program(host, "kubelet"),
+        ToString::to_string,
+    )
 }
 
 /// A bootstrap kubeconfig that needs no other file, if `cluster` says enough for one.
@@ -176,19 +197,15 @@ fn token_kubeconfig(
 }
 
 fn drop_in(
+    host: &dyn HostInventory,
     cluster: &Cluster,
     kubelet: &Kubelet,
     identity: &Identity,
     runtime_unit: Option<&str>,
 ) -> String {
     let is_ipv6 = cluster.service_cidr.is_some_and(|range| range.is_ipv6());
-    // systemd finds a bare name in /usr/local/bin and /usr/bin.
-    let program = kubelet
-        .program
-        .as_ref()
-        .map_or("kubelet", |path| path.as_str());
     let mut words = vec![
-        program.to_owned(),
+        program(host, kubelet),
         format!("--config={CONFIG}"),
         format!("--kubeconfig={KUBECONFIG}"),
         format!("--bootstrap-kubeconfig={BOOTSTRAP_KUBECONFIG}"),

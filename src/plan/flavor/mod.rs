@@ -16,8 +16,9 @@ use super::file::File;
 use super::gate::GatedUnit;
 use super::identity::Identity;
 use super::inputs::Inputs;
+use super::inventory::Version;
 use super::resource::{Command, Resource};
-use crate::spec::{Fact, FlavorName, KeyProblem, Kubelet, Spec, ValueProblem};
+use crate::spec::{DerivedFact, Fact, FlavorName, KeyProblem, Kubelet, Spec, ValueProblem};
 
 const KUBELET_UNIT: GatedUnit = GatedUnit::new("kubelet.service");
 
@@ -40,6 +41,11 @@ pub trait Flavor {
     /// Whether the kubelet's start can wait for cloud-init to finish.
     fn can_await_cloud_init(&self) -> bool {
         true
+    }
+
+    /// The program that is given `kubelet.config` in a drop-in, and its first version to merge one.
+    fn drop_in_reader(&self) -> Option<(&'static str, Version)> {
+        Some(("kubelet", Version(1, 29)))
     }
 
     /// What names the node if nothing else does.
@@ -97,6 +103,8 @@ pub struct Setup {
     pub before_kubelet: Vec<Resource>,
     /// The unit counts as started only once it has reached the cluster, so is not waited for.
     pub start_awaits_cluster: bool,
+    /// The node is to be named after the host name, which provisioning may not have set yet.
+    pub takes_host_name: bool,
     /// Gets the kubelet its credential, where it does not get one itself.
     pub join: Option<Command>,
     pub installer: Option<Installer>,
@@ -112,6 +120,26 @@ pub struct Installer {
     pub volume_group: &'static str,
     /// What to tell a script that asks for a reboot.
     pub reboot_advice: &'static str,
+}
+
+/// Kubelet 1.28 resets whatever a drop-in leaves out. Earlier ones, and older agents, take none.
+pub(super) fn warn_of_old_reader(inputs: &Inputs, flavor: &dyn Flavor, setup: &Setup) {
+    let Some((program, least @ Version(major, minor))) = flavor.drop_in_reader() else {
+        return;
+    };
+    let version = inputs.facts.derived(DerivedFact::KubeletVersion);
+    let is_old = |_: &&str| Version::of(inputs.facts, DerivedFact::KubeletVersion) < least;
+    let is_drop_in = |file: &&File| {
+        file.path.ends_with(".conf") && file.content.masked().contains("\"KubeletConfiguration\"")
+    };
+    if let Some(version) = version.filter(is_old)
+        && let Some(File { path, .. }) = setup.files.iter().find(is_drop_in)
+    {
+        inputs.warn(format!(
+            "{program} {version} does not merge drop-ins by key, so {path} will be ignored or will \
+             undo other settings; use {major}.{minor} or later, or give kubelet.flags instead"
+        ));
+    }
 }
 
 /// What a boot needs that no source has given yet.

@@ -3,13 +3,16 @@
 use serde_json::json;
 
 use super::additions::{config_drop_in, new_taints, plain_flags};
-use super::existing::ExistingKubelet;
+use super::existing::{self, ExistingKubelet, documents, flag_values};
 use super::{Flavor, Setup};
 use crate::document::json::merge_patch;
+use crate::document::tree::Node;
 use crate::plan::file::File;
 use crate::plan::gate::GatedUnit;
 use crate::plan::identity::{self, Identity};
 use crate::plan::inputs::Inputs;
+use crate::plan::inventory::Version;
+use crate::plan::service::files_in;
 use crate::spec::{KeyProblem, Kubelet};
 
 pub const K3S: Rancher = Rancher {
@@ -31,23 +34,30 @@ impl Flavor for Rancher {
         self.unit
     }
 
+    fn drop_in_reader(&self) -> Option<(&'static str, Version)> {
+        Some((self.name, Version(1, 32)))
+    }
+
     fn setup(
         &self,
         inputs: &Inputs,
         kubelet: &Kubelet,
     ) -> Result<(Identity, Setup), Vec<KeyProblem>> {
-        let Self { name, unit } = self;
-        let existing = ExistingKubelet::of_rancher(inputs.host, name);
+        let Agent {
+            config,
+            data,
+            existing,
+        } = self.agent(inputs, kubelet);
         let identity = identity::fill(
             inputs,
             kubelet,
             self.default_name(),
             existing.node_name.as_deref(),
         )?;
-        let agent = format!("/var/lib/rancher/{name}/agent");
+        let agent = format!("{data}/agent");
         let files = [
             (
-                format!("/etc/rancher/{name}/config.yaml.d/zz-nodeboot.yaml"),
+                format!("{config}.d/zz-nodeboot.yaml"),
                 configuration(kubelet, &identity, &existing),
             ),
             (
@@ -59,20 +69,113 @@ impl Flavor for Rancher {
             "kubelet.kubeconfig",
             "client-kubelet.crt",
             "client-kubelet.key",
+            "serving-kubelet.crt",
+            "serving-kubelet.key",
         ];
         let mut credential_files = Vec::from(credentials.map(|name| format!("{agent}/{name}")));
         credential_files.push("/etc/rancher/node/password".to_owned());
         let setup = Setup {
             files: files
-                .map(|(path, text)| File::text(path, text, unit.name()))
+                .map(|(path, text)| File::text(path, text, self.unit.name()))
                 .into(),
             kubeconfig: format!("{agent}/kubelet.kubeconfig"),
             credential_files,
             start_awaits_cluster: true,
+            takes_host_name: existing.takes_host_name,
             ..Setup::default()
         };
         Ok((identity, setup))
     }
+}
+
+/// What the operator has told the agent.
+struct Agent {
+    /// Its configuration file, whose drop-ins are beside it.
+    config: String,
+    /// The folder of its state.
+    data: String,
+    existing: ExistingKubelet,
+}
+
+impl Rancher {
+    /// The command line beats the files, and they beat the variables.
+    fn agent(&self, inputs: &Inputs, kubelet: &Kubelet) -> Agent {
+        let (host, name, unit) = (inputs.host, self.name, self.unit.name());
+        let service = existing::service(inputs, unit);
+        let arguments = service.arguments();
+        let flags = |names: &[&str]| flag_values(&arguments, names);
+        let variable = |key: &str| {
+            let found = service
+                .variables
+                .get(&format!("{}_{key}", name.to_uppercase()));
+            found.map(String::as_str).filter(|value| !value.is_empty())
+        };
+        let mut config = variable("CONFIG_FILE").or(flags(&["config", "c"]).first().copied());
+        if config.take_if(|path| path.contains("://")).is_some() {
+            inputs.warn(format!(
+                "{unit} takes its configuration from a URL, so it will not read nodeboot's; put it \
+                 in a file"
+            ));
+        }
+        let config = config.map_or(format!("/etc/rancher/{name}/config.yaml"), from_root);
+        let drop_ins = files_in(host, &format!("{config}.d"), &[".yaml", ".yml"]).into_values();
+        let paths = [config.clone()].into_iter().chain(drop_ins);
+        let files = Vec::from_iter(paths.flat_map(|path| documents(host, &path)));
+
+        let setting = |names: &[&str], key: &str| {
+            let filed = names.iter().find_map(|name| filed(&files, name).pop());
+            flags(names).pop().or(filed).or(variable(key))
+        };
+        let list = |key: &str| filed(&files, key).into_iter().chain(flags(&[key]));
+        let as_flag = |text: &str| format!("--{}", text.trim_start_matches('-'));
+        let existing = ExistingKubelet {
+            taints: list("node-taint").map(str::to_owned).collect(),
+            arguments: list("kubelet-arg").map(as_flag).collect(),
+            ..ExistingKubelet::default()
+        };
+        let has_taints = |flag: &&str| flag.contains("register-with-taints=");
+        for (key, is_overruled) in [
+            (
+                "node-name",
+                kubelet.node_name.is_some() && !flags(&["node-name"]).is_empty(),
+            ),
+            (
+                "taints",
+                !kubelet.taints.is_empty() && flags(&["kubelet-arg"]).iter().any(has_taints),
+            ),
+        ] {
+            if is_overruled {
+                inputs.warn(format!(
+                    "the command line of {unit} overrules kubelet.{key}; move that flag into {config}"
+                ));
+            }
+        }
+        let data = setting(&["data-dir", "d"], "DATA_DIR").filter(|path| !path.is_empty());
+        let given = setting(&["node-name"], "NODE_NAME").filter(|name| !name.is_empty());
+        Agent {
+            data: data.map_or(format!("/var/lib/rancher/{name}"), from_root),
+            existing: existing.named(inputs, kubelet, given),
+            config,
+        }
+    }
+}
+
+/// A key's values. A later file replaces them, unless its key ends in `+`.
+fn filed<'a>(files: &'a [Node], key: &str) -> Vec<&'a str> {
+    let mut values = Vec::new();
+    for file in files {
+        if file.child(key).is_some() {
+            values.clear();
+        }
+        let given = [file.child(key), file.child(&format!("{key}+"))];
+        values.extend((given.into_iter().flatten().flat_map(Node::items)).filter_map(Node::text));
+    }
+    values
+}
+
+/// A service works in `/`, so a relative path starts there.
+fn from_root(path: &str) -> String {
+    format!("/{}", path.trim_matches('/'))
 }
 
 fn configuration(kubelet: &Kubelet, identity: &Identity, existing: &ExistingKubelet) -> String {
@@ -94,7 +197,7 @@ fn configuration(kubelet: &Kubelet, identity: &Identity, existing: &ExistingKube
     let given = json!({
         "kubelet-arg+": listed(arguments),
         "node-label+": listed(identity.label_pairs()),
-        "node-name": kubelet.node_name.as_ref().map(|_| &identity.name),
+        "node-name": (kubelet.node_name.is_some() || existing.lacks_name).then_some(&identity.name),
         "node-taint+": listed(taints),
     });
     let mut config = json!({});

@@ -12,6 +12,7 @@ mod examples;
 mod faults;
 mod golden;
 mod hooks;
+mod joining;
 mod kubelet;
 mod managed_files;
 mod manual;

@@ -241,11 +241,14 @@ fn a_cordon_that_comes_between_nodeboots_look_and_its_own_stays_the_operators() 
     let plugin = r#"#!/bin/sh
         cd "${0%/*}"; echo >> asked
         while [ $(wc -l < asked) = 2 ] && [ ! -e go ]; do sleep 0.1; done
-        echo '{"status": {"token": "unused", "expirationTimestamp": "2020-01-01T00:00:00Z"}}'"#;
+        cat ../answer"#;
+    let pem = machine.read("var/lib/kubelet/pki/kubelet-client-current.pem");
+    let status = json!({ "clientCertificateData": pem, "clientKeyData": pem, "expirationTimestamp": "2020-01-01T00:00:00Z" });
+    machine.write("testbed/answer", &json!({ "status": status }).to_string());
     machine.program("plugin", plugin);
     let path = "var/lib/kubelet/kubeconfig";
     let mut kubeconfig: Value = serde_json::from_str(&machine.read(path)).unwrap();
-    kubeconfig["users"][0]["user"]["exec"] = json!({ "command": "plugin" });
+    kubeconfig["users"][0]["user"] = json!({ "exec": { "command": "plugin" } });
     machine.write(path, &kubeconfig.to_string());
 
     let watch = machine.start("watch");

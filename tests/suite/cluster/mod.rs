@@ -1,5 +1,6 @@
 //! Against a real etcd and API server.
 
+mod access;
 mod diagnosis;
 mod drain;
 

@@ -62,6 +62,7 @@ impl Machine {
         machine.configure(config);
         machine.write("sys/class/dmi/id/sys_vendor", "Amazon EC2\n");
         machine.write("usr/lib/systemd/system/kubelet.service", "[Unit]\n");
+        machine.write("usr/lib/systemd/system/systemd-resolved.service", "");
         machine.write("dev/console", "");
 
         fs::create_dir(machine.path("sys/block")).unwrap();

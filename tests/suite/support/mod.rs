@@ -1,10 +1,12 @@
 //! What the tiers share: the built binary, and a made-up machine for it to boot.
 
+pub mod certificate;
 pub mod eks;
 pub mod fixtures;
 mod machine;
 mod plan;
 mod process;
+pub mod units;
 mod vm;
 
 pub use machine::{CANARY, Machine};

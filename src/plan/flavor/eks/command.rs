@@ -6,9 +6,10 @@ use super::{
     BOOTSTRAP_KUBECONFIG, CONFIG, CONFIG_FOLDER, EksNode, KUBECONFIG, PROVIDER_CONFIG, UNIT,
 };
 use crate::plan::file::File;
-use crate::plan::flavor::existing::unit_text;
+use crate::plan::flavor::generic;
 use crate::plan::inventory::Version;
 use crate::plan::runtime::UNIT as RUNTIME_UNIT;
+use crate::plan::service;
 use crate::plan::systemd::quote_argument;
 use crate::spec::{Fact, KeyProblem, ValueProblem};
 
@@ -152,10 +153,10 @@ fn protect(word: &str) -> String {
 /// For an image whose unit was not made for EKS, or a kubelet that is somewhere else.
 pub fn unit_drop_in(node: &EksNode) -> Option<File> {
     let program = node.kubelet.program.as_ref();
-    if program.is_none() && unit_text(node.inputs.host, UNIT).contains(VARIABLE) {
+    if program.is_none() && service::text(node.inputs.host, UNIT).contains(VARIABLE) {
         return None;
     }
-    let program = quote_argument(program.map_or("kubelet", |path| path.as_str()));
+    let program = quote_argument(&generic::program(node.inputs.host, node.kubelet));
     let text = format!(
         "# Written by nodeboot on every boot. Put your own settings in a later drop-in.\n\
          [Unit]\nWants={RUNTIME_UNIT}\nAfter={RUNTIME_UNIT}\nStartLimitIntervalSec=0\n\n\
