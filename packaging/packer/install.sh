@@ -32,14 +32,5 @@ case $package in
 *) die "$package is neither a .deb nor an .rpm" ;;
 esac
 
-# On the EKS image nodeboot takes over these two. nodeadm's network units stay as they are.
-for unit in nodeadm-config.service nodeadm-run.service; do
-    systemctl cat "$unit" >/dev/null 2>&1 || continue
-    systemctl disable "$unit"
-    # A mask cannot be placed while the unit's own file is in its place.
-    own=/etc/systemd/system/$unit
-    [ -L "$own" ] || [ ! -f "$own" ] || mv "$own" "$own.replaced-by-nodeboot"
-    systemctl mask "$unit"
-done
-
+/usr/lib/nodeboot/replace-nodeadm
 systemctl enable nodeboot.service

@@ -6,6 +6,7 @@ use anyhow::{Result, anyhow};
 
 use super::drain;
 use super::failure::BootFailure;
+use super::handover::requests::Requests;
 use super::instance::Instance;
 use super::last_good::LastGood;
 use super::life;
@@ -14,7 +15,7 @@ use super::recorder::Recorder;
 use super::report::{self, RunResult};
 use super::resolve::{Planned, Resolver};
 use super::supervisor::{Launch, Supervisor};
-use super::units::PartsHold;
+use super::units::{Hold, Holds};
 use crate::apply::{self, cloud_init};
 use crate::host::lock::{self, Lock};
 use crate::host::progress::{self, step, tolerate};
@@ -25,52 +26,72 @@ use crate::plan::inputs::{BootMode, Skip};
 use crate::plan::resource::{Phase, Resource, Step, Volumes};
 use crate::platform::notice::Target;
 
-/// Scripts that have run do not run again, so a Plan can be outdated only so often.
-const MOST_PLANS: usize = 6;
+/// Scripts that have run do not run again, so a Plan is outdated only so often, unless one of
+/// them keeps calling a stand-in.
+const MOST_PLANS: usize = 32;
 
 /// The other run's steps all have deadlines, and this outlasts any likely sum of them.
 const LOCK_TIMEOUT: Duration = Duration::from_secs(2 * 3600);
 
 /// Takes the lock first. `None` means that the boot is left to the run that has it.
-pub async fn run_in_turn(options: &Options, hold: &PartsHold) -> Result<Option<RunResult>> {
+pub async fn run_in_turn(options: &Options, holds: &Holds) -> Result<Option<RunResult>> {
     let lock = || Lock::named(&options.host, lock::MACHINE);
     let _lock = match lock()?.try_take()? {
         Some(lock) => lock,
         // The other run may be waiting for cloud-init, which is waiting for this one.
         None if cloud_init::is_our_caller(&options.host) => return Ok(None),
         None => {
-            hold.release();
+            holds.release_up_to(Hold::Start);
             lock()?.take("another nodeboot", LOCK_TIMEOUT).await?
         }
     };
-    run(options, hold).await.map(Some)
+    run(options, holds).await.map(Some)
 }
 
 /// The caller holds the lock. An error has been logged and reported when it is returned.
-pub async fn run(options: &Options, hold: &PartsHold) -> Result<RunResult> {
+pub async fn run(options: &Options, holds: &Holds) -> Result<RunResult> {
     let recorder = Recorder::new(&options.host, report::BOOT);
     let supervisor = Supervisor::new(&recorder);
-    let work = Box::pin(boot(options, hold, &supervisor));
-    recorder.keep(Box::pin(supervisor.run(work))).await
+    let requests = Requests::to(options);
+    let work = Box::pin(boot(options, holds, &requests, &supervisor));
+    let supervised = async {
+        let outcome = supervisor.run(work).await;
+        requests.answer(
+            outcome
+                .as_ref()
+                .err()
+                .map(|it| format!("{it:#}"))
+                .as_deref(),
+        );
+        outcome
+    };
+    recorder.keep(Box::pin(supervised)).await
 }
 
 async fn boot(
     options: &Options,
-    hold: &PartsHold,
+    holds: &Holds,
+    requests: &Requests,
     supervisor: &Supervisor<'_>,
 ) -> Result<RunResult, BootFailure> {
+    requests.accept();
     let mut resolver = Resolver::new(options).map_err(BootFailure::Refused)?;
     apply::warm_up();
     let listener = |instance: &Instance| supervisor.adopt(instance);
-    for _ in 0..MOST_PLANS {
+    let mut has_cloud_init_finished = false;
+    for round in 0..MOST_PLANS {
+        if round > 0 {
+            requests.accept();
+            resolver.reload();
+        }
         let planned = match resolver.resolve(&listener).await {
-            // Nothing is wrong but what is missing, and cloud-init may yet supply that.
-            Err(_) if resolver.validate().is_err() && resolver.awaits_source() => {
-                hold.release();
-                let waited = step("cloud-init", cloud_init::finished(&options.host)).await;
-                waited.map_err(BootFailure::Node)?;
-                resolver.reload();
-                resolver.resolve(&listener).await?
+            Err(failure) if resolver.lacks_source() && !has_cloud_init_finished => {
+                requests.answer(Some(&format!("{:#}", failure.error())));
+                holds.release_up_to(Hold::Files);
+                let wait = step("cloud-init", cloud_init::finished(&options.host));
+                let waited = requests.or_until_asked(wait).await.transpose();
+                has_cloud_init_finished = waited.map_err(BootFailure::Node)?.is_some();
+                continue;
             }
             planned => planned?,
         };
@@ -90,12 +111,12 @@ async fn boot(
             planned: &planned,
             launch: &launch,
             resolver: &resolver,
-            hold,
+            holds,
+            requests,
         };
         if let Some(result) = boot.follow().await? {
             return Ok(result);
         }
-        resolver.reload();
     }
     Err(BootFailure::Node(anyhow!(
         "the configuration keeps changing under this run"
@@ -106,7 +127,8 @@ struct Boot<'a> {
     planned: &'a Planned,
     launch: &'a Launch,
     resolver: &'a Resolver,
-    hold: &'a PartsHold,
+    holds: &'a Holds,
+    requests: &'a Requests,
 }
 
 impl Boot<'_> {
@@ -119,7 +141,14 @@ impl Boot<'_> {
             while let Some(step) =
                 steps.next_if(|step| pause.is_none_or(|last| step.phase <= *last))
             {
-                let rebooted = self.take(step).await;
+                self.release_before(step);
+                let rebooted = match step.phase {
+                    Phase::CloudInit => self.requests.or_until_asked(self.take(step)).await,
+                    _ => Some(self.take(step).await),
+                };
+                let Some(rebooted) = rebooted else {
+                    return Ok(None);
+                };
                 if rebooted.map_err(|error| BootFailure::of_step(step.blame, error))? {
                     return Ok(Some(RunResult::Rebooting));
                 }
@@ -143,11 +172,31 @@ impl Boot<'_> {
         }
     }
 
+    /// Lets go of whatever has been waiting for the steps before this one.
+    fn release_before(&self, step: &Step) {
+        let may_await_network_stage =
+            |it: &Resource| matches!(it, Resource::Script(_) | Resource::CloudInit(_));
+        if step.phase > Phase::Files {
+            self.holds.release_up_to(Hold::Files);
+            self.answer_requests();
+        } else if step.resources.iter().any(may_await_network_stage) {
+            self.holds.release(Hold::Config);
+        }
+        if !self.planned.situation.awaits_cloud_init {
+            self.holds.release(Hold::Files);
+        }
+        if step.phase > Phase::Start {
+            self.holds.release(Hold::Start);
+        }
+    }
+
+    /// The last good configuration does not have what they handed over.
+    fn answer_requests(&self) {
+        (self.requests).answer(self.planned.instance.fallback_reason.as_deref());
+    }
+
     /// Says whether the boot ends here, for a reboot.
     async fn take(&self, step: &Step) -> Result<bool> {
-        if step.phase >= Phase::CloudInit || !self.planned.situation.awaits_cloud_init {
-            self.hold.release();
-        }
         if step.phase == Phase::Start {
             self.launch.await_first_heartbeat().await;
         }

@@ -7,6 +7,7 @@ mod derived_facts;
 pub mod doctor;
 mod drain;
 mod failure;
+pub mod handover;
 pub mod instance;
 mod last_good;
 mod life;

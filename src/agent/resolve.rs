@@ -13,16 +13,19 @@ use super::failure::BootFailure;
 use super::instance::Instance;
 use super::last_good::LastGood;
 use super::options::Options;
-use super::{provisioning, sources};
+use super::{handover, provisioning, sources};
 use crate::apply::cloud_init;
 use crate::apply::inventory::Inventory;
 use crate::apply::node::registration;
 use crate::host::progress::{self, tolerate};
 use crate::host::state::State;
 use crate::host::{retry, systemd};
-use crate::input::{BadConfiguration, Loaded, Source};
+use crate::input::call::Call;
+use crate::input::{BadConfiguration, Handover, Loaded, Source};
 use crate::lifecycle::state::LifecycleState;
+use crate::plan::flavor::eks::NODEADM_RUN_UNIT;
 use crate::plan::inputs::{Inputs, Situation};
+use crate::plan::inventory::HostInventory;
 use crate::plan::systemd::{RUN_UNIT, WATCH_EXITED, WATCH_UNIT};
 use crate::plan::{self, Plan, flavor, gate};
 use crate::platform::{self, Platform};
@@ -53,20 +56,40 @@ pub struct Resolver {
     last_good: Option<LastGood>,
     /// Shortens `[metadata]`'s own until the facts are known.
     timeout: Option<Span>,
-    files: Vec<Source>,
+    own: OwnSources,
+    has_work_for_cloud_init: bool,
     /// Each is known once the metadata service has given it.
     identity: Option<Facts>,
     user_data: Option<Option<Source>>,
     loaded: Loaded,
 }
 
+/// The sources that are on the machine itself.
+#[derive(PartialEq)]
+struct OwnSources {
+    files: Vec<Source>,
+    /// What a script has handed over, and on which instance, or why that cannot be read.
+    call: Result<Option<(String, Call)>, String>,
+}
+
+impl OwnSources {
+    fn read(options: &Options) -> Self {
+        // The call is made by the user data, and so is left out along with it.
+        let call = (options.reads_user_data).then(|| handover::saved(&options.host));
+        Self {
+            files: sources::files(&options.host, &options.config),
+            call: call.unwrap_or(Ok(None)).map_err(|it| format!("{it:#}")),
+        }
+    }
+}
+
 impl Resolver {
     /// Reads only the machine's own files.
     pub fn new(options: &Options) -> Result<Self> {
-        let files = sources::files(&options.host, &options.config);
+        let own = OwnSources::read(options);
         let last_good = tolerate(LastGood::of_this_machine(&options.host)).flatten();
-        let loaded = plan::load(&files);
-        if loaded.has_cloud_init_parts && !sources::include_user_data(&options.host, &files) {
+        let loaded = plan::load(&own.files);
+        if loaded.has_cloud_init_parts && !sources::include_user_data(&options.host, &own.files) {
             progress::warn(
                 "a configuration file has parts for cloud-init, which reads only user data",
             );
@@ -86,7 +109,11 @@ impl Resolver {
             options: options.clone(),
             last_good,
             timeout,
-            files,
+            own,
+            // Under nodeadm the kubelet follows all that cloud-init does.
+            has_work_for_cloud_init: Inventory::as_it_is(&options.host).has_unit(NODEADM_RUN_UNIT)
+                && cloud_init::is_running(&options.host)
+                && cloud_init::has_work_from_image(&options.host),
             identity: None,
             user_data: None,
             loaded,
@@ -133,6 +160,9 @@ impl Resolver {
                 .filter_map(|source| source.name.rsplit('/').next());
             match self.loaded.validate() {
                 Ok(()) => progress::note(Vec::from_iter(names).join(", ")),
+                Err(_) if self.awaits_source() && self.is_cloud_init_busy() => {
+                    progress::skipped("not whole until cloud-init's parts have run")
+                }
                 Err(_) => progress::failed("not fit to boot from"),
             }
             Ok(identity)
@@ -274,20 +304,40 @@ impl Resolver {
             && cloud_init::is_running(&self.options.host)
     }
 
+    /// Whether nothing is wrong but what is missing, which cloud-init may yet supply.
+    pub fn lacks_source(&self) -> bool {
+        self.validate().is_err() && self.awaits_source()
+    }
+
     /// Whether the sources or the image have changed since `planned` was made.
     pub fn is_outdated(&self, planned: &Planned) -> bool {
-        sources::files(&self.options.host, &self.options.config) != self.files
+        OwnSources::read(&self.options) != self.own
             || make(&planned.instance, &planned.situation).as_ref() != Ok(&planned.plan)
     }
 
     /// Reads the machine's own files again. The user data cannot have changed.
     pub fn reload(&mut self) {
-        self.files = sources::files(&self.options.host, &self.options.config);
-        self.loaded = plan::load(&self.sources());
+        self.own = OwnSources::read(&self.options);
+        self.load();
+    }
+
+    fn load(&mut self) {
+        let instance = self.identity.as_ref().map(Facts::instance_id);
+        let saved = self.own.call.iter().flatten();
+        let call = saved
+            .filter(|it| Some(&*it.0) == instance)
+            .map(|it| &it.1)
+            .next();
+        let mut sources = self.sources();
+        sources.extend(self.own.call.as_ref().err().map(|why| Source {
+            name: "what a script handed over".to_owned(),
+            bytes: Err(why.clone()),
+        }));
+        self.loaded = plan::load_with(&sources, Handover::Saved(call));
     }
 
     fn sources(&self) -> Vec<Source> {
-        sources::with_user_data(&self.files, self.user_data.clone().flatten())
+        sources::with_user_data(&self.own.files, self.user_data.clone().flatten())
     }
 
     /// One round of requests after the token. The files alone may say enough to supervise it.
@@ -305,12 +355,9 @@ impl Resolver {
         let (identity, user_data) =
             tokio::try_join!(biased; identity, async { Ok(self.read_user_data().await) })?;
         self.identity = Some(identity.clone());
-        if self
-            .user_data
-            .insert(user_data?.map(Source::user_data))
-            .is_some()
-        {
-            self.loaded = plan::load(&self.sources());
+        let user_data = self.user_data.insert(user_data?.map(Source::user_data));
+        if user_data.is_some() || self.own.call != Ok(None) {
+            self.load();
         }
         Ok(identity)
     }
@@ -328,7 +375,9 @@ impl Resolver {
                 provisioning.custom_data().await
             }
             // With nothing else to boot from, it is worth making sure.
-            (None, None) if !self.loaded.found && self.last_good.is_none() => {
+            (None, None)
+                if !self.loaded.found && self.last_good.is_none() && self.own.call == Ok(None) =>
+            {
                 let again = async || self.platform.user_data().await;
                 retry::poll(USER_DATA_GRACE / 10, USER_DATA_GRACE, again).await
             }
@@ -385,7 +434,8 @@ impl Resolver {
             .kubelet
             .iter()
             .map(|kubelet| flavor::named(kubelet.flavor));
-        self.loaded.has_cloud_init_parts && flavors.all(|flavor| flavor.can_await_cloud_init())
+        (self.loaded.has_cloud_init_parts || self.has_work_for_cloud_init)
+            && flavors.all(|flavor| flavor.can_await_cloud_init())
     }
 
     pub fn has_last_good(&self) -> bool {

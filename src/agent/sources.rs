@@ -7,12 +7,13 @@ use std::path::{Path, PathBuf};
 
 use crate::apply::cloud_init;
 use crate::host::{Host, files};
+use crate::input::call::nodeadm;
 use crate::input::source::{SIZE_LIMIT, Source};
 
 const MAIN_FILE: &str = "/etc/nodeboot/config.toml";
 pub const DROP_IN_FOLDER: &str = "/etc/nodeboot/conf.d";
-/// Where scripts in user data leave NodeConfigs, which therefore come after it.
-const NODEADM_FOLDER: &str = "/etc/eks/nodeadm.d";
+/// Scripts in user data leave NodeConfigs there, which therefore come after it.
+const NODEADM_FOLDER: &str = nodeadm::DROP_IN_FOLDER;
 
 /// What editors and package managers leave beside a file.
 const LEFTOVERS: [&str; 9] = [
@@ -76,8 +77,7 @@ pub fn files(host: &Host, given: &[NamedFile]) -> Vec<Source> {
     let mut sources = Vec::from_iter(main.as_deref().map(file));
     sources.extend(in_folder(&host.path(DROP_IN_FOLDER), |_| true));
     sources.extend(in_folder(&host.path(NODEADM_FOLDER), |path| {
-        let ending = path.extension().unwrap_or_default().to_ascii_lowercase();
-        ["yaml", "yml", "json"].iter().any(|known| ending == *known)
+        nodeadm::is_config_name(&path.to_string_lossy())
     }));
     sources
 }

@@ -14,14 +14,44 @@ use crate::plan::gate;
 use crate::plan::resource::{Resource, Unit};
 use crate::plan::systemd::{RUN_UNIT, WATCH_UNIT};
 
-/// While this is held, nodeboot-files.service keeps cloud-init's scripts waiting. They run after
-/// the kubelet's files are written and before it starts.
-#[derive(Default)]
-pub struct PartsHold(RefCell<Option<Lock>>);
+/// A lock that keeps a unit waiting, and so all that is ordered after it.
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+pub enum Hold {
+    /// The stand-in for nodeadm-config.service, and so cloud-init's `bootcmd` and `write_files`.
+    Config,
+    /// nodeboot-files.service, and so cloud-init's scripts.
+    Files,
+    /// The stand-in for nodeadm-run.service, until the kubelet has started.
+    Start,
+}
 
-impl PartsHold {
-    pub fn release(&self) {
-        self.0.take();
+impl Hold {
+    const ALL: [Self; 3] = [Self::Config, Self::Files, Self::Start];
+
+    fn lock(self, host: &Host) -> Result<Lock> {
+        let name = match self {
+            Self::Config => "config.lock",
+            Self::Files => "files.lock",
+            Self::Start => "start.lock",
+        };
+        Lock::named(host, name)
+    }
+
+    pub fn is_held(self, host: &Host) -> Result<bool> {
+        Ok(self.lock(host)?.holder().is_some())
+    }
+}
+
+#[derive(Default)]
+pub struct Holds(RefCell<Vec<(Hold, Lock)>>);
+
+impl Holds {
+    pub fn release(&self, hold: Hold) {
+        self.0.borrow_mut().retain(|(held, _)| *held != hold);
+    }
+
+    pub fn release_up_to(&self, last: Hold) {
+        self.0.borrow_mut().retain(|(held, _)| *held > last);
     }
 }
 
@@ -32,15 +62,18 @@ pub fn is_by_unit(host: &Host) -> bool {
 
 /// Lets the units ordered after ours go ahead, as soon as the gate is there to stop the kubelet.
 /// From then on nothing in systemd waits for nodeboot, so no script can deadlock with it.
-pub async fn report_started(host: &Host) -> Result<PartsHold> {
+pub async fn report_started(host: &Host) -> Result<Holds> {
     if !is_by_unit(host) {
-        return Ok(PartsHold::default());
+        return Ok(Holds::default());
     }
     let gate = gate::install(&Inventory::as_it_is(host), &gated_units());
     Executor::offline(host).apply(&gate).await?;
-    let hold = Lock::named(host, "files.lock")?.try_take()?;
+    let mut held = Vec::new();
+    for hold in Hold::ALL {
+        held.extend(hold.lock(host)?.try_take()?.map(|lock| (hold, lock)));
+    }
     sd_notify::notify(&[NotifyState::Ready])?;
-    Ok(PartsHold(RefCell::new(hold)))
+    Ok(Holds(RefCell::new(held)))
 }
 
 /// Whether one of nodeboot's units has the machine's lock, and so stopping them would free it.

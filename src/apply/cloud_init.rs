@@ -11,8 +11,10 @@ use super::inspection::{Change, Inspection};
 use crate::host::state::{INSTANCE_FOLDER, Record, State};
 use crate::host::{Host, files, progress, retry};
 use crate::plan::resource::CloudInitStage;
+use crate::spec::script::OnFailure;
+use crate::storage;
 
-const TIMEOUT: Duration = Duration::from_secs(30 * 60);
+pub const TIMEOUT: Duration = Duration::from_secs(30 * 60);
 pub const RESULT: &str = "/run/cloud-init/result.json";
 /// Where cloud-init keeps the user data as it came.
 pub const USER_DATA: &str = "/var/lib/cloud/instance/user-data.txt";
@@ -38,20 +40,53 @@ pub fn has_finished(host: &Host) -> bool {
     host.path(RESULT).exists()
 }
 
+/// Whether the image itself gives cloud-init scripts to run or files to write.
+pub fn has_work_from_image(host: &Host) -> bool {
+    let list = |folder: &str| files::list(&host.path(folder));
+    let has_scripts = |name: &&str| !list(&format!("/var/lib/cloud/scripts/{name}")).is_empty();
+    let is_work = |line: &[u8]| {
+        (["bootcmd:", "runcmd:", "write_files:"].iter()).any(|key| line.starts_with(key.as_bytes()))
+    };
+    let settings = list("/etc/cloud/cloud.cfg.d").into_iter();
+    let mut settings = (settings.filter(|path| path.extension().is_some_and(|it| it == "cfg")))
+        .chain([host.path("/etc/cloud/cloud.cfg")])
+        .filter_map(|path| files::read(&path).ok()?);
+    ["per-boot", "per-instance", "per-once"]
+        .iter()
+        .any(has_scripts)
+        || settings.any(|text| text.split(|byte| *byte == b'\n').any(is_work))
+}
+
+fn has_yet_to_provision(host: &Host) -> bool {
+    if !is_running(host) || has_finished(host) {
+        return false;
+    }
+    let status = std::fs::read(host.path("/run/cloud-init/status.json")).unwrap_or_default();
+    let status: Value = serde_json::from_slice(&status).unwrap_or_default();
+    !status["v1"]["init"]["finished"].is_number()
+}
+
 /// Waits for the stage in which cloud-init provisions the machine and mounts its disks.
 pub async fn provisioned(host: &Host) -> Result<()> {
-    let check = async || {
-        let status = std::fs::read(host.path("/run/cloud-init/status.json")).unwrap_or_default();
-        let status: Value = serde_json::from_slice(&status).unwrap_or_default();
-        let is_done = status["v1"]["init"]["finished"].is_number() || has_finished(host);
-        Ok((is_done || !is_running(host)).then_some(()))
-    };
+    let check = async || Ok((!has_yet_to_provision(host)).then_some(()));
     wait(CloudInitStage::Provisioned, check).await
+}
+
+/// The margin is for a filesystem's own tables, and for a partition to boot from.
+fn may_grow_root(host: &Host) -> bool {
+    let has_room = || {
+        let disk = storage::root_disk_size(host)?;
+        let found = nix::sys::statvfs::statvfs(&host.path("/")).ok()?;
+        let used = found.blocks().saturating_mul(found.fragment_size());
+        Some(disk.saturating_sub(used) > used / 20 + (512 << 20))
+    };
+    has_yet_to_provision(host) && has_room() == Some(true)
 }
 
 /// Waits for it to finish, and gives the names of its modules that failed.
 pub async fn finished(host: &Host) -> Result<Vec<String>> {
-    wait(CloudInitStage::Finished, async || result(host)).await
+    let stage = CloudInitStage::Finished(OnFailure::Fail);
+    wait(stage, async || result(host)).await
 }
 
 /// The names of its modules that failed, once it has finished.
@@ -74,7 +109,8 @@ async fn wait<T>(
 fn awaited(stage: CloudInitStage) -> &'static str {
     match stage {
         CloudInitStage::Provisioned => "cloud-init to provision the machine",
-        CloudInitStage::Finished => "cloud-init to finish",
+        CloudInitStage::RootGrown => "cloud-init to grow the root filesystem",
+        CloudInitStage::Finished(_) => "cloud-init to finish",
     }
 }
 
@@ -107,28 +143,40 @@ impl Record for ScriptsFailed {
 
 pub(super) fn inspect(found: &mut Inspection, stage: CloudInitStage) -> Result<()> {
     let host = &found.state.host;
-    if is_running(host) && !has_finished(host) {
-        found
-            .changes
-            .push(Change::Wait(format!("for {}", awaited(stage))));
+    let is_due = match stage {
+        CloudInitStage::Provisioned => has_yet_to_provision(host),
+        CloudInitStage::RootGrown => may_grow_root(host),
+        CloudInitStage::Finished(_) => is_running(host) && !has_finished(host),
+    };
+    let wait = is_due.then(|| Change::Wait(format!("for {}", awaited(stage))));
+    found.changes.extend(wait);
+    match stage {
+        CloudInitStage::Finished(on_failure) if !is_our_caller(host) => judge(found, on_failure),
+        _ => Ok(()),
     }
-    if stage == CloudInitStage::Provisioned || is_our_caller(host) {
-        return Ok(());
-    }
+}
+
+fn judge(found: &mut Inspection, on_failure: OnFailure) -> Result<()> {
+    let host = &found.state.host;
     let failed = result(host)?.unwrap_or_default().join(", ");
-    if !is_running(host) {
+    let why = if !is_running(host) {
         let warning = "the user data has parts for cloud-init, which is not running";
         found.warnings.push(warning.to_owned());
+        return Ok(());
     } else if !failed.is_empty() {
-        found.failure = Some(format!(
-            "{failed} failed; see /var/log/cloud-init-output.log"
-        ));
+        format!("{failed} failed; see /var/log/cloud-init-output.log")
     } else if found.state.find::<ScriptsFailed>()?.is_some() {
-        found.failure = Some(format!(
+        format!(
             "its scripts failed on an earlier boot, and it does not repeat them; once the node \
              is put right, remove {INSTANCE_FOLDER}/{}.json",
             ScriptsFailed::NAME
-        ));
+        )
+    } else {
+        return Ok(());
+    };
+    match on_failure {
+        OnFailure::Fail => found.failure = Some(why),
+        OnFailure::Continue => found.warnings.push(format!("cloud-init: {why}; going on")),
     }
     Ok(())
 }
@@ -136,20 +184,22 @@ pub(super) fn inspect(found: &mut Inspection, stage: CloudInitStage) -> Result<(
 /// Once it has finished, this fails if the user data's other parts did.
 pub(super) async fn apply(state: &State, stage: CloudInitStage) -> Result<()> {
     let host = &state.host;
-    if stage == CloudInitStage::Provisioned {
-        provisioned(host).await?;
-    } else if !is_running(host) {
-        progress::skipped(if is_our_caller(host) {
-            "it started this run"
-        } else {
-            "not running"
-        });
-    } else if finished(host)
-        .await?
-        .iter()
-        .any(|module| module == "scripts_user")
-    {
-        state.save(&ScriptsFailed {}).await?;
+    match stage {
+        CloudInitStage::Provisioned => return provisioned(host).await,
+        CloudInitStage::RootGrown if may_grow_root(host) => {
+            let check = async || Ok((!may_grow_root(host)).then_some(()));
+            return progress::step("root filesystem", wait(stage, check)).await;
+        }
+        CloudInitStage::RootGrown => return Ok(()),
+        CloudInitStage::Finished(_) if is_our_caller(host) => {
+            progress::skipped("it started this run");
+        }
+        CloudInitStage::Finished(_) if !is_running(host) => progress::skipped("not running"),
+        CloudInitStage::Finished(_) => {
+            if finished(host).await?.iter().any(|it| it == "scripts_user") {
+                state.save(&ScriptsFailed {}).await?;
+            }
+        }
     }
     let mut found = Inspection::new(state)?;
     inspect(&mut found, stage)?;

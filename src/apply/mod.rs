@@ -5,6 +5,7 @@ mod cleanup;
 pub mod clear;
 pub mod cloud_init;
 mod command;
+pub mod eks_image;
 mod file;
 pub mod inspection;
 pub mod inventory;
@@ -120,6 +121,7 @@ impl Executor {
                 Resource::Script(script) => drop(script::inspect(self, found, script)?),
                 Resource::Volumes(volumes) => volumes::inspect(self, found, volumes).await?,
                 Resource::CloudInit(stage) => cloud_init::inspect(found, *stage)?,
+                Resource::EksImage(wait) => eks_image::inspect(found, *wait).await?,
                 Resource::Kubelet(node, files) => {
                     node::registration::inspect(found, node, files).await?
                 }
@@ -140,6 +142,7 @@ impl Executor {
                 Resource::Script(script) => script::apply(self, script).await?,
                 Resource::Volumes(volumes) => Box::pin(volumes::apply(self, volumes)).await?,
                 Resource::CloudInit(stage) => cloud_init::apply(state, *stage).await?,
+                Resource::EksImage(wait) => Box::pin(eks_image::apply(state, *wait)).await?,
                 Resource::Kubelet(node, files) => {
                     node::registration::apply(state, node, files).await?
                 }

@@ -11,6 +11,7 @@ pub mod offline;
 mod plan;
 mod rehearse;
 mod run;
+mod stand_in;
 mod status;
 mod support_bundle;
 mod token;
@@ -66,6 +67,8 @@ enum Command {
     Doctor(doctor::Doctor),
     /// Take this node's identity and secrets off the machine, before it is imaged
     Clear(clear::Clear),
+    /// Take a script's call of nodeadm or bootstrap.sh; the EKS image's stand-ins run this
+    StandIn(stand_in::StandIn),
     #[command(flatten)]
     Offline(offline::Command),
 }
@@ -77,7 +80,7 @@ pub fn main() -> ExitCode {
         Command::Watch(watch) => log::start(Level::INFO, Some(watch.sources.console())),
         Command::Rehearse(rehearse) => log::start(rehearse.log_level(), None),
         Command::Diff(_) => log::start(Level::ERROR, None),
-        Command::Offline(_) => log::start(Level::INFO, None),
+        Command::Offline(_) | Command::StandIn(_) => log::start(Level::INFO, None),
         _ => log::start(Level::WARN, None),
     }
     let outcome = match command {
@@ -95,6 +98,7 @@ pub fn main() -> ExitCode {
         Command::Clear(clear) => block_on(|| clear.execute()),
         Command::Status(status) => block_on(|| status.execute()),
         Command::SupportBundle(bundle) => block_on(|| bundle.execute()),
+        Command::StandIn(stand_in) => block_on(|| stand_in.execute()),
         Command::Offline(offline) => offline.execute(),
     };
     match outcome {

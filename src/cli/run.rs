@@ -23,13 +23,13 @@ pub struct Run {
 impl Run {
     pub async fn execute(self) -> Result<String> {
         let host = self.sources.machine.root.host();
-        let hold = units::report_started(&host).await?;
+        let holds = units::report_started(&host).await?;
         let options = Options {
             skip: self.skip,
             wipe_if_refused: self.wipe.wipe_if_refused,
             ..self.sources.options()?
         };
-        match boot::run_in_turn(&options, &hold).await? {
+        match boot::run_in_turn(&options, &holds).await? {
             Some(result) => tracing::info!("result: {}", word(&result)),
             None => {
                 tracing::info!("nodeboot is already running, and goes on once cloud-init is done")

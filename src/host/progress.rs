@@ -216,6 +216,16 @@ pub fn failed(detail: impl Into<String>) {
     edit(|step| (step.outcome, step.detail) = (Outcome::Failed, detail.into()));
 }
 
+/// Says that the step which was just dropped had no need to go on.
+pub fn cut_short(detail: &str) {
+    let _ = CURRENT.try_with(|current| {
+        let mut steps = current.timeline.0.steps.borrow_mut();
+        if let Some(step) = (steps.last_mut()).filter(|it| it.outcome == Outcome::Interrupted) {
+            (step.outcome, step.detail) = (Outcome::Done, detail.to_owned());
+        }
+    });
+}
+
 /// Says that the current step met a stand-in instead of the real thing.
 pub fn simulated() {
     edit(|step| step.simulated = true);

@@ -1,5 +1,6 @@
 //! systemd, driven through `systemctl`.
 
+use std::str::SplitWhitespace;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -34,21 +35,29 @@ pub fn is_enabled(host: &Host, unit: &str) -> bool {
     link.join(unit).is_symlink()
 }
 
+/// The units that systemd has yet to start or stop.
+pub async fn units_with_jobs(host: &Host) -> Result<Vec<String>> {
+    let listing = systemctl(host, &["list-jobs", "--no-legend", "--no-pager", "--full"]).await?;
+    Ok(jobs(&listing)
+        .filter_map(|mut words| words.next().map(str::to_owned))
+        .collect())
+}
+
+/// The words of each job that `list-jobs` shows: its unit, its type and its state.
+fn jobs(listing: &str) -> impl Iterator<Item = SplitWhitespace<'_>> {
+    listing.lines().filter_map(|line| {
+        let mut words = line.split_whitespace();
+        words.next()?.parse::<u32>().ok().map(|_| words)
+    })
+}
+
 /// A clause that lists systemd's queued jobs, or nothing. They explain most hangs at boot.
 pub async fn pending_jobs(host: &Host) -> String {
     let listing = Program::new("systemctl").args(["list-jobs", "--no-legend", "--no-pager"]);
     let listing = host.run(listing.timeout(Duration::from_secs(10))).await;
     let listing = listing.unwrap_or_default();
-    let jobs: Vec<String> = (listing.lines())
-        .filter(|line| line.trim_start().starts_with(|c: char| c.is_ascii_digit()))
-        .map(|line| {
-            line.split_whitespace()
-                .skip(1)
-                .collect::<Vec<_>>()
-                .join(" ")
-        })
-        .take(12)
-        .collect();
+    let shown = jobs(&listing).map(|words| Vec::from_iter(words).join(" "));
+    let jobs = Vec::from_iter(shown.take(12));
     if jobs.is_empty() {
         return String::new();
     }

@@ -1,5 +1,6 @@
 //! From sources to a Spec: read each into a layer, merge the layers, and check the whole.
 
+pub mod call;
 mod dispatch;
 pub mod emit;
 mod encoding;
@@ -11,6 +12,7 @@ mod native;
 mod nodeconfig;
 mod normalize;
 mod notes;
+mod scripts;
 pub mod source;
 mod syntax;
 
@@ -20,9 +22,20 @@ pub use source::Source;
 
 use crate::document::tree::{Budget, Node, Origin, Table, Value};
 use crate::document::{problem, typed};
-use crate::spec::{KeyProblem, Spec};
+use crate::spec::{FlavorName, KeyProblem, Spec};
+use call::{Call, Tool};
 use envelope::{Part, Recipient};
 use notes::Notes;
+use scripts::Scripts;
+
+/// Where the call of `nodeadm init` or `bootstrap.sh` comes from, which is the last source.
+#[derive(Clone, Copy)]
+pub enum Handover<'a> {
+    /// On a node: what a stand-in has saved, if anything.
+    Saved(Option<&'a Call>),
+    /// Before launch: what the scripts among the sources would do.
+    Foreseen,
+}
 
 pub struct Loaded {
     /// All that was sound. Act on it only if [`Loaded::validate`] allows.
@@ -44,10 +57,12 @@ pub struct Loaded {
     pub unused: Vec<Unused>,
     /// What `check` says of a configuration that is neither wrong nor doubtful.
     pub remarks: Vec<String>,
+    /// The call that was foreseen in a script.
+    pub foreseen_call: Option<Call>,
 }
 
 /// `gaps` says what a boot needs that a Spec lacks, which depends on its flavor.
-pub fn load(sources: &[Source], gaps: fn(&Spec) -> Vec<KeyProblem>) -> Loaded {
+pub fn load(sources: &[Source], handover: Handover, gaps: fn(&Spec) -> Vec<KeyProblem>) -> Loaded {
     let mut loaded = Loaded {
         spec: Spec::default(),
         tree: Node::new(Value::Table(Table::new()), &Origin::whole("configuration")),
@@ -59,16 +74,28 @@ pub fn load(sources: &[Source], gaps: fn(&Spec) -> Vec<KeyProblem>) -> Loaded {
         others_parts: Vec::new(),
         unused: Vec::new(),
         remarks: Vec::new(),
+        foreseen_call: None,
     };
     let mut notes = Notes::default();
     for source in sources {
-        for mut layer in loaded.layers_of(source, &mut notes) {
-            loaded.found = true;
-            normalize::normalize_kubelet_flags(&mut layer, &mut notes);
-            resolve_booleans(&mut layer);
-            notes.count_hooks(&layer);
-            merge::merge(&mut loaded.tree, layer);
+        let (layers, others_parts) = layers_of(source, &mut notes);
+        loaded.lay(layers, &mut notes);
+        for part in others_parts {
+            loaded.leave(part, &mut notes);
         }
+    }
+    let scripts = Scripts::read(&loaded.others_parts, &mut notes);
+    let call = match handover {
+        Handover::Saved(call) => call.map(|call| {
+            let origin = Origin::whole(&format!("the call of {}", call.tool));
+            (origin, call.clone())
+        }),
+        Handover::Foreseen => scripts.call(&mut notes),
+    };
+    if let Some((origin, call)) = call {
+        let layers = layers_of_call(&call, &origin, &mut notes);
+        loaded.lay(layers, &mut notes);
+        loaded.foreseen_call = matches!(handover, Handover::Foreseen).then_some(call);
     }
     notes.settle_hooks(&mut loaded.tree);
     loaded.remarks = std::mem::take(&mut notes.remarks);
@@ -80,6 +107,11 @@ pub fn load(sources: &[Source], gaps: fn(&Spec) -> Vec<KeyProblem>) -> Loaded {
         loaded.spec.apply_default_flavor();
     }
     loaded.problems.extend(notes.settle_disks(&loaded.spec));
+    (loaded.spec.cloud_init.writes).extend(scripts.written_paths());
+    // CCE's kubelet does not wait for cloud-init.
+    if (loaded.spec.kubelet.iter()).all(|kubelet| kubelet.flavor != FlavorName::Cce) {
+        scripts.warn_of_waits(&mut notes);
+    }
     (loaded.warnings, loaded.unused) = (notes.warnings, notes.unused);
     loaded
         .problems
@@ -96,6 +128,44 @@ pub fn load(sources: &[Source], gaps: fn(&Spec) -> Vec<KeyProblem>) -> Loaded {
     };
     (loaded.problems).sort_by_key(|problem| (rank(&problem.origin), problem.origin.line));
     loaded
+}
+
+/// Also gives the parts that are not nodeboot's.
+fn layers_of(source: &Source, notes: &mut Notes) -> (Vec<Node>, Vec<Part>) {
+    let parts = match &source.bytes {
+        Ok(bytes) => envelope::open(&source.name, bytes),
+        Err(error) => Err(Problem::new(
+            &Origin::whole(&source.name),
+            format!("cannot be read: {error}"),
+            "check the path and its mode",
+        )),
+    };
+    notes.budget = Budget::default();
+    let (mut reader, mut others) = (dispatch::Reader::default(), Vec::new());
+    for part in notes.accept(parts).unwrap_or_default() {
+        match part.recipient {
+            Recipient::CloudInit | Recipient::Unknown => others.push(part),
+            _ => reader.read(&part, notes),
+        }
+    }
+    (reader.finish(notes), others)
+}
+
+fn layers_of_call(call: &Call, origin: &Origin, notes: &mut Notes) -> Vec<Node> {
+    notes.budget = Budget::default();
+    if call.tool == Tool::Bootstrap {
+        return Vec::from_iter(call::bootstrap::layer(call, origin, notes));
+    }
+    let mut layers = vec![call::nodeadm::layer(&call.arguments, origin, notes)];
+    for file in &call.files {
+        let source = Source {
+            name: origin.within(&file.path).to_string(),
+            bytes: file.text.clone().map(String::into_bytes),
+        };
+        // Nobody runs the scripts in such a file.
+        layers.extend(layers_of(&source, notes).0);
+    }
+    layers
 }
 
 /// These sections pass through to other programs, so no type says which words are booleans.
@@ -140,24 +210,14 @@ impl Loaded {
             .collect()
     }
 
-    fn layers_of(&mut self, source: &Source, notes: &mut Notes) -> Vec<Node> {
-        let parts = match &source.bytes {
-            Ok(bytes) => envelope::open(&source.name, bytes),
-            Err(error) => Err(Problem::new(
-                &Origin::whole(&source.name),
-                format!("cannot be read: {error}"),
-                "check the path and its mode",
-            )),
-        };
-        notes.budget = Budget::default();
-        let mut reader = dispatch::Reader::default();
-        for part in notes.accept(parts).unwrap_or_default() {
-            match part.recipient {
-                Recipient::CloudInit | Recipient::Unknown => self.leave(part, notes),
-                _ => reader.read(&part, notes),
-            }
+    fn lay(&mut self, layers: Vec<Node>, notes: &mut Notes) {
+        for mut layer in layers {
+            self.found = true;
+            normalize::normalize_kubelet_flags(&mut layer, notes);
+            resolve_booleans(&mut layer);
+            notes.count_hooks(&layer);
+            merge::merge(&mut self.tree, layer);
         }
-        reader.finish(notes)
     }
 
     fn leave(&mut self, part: Part, notes: &mut Notes) {

@@ -23,7 +23,7 @@ pub mod systemd_version;
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use crate::input::{self, Loaded, Source};
+use crate::input::{self, Handover, Loaded, Source};
 use crate::spec::{DerivedFact, Fact, KeyProblem, Spec};
 use expect::Comparison;
 use inputs::Inputs;
@@ -71,7 +71,12 @@ const SCRIPT_FACTS: [Fact; 6] = [
 
 /// Reads the sources, and checks the result against its flavor's rules too.
 pub fn load(sources: &[Source]) -> Loaded {
-    input::load(sources, flavor::gaps)
+    load_with(sources, Handover::Saved(None))
+}
+
+/// The same, with a script's call of `nodeadm init` or `bootstrap.sh` laid over them.
+pub fn load_with(sources: &[Source], handover: Handover) -> Loaded {
+    input::load(sources, handover, flavor::gaps)
 }
 
 /// The facts that this Spec uses, so that no others are read.

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::file::File;
 use super::identity::Identity;
 use super::system::Restarts;
+use crate::spec::script::OnFailure;
 use crate::spec::volume::{DiskChoice, Selector};
 use crate::spec::{Script, Span, Spec, TaintKey, Volume, VolumeGroup};
 
@@ -19,6 +20,7 @@ pub enum Phase {
     PreBootstrap,
     Volumes,
     Files,
+    /// cloud-init and the image's own units have their turn. It holds nothing but waits.
     CloudInit,
     PreKubelet,
     /// Nothing can add a source any more, so what has left the configuration is removed.
@@ -59,6 +61,7 @@ pub enum Resource {
     Script(Script),
     Volumes(Volumes),
     CloudInit(CloudInitStage),
+    EksImage(EksImageWait),
     /// Its files. It becomes this instance's own, and loses the credentials of any other.
     Kubelet(Box<Node>, Vec<File>),
     /// Waits for the Node to be Ready, and gives it its labels and annotations.
@@ -153,8 +156,19 @@ impl Volumes {
 pub enum CloudInitStage {
     /// It has provisioned the machine, and taken any local disk that it wants.
     Provisioned,
+    /// It has grown the root filesystem, if there is room to. The kubelet measures that only once.
+    RootGrown,
     /// It has run the user data's other parts.
-    Finished,
+    Finished(OnFailure),
+}
+
+/// What the EKS image has done by the time that nodeadm would start the kubelet.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum EksImageWait {
+    /// The units that come before nodeadm's have ended.
+    Units,
+    /// Its network helper has said who manages each interface.
+    Interfaces,
 }
 
 /// All that it takes to drain the node and stop its kubelet. It is saved, so that needs no Plan.

@@ -1,9 +1,12 @@
 //! The steps of a boot, in their order, each with whose fault its failure is.
 
 use super::file::{Content, File, Tracking};
+use super::flavor::eks::NODEADM_RUN_UNIT;
 use super::flavor::{Installer, Setup, gated_units};
 use super::inputs::{BootMode, Inputs, Situation, Skip};
-use super::resource::{Blame, Cleanup, CloudInitStage, Node, Phase, Resource, Step, Unit, Volumes};
+use super::resource::{
+    Blame, Cleanup, CloudInitStage, EksImageWait, Node, Phase, Resource, Step, Unit, Volumes,
+};
 use super::system::Restarts;
 use super::systemd::{RUN_UNIT, WATCH_EXITED, WATCH_UNIT};
 use super::{End, Plan, azure, expect, gate, system};
@@ -64,7 +67,7 @@ pub(super) fn plan(inputs: &Inputs, node: Option<Node>, setup: Setup) -> Plan {
         (Phase::CloudInit, may_be_renamed),
         (
             Phase::PreKubelet,
-            builder.may_files_be_edited() || has_volumes,
+            builder.may_files_be_edited() || has_volumes || builder.awaits_image_units(),
         ),
     ];
     let caller = builder.calling_installer();
@@ -115,15 +118,8 @@ impl Builder<'_> {
             let wait = Resource::CloudInit(CloudInitStage::Provisioned);
             self.add(Phase::CloudInit, Some("host name"), Blame::Node, [wait]);
         }
-        if situation.awaits_cloud_init && !situation.skips(Skip::Start) {
-            // cloud-init reads the same metadata and user data, so it fails when they do.
-            let blame = if situation.is_fallback {
-                Blame::Nobody
-            } else {
-                Blame::Node
-            };
-            let wait = Resource::CloudInit(CloudInitStage::Finished);
-            self.add(Phase::CloudInit, Some("cloud-init"), blame, [wait]);
+        if !situation.skips(Skip::Start) {
+            self.await_others();
         }
         self.scripts(Phase::PreKubelet, Stage::PreKubelet);
         if self.is_complete() {
@@ -134,6 +130,28 @@ impl Builder<'_> {
             };
             let cleanup = [Resource::Cleanup(cleanup), self.apply_settings()];
             self.add(Phase::Cleanup, None, Blame::Node, cleanup);
+        }
+    }
+
+    fn await_others(&mut self) {
+        let situation = self.situation;
+        // They read the same metadata and user data, so they fail when those do.
+        let blame = if situation.is_fallback {
+            Blame::Nobody
+        } else {
+            Blame::Node
+        };
+        if situation.awaits_cloud_init {
+            let stage = CloudInitStage::Finished(self.inputs.spec.cloud_init.on_failure);
+            let wait = Resource::CloudInit(stage);
+            self.add(Phase::CloudInit, Some("cloud-init"), blame, [wait]);
+        } else if self.node.is_some() && self.installer.is_none() {
+            let wait = Resource::CloudInit(CloudInitStage::RootGrown);
+            self.add(Phase::CloudInit, None, Blame::Nobody, [wait]);
+        }
+        if self.awaits_image_units() {
+            let wait = Resource::EksImage(EksImageWait::Units);
+            self.add(Phase::CloudInit, Some("image's units"), blame, [wait]);
         }
     }
 
@@ -369,6 +387,10 @@ impl Builder<'_> {
 
     fn has_scripts(&self, stage: Stage) -> bool {
         (self.inputs.spec.scripts.iter()).any(|script| script.stage == stage)
+    }
+
+    fn awaits_image_units(&self) -> bool {
+        !self.situation.is_gate_open && self.inputs.host.has_unit(NODEADM_RUN_UNIT)
     }
 
     fn may_files_be_edited(&self) -> bool {

@@ -8,7 +8,7 @@ use std::time::{Duration, SystemTime};
 use anyhow::{Result, bail};
 
 use super::clock::FastForward;
-use super::clouds::ec2::INSTANCE_TYPE;
+use super::clouds::ec2::{INSTANCE_ID, INSTANCE_TYPE};
 use super::clouds::{Scenario, SimulatedCloud};
 use super::cluster::Cluster;
 use super::disks::SimulatedDisks;
@@ -18,16 +18,19 @@ use super::image;
 use super::machine::Machine;
 use super::network::SimulatedNetwork;
 use super::server::Server;
+use crate::agent::handover::HandedOver;
 use crate::agent::options::Options;
 use crate::agent::report::RunResult;
 use crate::agent::sources::NamedFile;
-use crate::agent::units::PartsHold;
+use crate::agent::units::Holds;
 use crate::agent::{boot, sources, watch};
 use crate::apply::cloud_init;
+use crate::host::state::State;
 use crate::host::variables::Variables;
 use crate::host::worker::Workers;
 use crate::host::{Host, files};
-use crate::input::{BadConfiguration, Loaded, Source};
+use crate::input::call::Call;
+use crate::input::{BadConfiguration, Handover, Loaded, Source};
 use crate::plan::{self, expect};
 use crate::platform::Endpoints;
 use crate::spec::{Cloud, Fact, Facts, Secret, Spec, word};
@@ -52,7 +55,7 @@ pub struct Configuration {
 impl Configuration {
     pub fn read(files: Vec<NamedFile>) -> Result<Self> {
         let sources = sources::named(&files);
-        let loaded = plan::load(&sources);
+        let loaded = plan::load_with(&sources, Handover::Foreseen);
         if !loaded.problems.is_empty() {
             bail!(BadConfiguration::of(&loaded.problems));
         }
@@ -181,12 +184,12 @@ impl Simulation {
     /// Starts the machine afresh, and does one run on it.
     pub async fn boot(&self) -> Result<RunResult> {
         self.machine.power_on()?;
-        boot::run(&self.options, &PartsHold::default()).await
+        boot::run(&self.options, &Holds::default()).await
     }
 
     /// Does what `run` does, on a machine that is on.
     pub async fn run(&self) -> Result<Option<RunResult>> {
-        boot::run_in_turn(&self.options, &PartsHold::default()).await
+        boot::run_in_turn(&self.options, &Holds::default()).await
     }
 
     /// Has blocking calls made on this thread, a moment later, so that their order is the same in
@@ -213,14 +216,21 @@ impl Simulation {
         }
     }
 
-    /// The files stand for the user data, so cloud-init is taken to have been given them.
+    /// The files stand for the user data, so cloud-init is taken to have been given them, and its
+    /// scripts to have made the call that was foreseen in them.
     fn hand_to_cloud_init(&self, configuration: &Configuration) -> Result<()> {
         let bytes = configuration
             .sources
             .first()
             .and_then(|it| it.bytes.as_deref().ok());
-        self.write(cloud_init::USER_DATA, bytes.unwrap_or_default())
-            .map(drop)
+        self.write(cloud_init::USER_DATA, bytes.unwrap_or_default())?;
+        let call = &configuration.loaded.foreseen_call;
+        let record = HandedOver(call.clone().unwrap_or_else(Call::unknown));
+        let (path, json) = State::new(&self.options.host, INSTANCE_ID).encode(&record)?;
+        match call {
+            Some(_) => files::write(&path, &json, files::PRIVATE),
+            None => files::remove(&path),
+        }
     }
 
     /// Gives the file's real path. An empty one is removed instead.

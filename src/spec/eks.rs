@@ -9,6 +9,9 @@ use serde_json::{Map, Value};
 use super::text::checked_text;
 use super::{Name, ValueProblem};
 
+/// The pause container that the EKS image has.
+pub const SANDBOX_IMAGE: &str = "localhost/kubernetes/pause:latest";
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
 pub struct Eks {
@@ -17,10 +20,19 @@ pub struct Eks {
     /// What an outpost's cluster goes by, in place of its name.
     pub cluster_id: Option<Name>,
     pub reserve_for: ReserveFor,
+    /// With `clusterDNS` in `kubelet.config`, it stands in for `cluster.service-cidr`.
+    pub ip_family: Option<IpFamily>,
     /// Used as it is where `cluster.endpoint` is not set.
     pub unchecked_endpoint: Option<String>,
     /// Decoded and used as it is where `cluster.ca` is not set.
     pub unchecked_ca: Option<EncodedText>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum IpFamily {
+    Ipv4,
+    Ipv6,
 }
 
 /// The number of pods for which the kubelet keeps memory back.

@@ -4,6 +4,7 @@
 
 pub mod azure;
 mod cloud;
+mod cloud_init;
 pub mod cluster;
 pub mod eks;
 pub mod expect;
@@ -24,6 +25,7 @@ use serde::{Deserialize, Serialize};
 pub use crate::document::problem::{KeyProblem, ValueProblem};
 pub use azure::Azure;
 pub use cloud::Cloud;
+pub use cloud_init::CloudInit;
 pub use cluster::Cluster;
 pub use eks::{Containerd, Eks};
 pub use expect::Expect;
@@ -55,6 +57,7 @@ pub struct Spec {
     pub volumes: Vec<Volume>,
     pub volume_groups: Vec<VolumeGroup>,
     pub scripts: Vec<Script>,
+    pub cloud_init: CloudInit,
     pub lifecycle: Option<Lifecycle>,
     pub expect: Expect,
     pub eks: Eks,

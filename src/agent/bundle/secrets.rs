@@ -5,6 +5,7 @@ use serde_json::Value;
 use tokio::time::timeout;
 
 use super::redaction::Redactor;
+use crate::agent::handover;
 use crate::agent::last_good::LastGood;
 use crate::agent::options::Options;
 use crate::agent::sources::{self, NamedFile};
@@ -13,7 +14,7 @@ use crate::apply::manifest::Manifest;
 use crate::host::progress::step;
 use crate::host::state::State;
 use crate::host::{Host, files};
-use crate::input::{Source, envelope};
+use crate::input::{Handover, Source, envelope};
 use crate::plan::masking::{is_secret_name, mask_document};
 use crate::spec::{Metadata, Secret, Span, Spec};
 use crate::{plan, platform};
@@ -69,6 +70,10 @@ pub async fn learn(
                 source.name
             ));
         }
+    }
+    if let Ok(Some((_, call))) = handover::saved(host) {
+        let alone = plan::load_with(&[], Handover::Saved(Some(&call)));
+        learn_from(&mut redactor, &alone.spec, &read);
     }
     let last_good = State::of_last_writer::<LastGood>(host).ok().flatten();
     if let Some(saved) = last_good.and_then(|state| state.find::<LastGood>().ok()?) {

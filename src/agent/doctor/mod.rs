@@ -232,7 +232,7 @@ impl Doctor<'_> {
 /// The units that the run waits for, and why.
 fn awaited(plan: &Plan) -> Vec<(String, &'static str)> {
     let waits = first_boot::resources(plan).filter_map(|resource| match resource {
-        Resource::CloudInit(CloudInitStage::Finished) => {
+        Resource::CloudInit(CloudInitStage::Finished(_)) => {
             Some((CLOUD_INIT_UNIT, "the user data has parts for cloud-init"))
         }
         _ => None,

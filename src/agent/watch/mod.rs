@@ -23,7 +23,7 @@ use super::recorder::{REFRESH, Recorder, Reported};
 use super::report::{self, Report, RunResult};
 use super::resolve::Resolver;
 use super::supervisor::await_notice;
-use super::units::PartsHold;
+use super::units::Holds;
 use crate::apply::cloud_init;
 use crate::apply::node::{self, registration};
 use crate::host::lock::{self, Lock};
@@ -290,7 +290,7 @@ impl Watcher {
     }
 
     async fn launch(&self) -> Result<RunResult> {
-        let result = boot::run(&self.instance.options, &PartsHold::default()).await?;
+        let result = boot::run(&self.instance.options, &Holds::default()).await?;
         if result == RunResult::Rebooting {
             sleep(Duration::from_secs(60)).await;
         } else if life::load(&self.instance.state).phase != Phase::InService {

@@ -7,7 +7,7 @@ mod size;
 use anyhow::Result;
 
 use crate::agent::sources::{self, NamedFile};
-use crate::input::{self, BadConfiguration, Loaded};
+use crate::input::{self, BadConfiguration, Handover, Loaded};
 use crate::plan;
 use crate::spec::Spec;
 
@@ -54,7 +54,7 @@ pub(super) fn load(files: &[NamedFile]) -> Result<Loaded> {
 
 /// The same, of sources that may hold nothing.
 pub(super) fn sound(sources: &[input::Source]) -> Result<Loaded> {
-    let loaded = plan::load(sources);
+    let loaded = plan::load_with(sources, Handover::Foreseen);
     for warning in &loaded.warnings {
         tracing::warn!("{warning}");
     }

@@ -18,7 +18,7 @@ use crate::spec::{DerivedFact, KeyProblem, ValueProblem};
 pub const UNIT: &str = "containerd.service";
 pub const SOCKET: &str = "/run/containerd/containerd.sock";
 pub const SOCI_SOCKET: &str = "/run/soci-snapshotter-grpc/soci-snapshotter-grpc.sock";
-const CONFIG: &str = "/etc/containerd/config.toml";
+pub const CONFIG: &str = "/etc/containerd/config.toml";
 const BASE_SPEC: &str = "/etc/containerd/base-runtime-spec.json";
 const SOCI_UNIT: &str = "soci-snapshotter.service";
 const NVIDIA_RUNTIME: &str = "/usr/bin/nvidia-container-runtime";

@@ -39,6 +39,8 @@ pub fn multipart(parts: &[&str]) -> String {
     for part in parts {
         let kind = if part.starts_with("#!") {
             "text/x-shellscript; charset=\"us-ascii\""
+        } else if part.starts_with("#cloud-config") {
+            "text/cloud-config"
         } else {
             "application/node.eks.aws"
         };
@@ -51,12 +53,22 @@ impl Machine {
     /// An m5.large from the EKS image, with kubelet 1.35 and containerd 2.1.
     pub fn eks(user_data: &str) -> Self {
         let machine = Self::new("");
-        machine.write("usr/lib/systemd/system/kubelet.service", EKS_UNIT);
-        machine.write(CREDENTIAL_PROVIDER, "");
-        machine.set_versions("1.35.0", "2.1.0");
-        machine.set_hardware(2, 7700);
-        machine.cloud.model().user_data = Some(user_data.into());
+        machine.install_eks(user_data);
         machine
+    }
+
+    pub fn install_eks(&self, user_data: &str) {
+        self.write("usr/lib/systemd/system/kubelet.service", EKS_UNIT);
+        self.write(CREDENTIAL_PROVIDER, "");
+        self.set_versions("1.35.0", "2.1.0");
+        self.set_hardware(2, 7700);
+        self.cloud.model().user_data = Some(user_data.into());
+    }
+
+    /// Has the kubelet use a kubeconfig that leads there, whatever endpoint it is given.
+    pub fn reach_simulated_cluster(&self) {
+        let flags = "kubelet.flags = ['--kubeconfig=/testbed/kubeconfig']";
+        self.write("etc/nodeboot/conf.d/simulated-cluster.toml", flags);
     }
 
     pub fn set_versions(&self, kubelet: &str, containerd: &str) {

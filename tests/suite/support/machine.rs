@@ -34,7 +34,9 @@ case "$*" in
     [ -e "$root/var/lib/kubelet/kubeconfig" ] || cp "$root/testbed/kubeconfig" "$root/var/lib/kubelet/"
     touch "$root/run/kubelet-runs" "$root/run/kubelet-started" ;;
 "stop kubelet.service") rm -f "$root/run/kubelet-runs" ;;
-is-active*) [ -e "$root/run/kubelet-runs" ] && echo active || echo inactive ;;
+show\ --property=Id*) cat "$root/testbed/units" 2>/dev/null ;;
+is-active*) [ ! -e "$root/testbed/failed/$2" ] || { echo failed; exit; }
+    [ -e "$root/run/kubelet-runs" ] && echo active || echo inactive ;;
 list-jobs*) cat "$root/testbed/jobs" 2>/dev/null ;;
 esac
 exit 0

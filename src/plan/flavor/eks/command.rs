@@ -96,7 +96,7 @@ fn own_flags(node: &EksNode, has_drop_in: bool) -> Result<Vec<String>, KeyProble
 }
 
 fn address<'a>(node: &EksNode<'a>) -> Result<Option<&'a str>, KeyProblem> {
-    let (fact, family) = if node.cluster.services.is_ipv6() {
+    let (fact, family) = if node.cluster.services.is_ipv6 {
         (Fact::Ipv6, "IPv6")
     } else {
         (Fact::Ipv4, "IPv4")

@@ -49,7 +49,6 @@ pub fn base(node: &EksNode) -> Result<Value, KeyProblem> {
         },
         "cgroupDriver": "systemd",
         "cgroupRoot": "/",
-        "clusterDNS": [node.cluster.services.dns()],
         "clusterDomain": "cluster.local",
         "containerRuntimeEndpoint": format!("unix://{}", runtime::SOCKET),
         "evictionHard": {
@@ -75,6 +74,7 @@ pub fn base(node: &EksNode) -> Result<Value, KeyProblem> {
     let since = |minor| node.version >= Version(1, minor);
     let soci = format!("unix://{}", runtime::SOCI_SOCKET);
     let where_due = json!({
+        "clusterDNS": node.cluster.services.dns.map(|address| [address]),
         "failSwapOn": node.inputs.spec.has_swap().then_some(false),
         "featureGates": {
             "RotateKubeletServerCertificate": true,

@@ -4,7 +4,8 @@ mod access;
 mod command;
 mod configuration;
 
-use std::path::PathBuf;
+use std::net::IpAddr;
+use std::path::{Path, PathBuf};
 
 use super::{Flavor, KUBELET_UNIT, Setup, generic, missing};
 use crate::document::json::pretty;
@@ -12,10 +13,10 @@ use crate::plan::file::{Content, File};
 use crate::plan::identity::{self, Identity};
 use crate::plan::inputs::Inputs;
 use crate::plan::inventory::Version;
-use crate::plan::resource::Resource;
+use crate::plan::resource::{EksImageWait, Resource};
 use crate::plan::runtime::{self, Containerd};
 use crate::spec::cluster::{Authority, Endpoint, ServiceCidr};
-use crate::spec::eks::{EncodedText, ReserveFor};
+use crate::spec::eks::{EncodedText, IpFamily, ReserveFor, SANDBOX_IMAGE};
 use crate::spec::{DerivedFact, Fact, Facts, KeyProblem, Kubelet, MaxPods, Spec, ValueProblem};
 
 pub use access::token_arguments;
@@ -29,12 +30,15 @@ const KUBECONFIG: &str = "/var/lib/kubelet/kubeconfig";
 const BOOTSTRAP_KUBECONFIG: &str = "/var/lib/kubelet/bootstrap-kubeconfig";
 const PROVIDER_CONFIG: &str = "/etc/eks/image-credential-provider/config.json";
 /// Once this exists, the image's network helper leaves new interfaces to the network plugin.
-const MARKER: &str = "/run/nodeadm/init";
+pub const MARKER: &str = "/run/nodeadm/init";
+const NETWORK_HELPER: &str = "udev-net-manager@.service";
+/// nodeadm's second unit, or the stand-in for it.
+pub const NODEADM_RUN_UNIT: &str = "nodeadm-run.service";
 
 /// What the EKS image has for containerd.
 const RUNTIME_IMAGE: runtime::Image = runtime::Image {
     runc: "/usr/sbin/runc",
-    sandbox_image: "localhost/kubernetes/pause:latest",
+    sandbox_image: SANDBOX_IMAGE,
     sandbox_archive: "/etc/eks/pause.tar",
 };
 
@@ -56,7 +60,22 @@ struct Cluster {
     is_outpost: bool,
     endpoint: String,
     authority: String,
-    services: ServiceCidr,
+    services: Services,
+}
+
+/// What a node needs to know of the cluster's service addresses.
+#[derive(Clone, Copy)]
+struct Services {
+    is_ipv6: bool,
+    /// `None` where the kubelet's own settings give it.
+    dns: Option<IpAddr>,
+}
+
+impl From<ServiceCidr> for Services {
+    fn from(range: ServiceCidr) -> Self {
+        let (is_ipv6, dns) = (range.is_ipv6(), Some(range.dns()));
+        Self { is_ipv6, dns }
+    }
 }
 
 pub struct Eks;
@@ -78,10 +97,7 @@ impl Flavor for Eks {
     }
 
     fn needs(&self, spec: &Spec, kubelet: &Kubelet) -> Vec<Fact> {
-        let range = spec
-            .cluster
-            .as_ref()
-            .and_then(|cluster| cluster.service_cidr);
+        let range = services(spec);
         let is_whole = endpoint(spec).is_some() && authority(spec).is_some() && range.is_some();
         let has_limit =
             kubelet.raw_max_pods().is_some() || matches!(kubelet.max_pods, Some(MaxPods::Count(_)));
@@ -92,7 +108,7 @@ impl Flavor for Eks {
             (DerivedFact::ClusterEndpoint.into(), !is_whole),
             (DerivedFact::OutpostAddresses.into(), true),
             (DerivedFact::MaxPods.into(), needs_capacity),
-            (Fact::Ipv6, range.is_none_or(ServiceCidr::is_ipv6)),
+            (Fact::Ipv6, range.is_none_or(|range| range.is_ipv6)),
         ]
         .into_iter()
         .filter_map(|(fact, is_needed)| is_needed.then_some(fact))
@@ -146,10 +162,13 @@ fn setup(inputs: &Inputs, kubelet: &Kubelet, identity: &Identity) -> Result<Setu
     files.extend(command::unit_drop_in(&node));
     files.extend(access::outpost_hosts(&node));
     files.extend(node.containerd.files()?);
+    let adopted_paths = leave_to_cloud_init(inputs, &mut files);
 
     let kubeconfig = kubelet.flag("kubeconfig").unwrap_or(KUBECONFIG);
     let mut credential_files = generic::key_files(kubelet);
     credential_files.extend(is_outpost.then(|| kubeconfig.to_owned()));
+    let has_helper = inputs.host.has_unit(NETWORK_HELPER);
+    let interfaces = has_helper.then_some(Resource::EksImage(EksImageWait::Interfaces));
     let marker = File::untracked(MARKER, Content::Text(String::new()));
     Ok(Setup {
         files,
@@ -157,10 +176,37 @@ fn setup(inputs: &Inputs, kubelet: &Kubelet, identity: &Identity) -> Result<Setu
         kubeconfig: kubeconfig.to_owned(),
         bootstrap_kubeconfig: is_outpost.then(|| BOOTSTRAP_KUBECONFIG.to_owned()),
         credential_files,
-        before_runtime: vec![Resource::Files(vec![marker])],
+        adopted_paths,
+        before_runtime: Vec::from_iter(
+            interfaces
+                .into_iter()
+                .chain([Resource::Files(vec![marker])]),
+        ),
         before_kubelet: Vec::from_iter(node.containerd.sandbox_import(UNIT).map(Resource::Command)),
         ..Setup::default()
     })
+}
+
+/// nodeadm writes before cloud-init does, and so loses to it. Writing none of the same files
+/// gives that result whichever comes first. Returns their paths.
+fn leave_to_cloud_init(inputs: &Inputs, files: &mut Vec<File>) -> Vec<String> {
+    let writes = &inputs.spec.cloud_init.writes;
+    let signs = ["/run/cloud-init/enabled", "/var/lib/cloud/instance"];
+    if writes.is_empty() || !signs.iter().any(|path| inputs.host.exists(path)) {
+        return Vec::new();
+    }
+    let is_left = |file: &mut File| {
+        !matches!(file.content, Content::Lines(_))
+            && (writes.iter()).any(|path| Path::new(path.as_str()) == Path::new(&file.path))
+    };
+    let left = Vec::from_iter(files.extract_if(.., is_left).map(|file| file.path));
+    if left.iter().any(|it| it == runtime::CONFIG) && !inputs.spec.containerd.config.is_empty() {
+        let path = runtime::CONFIG;
+        inputs.warn(format!(
+            "containerd.config has no effect, because cloud-init writes {path}"
+        ));
+    }
+    left
 }
 
 /// The name of the API server, if the cluster is on an outpost and that is not an address.
@@ -168,6 +214,18 @@ pub fn outpost_host(spec: &Spec, facts: &Facts) -> Option<String> {
     let cluster = Cluster::of(spec, facts).ok().filter(|it| it.is_outpost)?;
     let endpoint = url::Url::parse(&cluster.endpoint).ok()?;
     endpoint.domain().map(str::to_owned)
+}
+
+fn services(spec: &Spec) -> Option<Services> {
+    let range = spec
+        .cluster
+        .as_ref()
+        .and_then(|cluster| cluster.service_cidr);
+    range.map(Services::from).or_else(|| {
+        spec.kubelet.as_ref()?.config.get("clusterDNS")?;
+        let is_ipv6 = spec.eks.ip_family? == IpFamily::Ipv6;
+        Some(Services { is_ipv6, dns: None })
+    })
 }
 
 fn endpoint(spec: &Spec) -> Option<String> {
@@ -211,15 +269,15 @@ impl Cluster {
             || Some(found::<Endpoint>(facts, DerivedFact::ClusterEndpoint)?.to_string());
         let found_authority =
             || Some(found::<Authority>(facts, DerivedFact::ClusterCa)?.to_string());
+        let found_services =
+            || found::<ServiceCidr>(facts, DerivedFact::ClusterServiceCidr).map(Services::from);
         Ok(Self {
             is_outpost: outpost_id.is_some(),
             token_name: (outpost_id.or(given.name).ok_or_else(|| lacks("name"))?).to_string(),
             endpoint: (endpoint(spec).or_else(found_endpoint)).ok_or_else(|| lacks("endpoint"))?,
             authority: (authority(spec).or_else(found_authority)).ok_or_else(|| lacks("ca"))?,
-            services: (given
-                .service_cidr
-                .or_else(|| found(facts, DerivedFact::ClusterServiceCidr)))
-            .ok_or_else(|| lacks("service-cidr"))?,
+            services: (services(spec).or_else(found_services))
+                .ok_or_else(|| lacks("service-cidr"))?,
         })
     }
 }
