@@ -10,3 +10,4 @@ mod kubeadm;
 mod package;
 mod site;
 mod storage;
+mod units;
