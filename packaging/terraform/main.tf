@@ -10,9 +10,14 @@ terraform {
 locals {
   runtime_device = "/dev/xvdb"
 
+  # No heartbeat comes before the machine has booted, and bare metal can take tens of minutes.
+  launch_timeout = coalesce(var.launch_timeout, length(regexall("\\.metal", var.instance_type)) > 0 ? 2400 : 300)
+
+  has_warm_pool = var.size.warm > 0
+
   # One list serves the group and nodeboot, so that they cannot disagree.
   hooks = [
-    { name = "node-ready", on = "launch", seconds = 300, transition = "LAUNCHING", default = "ABANDON" },
+    { name = "node-ready", on = "launch", seconds = local.launch_timeout, transition = "LAUNCHING", default = "ABANDON" },
     { name = "node-drain", on = "terminate", seconds = 300, transition = "TERMINATING", default = "CONTINUE" },
   ]
 
@@ -21,7 +26,7 @@ locals {
     volumes  = [{ device = local.runtime_device, mount = "/var/lib/containerd" }]
     lifecycle = {
       group     = var.name
-      warm-pool = true
+      warm-pool = local.has_warm_pool
       hooks = [
         for hook in local.hooks : { name = hook.name, on = hook.on, heartbeat-timeout = "${hook.seconds}s" }
       ]
@@ -71,6 +76,15 @@ resource "aws_launch_template" "node" {
       delete_on_termination = true
     }
   }
+
+  dynamic "tag_specifications" {
+    for_each = length(var.tags) > 0 ? ["instance", "volume"] : []
+
+    content {
+      resource_type = tag_specifications.value
+      tags          = var.tags
+    }
+  }
 }
 
 resource "aws_autoscaling_group" "node" {
@@ -78,6 +92,9 @@ resource "aws_autoscaling_group" "node" {
   vpc_zone_identifier = var.subnet_ids
   min_size            = var.size.min
   max_size            = var.size.max
+
+  # An instance counts once its Node is Ready, for which nodeboot waits 15 minutes.
+  wait_for_capacity_timeout = "${local.launch_timeout + 900}s"
 
   launch_template {
     id      = aws_launch_template.node.id
@@ -97,10 +114,24 @@ resource "aws_autoscaling_group" "node" {
     }
   }
 
-  warm_pool {
-    pool_state                  = "Stopped"
-    min_size                    = var.size.warm
-    max_group_prepared_capacity = var.size.warm
+  dynamic "warm_pool" {
+    for_each = local.has_warm_pool ? [var.size.warm] : []
+
+    content {
+      pool_state                  = "Stopped"
+      min_size                    = warm_pool.value
+      max_group_prepared_capacity = warm_pool.value
+    }
+  }
+
+  dynamic "tag" {
+    for_each = var.tags
+
+    content {
+      key                 = tag.key
+      value               = tag.value
+      propagate_at_launch = true
+    }
   }
 
   depends_on = [aws_iam_role_policy.hooks, aws_iam_role_policy_attachment.node]

@@ -34,7 +34,24 @@ variable "instance_type" {
 }
 
 variable "size" {
-  description = "The group's bounds, and how many stopped instances wait in its warm pool"
+  description = "The group's bounds, and how many stopped instances wait in its warm pool. With 0 it has none"
   type        = object({ min = number, max = number, warm = number })
   default     = { min = 1, max = 10, warm = 2 }
+}
+
+variable "tags" {
+  description = "For the group, its instances and their volumes. EKS needs kubernetes.io/cluster/NAME = owned"
+  type        = map(string)
+  default     = {}
+}
+
+variable "launch_timeout" {
+  description = "The seconds that an instance has from its launch to nodeboot's first heartbeat: by default 300, or 2400 on bare metal"
+  type        = number
+  default     = null
+
+  validation {
+    condition     = coalesce(var.launch_timeout, 30) >= 30 && coalesce(var.launch_timeout, 30) <= 7200
+    error_message = "A hook's timeout is from 30 to 7200 seconds."
+  }
 }
