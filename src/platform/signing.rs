@@ -11,7 +11,7 @@ use crate::host::{Host, progress};
 /// Clocks that differ by more than this are corrected.
 const TOLERANCE: Duration = Duration::from_secs(120);
 /// Clouds publish new credentials at least this long before the old ones expire.
-const RENEWAL_LEAD: Duration = Duration::from_secs(300);
+pub const RENEWAL_LEAD: Duration = Duration::from_secs(300);
 
 pub struct Signing<C> {
     host: Host,
@@ -55,15 +55,19 @@ impl<C: Clone> Signing<C> {
         skew > TOLERANCE
     }
 
-    /// The cached credentials, or else new ones from `fetch`.
+    /// The cached credentials, or else new ones from `fetch`. If that fails the old ones serve
+    /// for a while longer, since only the service can say that they no longer will.
     pub async fn credentials<E>(
         &self,
         fetch: impl AsyncFnOnce() -> Result<(C, SystemTime), E>,
     ) -> Result<C, E> {
         let mut cached = self.credentials.lock().await;
-        let fresh = (cached.take()).filter(|(_, expiry)| self.now() + RENEWAL_LEAD < *expiry);
-        let current = match fresh {
-            Some(fresh) => fresh,
+        let current = match cached.clone() {
+            Some(fresh) if self.now() + RENEWAL_LEAD < fresh.1 => fresh,
+            Some((old, _)) => (fetch().await).unwrap_or_else(|_| {
+                progress::warn("the credentials could not be renewed; using the old ones");
+                (old, self.now() + RENEWAL_LEAD * 2)
+            }),
             None => fetch().await?,
         };
         Ok(cached.insert(current).0.clone())
@@ -93,5 +97,18 @@ mod tests {
         assert!(signing.correct_clock(Some(&date), "AWS"));
         ours.set(theirs);
         assert_eq!(signing.now(), theirs);
+    }
+
+    #[tokio::test]
+    async fn credentials_that_cannot_be_renewed_serve_until_the_service_rejects_them() {
+        let signing = Signing::new(&Host::new("/nowhere"));
+        let (expired, outage) = (SystemTime::UNIX_EPOCH, async || Err(()));
+        let first = signing.credentials::<()>(async || Ok(("old", expired)));
+        assert_eq!(first.await, Ok("old"));
+        assert_eq!(signing.credentials(outage).await, Ok("old"));
+        let unasked = signing.credentials::<()>(async || Ok(("new", expired)));
+        assert_eq!(unasked.await, Ok("old"));
+        signing.discard_credentials().await;
+        assert_eq!(signing.credentials(outage).await, Err(()));
     }
 }

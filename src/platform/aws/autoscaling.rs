@@ -16,7 +16,7 @@ use tokio::sync::OnceCell;
 
 use super::caller::{Caller, ErrorResponse};
 use super::imds::{Imds, scalar};
-use super::notices;
+use super::notices::Targets;
 use crate::host::retry::Failure::{self, Permanent, Transient};
 use crate::platform::hooks::{Answer, HookResult, HookState, Hooks};
 use crate::platform::notice::Target;
@@ -25,6 +25,7 @@ use crate::spec::{Fact, Facts, Lifecycle};
 pub struct AutoScaling {
     imds: Rc<Imds>,
     caller: Rc<Caller>,
+    targets: Rc<Targets>,
     region: String,
     instance: String,
     group: OnceCell<String>,
@@ -32,10 +33,17 @@ pub struct AutoScaling {
 }
 
 impl AutoScaling {
-    pub fn new(imds: Rc<Imds>, caller: Rc<Caller>, lifecycle: &Lifecycle, facts: &Facts) -> Self {
+    pub fn new(
+        imds: Rc<Imds>,
+        caller: Rc<Caller>,
+        targets: Rc<Targets>,
+        lifecycle: &Lifecycle,
+        facts: &Facts,
+    ) -> Self {
         Self {
             imds,
             caller,
+            targets,
             region: facts.get(&Fact::Region).unwrap_or_default().to_owned(),
             instance: facts.instance_id().to_owned(),
             group: OnceCell::new_with(lifecycle.group.as_ref().map(ToString::to_string)),
@@ -151,7 +159,7 @@ impl AutoScaling {
 #[async_trait(?Send)]
 impl Hooks for AutoScaling {
     async fn target(&self) -> anyhow::Result<Option<Target>> {
-        notices::target(&self.imds, self.has_warm_pool).await
+        self.targets.read(self.has_warm_pool).await
     }
 
     async fn heartbeat(&self, hook: &str) -> Result<Answer, Failure> {

@@ -8,6 +8,7 @@ use serde::Deserialize;
 use tokio::sync::OnceCell;
 
 use super::imds::{Imds, listing, scalar};
+use crate::host::progress;
 use crate::platform::metadata::word;
 use crate::spec::{Fact, Facts};
 
@@ -119,7 +120,11 @@ async fn read_one(imds: &Imds, prefetched: &Prefetched, fact: &Fact) -> Result<O
     let (path, shape): (&[&str], Shape) = match fact {
         Fact::Hostname => {
             let path = ["meta-data", "local-hostname"];
-            return imds.required(&path, first_name).await.map(Some);
+            let name = imds.required(&path, first_name).await?;
+            if name.is_none() {
+                progress::warn("the host name in metadata is no DNS name, and is ignored");
+            }
+            return Ok(name);
         }
         Fact::SecurityGroups => return security_groups(imds).await,
         Fact::ZoneId => (&["meta-data", "placement", "availability-zone-id"], word),
@@ -139,9 +144,14 @@ async fn read_one(imds: &Imds, prefetched: &Prefetched, fact: &Fact) -> Result<O
     imds.persist(path, attempt).await
 }
 
-/// A DHCP option set with several domains gives several names.
-fn first_name(body: &[u8]) -> Option<String> {
-    word(scalar(body)?.split_whitespace().next()?.as_bytes())
+/// A DHCP option set with several domains gives several names. Its domain can be any text, so an
+/// odd name is an answer, and asking again would not mend it.
+fn first_name(body: &[u8]) -> Option<Option<String>> {
+    let mut names = (body.trim_ascii()).split(|byte| byte.is_ascii_whitespace() || *byte == b',');
+    let first = names.next()?;
+    // The host's own part is EC2's, so anything odd there is a damaged reply.
+    word(first.split(|byte| *byte == b'.').next()?)?;
+    Some(word(first))
 }
 
 /// The host name, if it is in EC2's own domain and so must be the private DNS name too.

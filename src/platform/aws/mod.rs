@@ -47,6 +47,7 @@ pub fn is_this_cloud(host: &Host) -> bool {
 pub struct Ec2 {
     imds: Rc<Imds>,
     caller: Rc<Caller>,
+    targets: Rc<notices::Targets>,
     identity: OnceCell<Facts>,
     prefetched: facts::Prefetched,
 }
@@ -56,6 +57,7 @@ impl Ec2 {
         let imds = Rc::new(Imds::new(host, endpoints.metadata.as_ref(), settings)?);
         Ok(Self {
             caller: Rc::new(Caller::new(imds.clone(), endpoints.api.clone())),
+            targets: Rc::new(notices::Targets::new(imds.clone())),
             imds,
             identity: OnceCell::new(),
             prefetched: facts::Prefetched::default(),
@@ -118,12 +120,13 @@ impl Platform for Ec2 {
     }
 
     async fn notices(&self, lifecycle: &Lifecycle) -> Notices {
-        notices::read_all(&self.imds, lifecycle).await
+        notices::read_all(&self.targets, lifecycle).await
     }
 
     fn hooks(&self, lifecycle: &Lifecycle, facts: &Facts) -> Option<Rc<dyn Hooks>> {
         let (imds, caller) = (self.imds.clone(), self.caller.clone());
-        let group = autoscaling::AutoScaling::new(imds, caller, lifecycle, facts);
+        let group =
+            autoscaling::AutoScaling::new(imds, caller, self.targets.clone(), lifecycle, facts);
         Some(Rc::new(group))
     }
 

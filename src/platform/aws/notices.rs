@@ -1,5 +1,7 @@
 //! The group's target state, spot notices and scheduled events, all from instance metadata.
 
+use std::cell::RefCell;
+use std::rc::Rc;
 use std::time::SystemTime;
 
 use anyhow::{Context, Result};
@@ -7,6 +9,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::imds::{Imds, scalar};
+use crate::host::progress;
 use crate::host::retry::Failure;
 use crate::platform::notice::{Kind, Notice, Notices, Target};
 use crate::spec::{Lifecycle, Response};
@@ -16,16 +19,55 @@ const SPOT: [&str; 3] = ["meta-data", "spot", "instance-action"];
 const REBALANCE: [&str; 4] = ["meta-data", "events", "recommendations", "rebalance"];
 const MAINTENANCE: [&str; 4] = ["meta-data", "events", "maintenance", "scheduled"];
 
-/// A 404 cannot tell "no group" from "not written yet", so the configuration decides.
-pub async fn target(imds: &Imds, has_warm_pool: bool) -> Result<Option<Target>> {
-    if has_warm_pool {
-        let target = imds.required(&TARGET, parse_target).await;
-        return target.context("warm-pool is set, so the group's target state must be known");
-    }
-    Ok(imds.optional(&TARGET, parse_target).await?.flatten())
+/// The target states that AWS documents.
+const KNOWN_STATES: [&str; 8] = [
+    "InService",
+    "Terminated",
+    "Detached",
+    "Standby",
+    "Warmed:Hibernated",
+    "Warmed:Running",
+    "Warmed:Stopped",
+    "Warmed:Terminated",
+];
+
+/// Reads the group's target state.
+pub struct Targets {
+    imds: Rc<Imds>,
+    /// So that a state which stays is logged once, and not at every poll.
+    last_state: RefCell<String>,
 }
 
-pub async fn read_all(imds: &Imds, lifecycle: &Lifecycle) -> Notices {
+impl Targets {
+    pub fn new(imds: Rc<Imds>) -> Self {
+        let last_state = RefCell::default();
+        Self { imds, last_state }
+    }
+
+    /// A 404 cannot tell "no group" from "not written yet", so the configuration decides.
+    pub async fn read(&self, has_warm_pool: bool) -> Result<Option<Target>> {
+        let parse = |body: &[u8]| self.parse(body);
+        if has_warm_pool {
+            let target = self.imds.required(&TARGET, parse).await;
+            return target.context("warm-pool is set, so the group's target state must be known");
+        }
+        Ok(self.imds.optional(&TARGET, parse).await?.flatten())
+    }
+
+    fn parse(&self, body: &[u8]) -> Option<Option<Target>> {
+        let (state, target) = (scalar(body)?, parse_target(body)?);
+        if self.last_state.replace(state.clone()) != state && !KNOWN_STATES.contains(&&*state) {
+            let response = target.map_or("ignored", |_| "taken for a warm pool");
+            progress::warn(format!(
+                "the group's target state {state:.64} is unknown, and is {response}"
+            ));
+        }
+        Some(target)
+    }
+}
+
+pub async fn read_all(targets: &Targets, lifecycle: &Lifecycle) -> Notices {
+    let imds = &targets.imds;
     type Shape<'a> = &'a dyn Fn(&[u8]) -> Option<Vec<Notice>>;
     let booted = || imds.host.now().checked_sub(imds.host.uptime()?);
     let maintenance = |body: &[u8]| parse_maintenance(body, booted());
@@ -34,7 +76,7 @@ pub async fn read_all(imds: &Imds, lifecycle: &Lifecycle) -> Notices {
         _ => imds.once(path, shape).await,
     };
     // In turn, so that a resident watcher keeps one connection open instead of four.
-    let target = imds.once(&TARGET, parse_target).await;
+    let target = imds.once(&TARGET, |body| targets.parse(body)).await;
     let lists = [
         read(lifecycle.spot, &SPOT, &parse_spot).await,
         read(lifecycle.rebalance, &REBALANCE, &parse_rebalance).await,

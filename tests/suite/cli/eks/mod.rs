@@ -2,6 +2,7 @@
 
 mod access;
 mod capacity;
+mod credentials;
 mod files;
 mod node_config;
 mod order;

@@ -3,6 +3,7 @@
 mod kills;
 mod notices;
 mod pools;
+mod targets;
 mod termination;
 
 use serde_json::Value;
