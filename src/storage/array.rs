@@ -14,7 +14,6 @@ use super::{erase, owned_uuid, probe};
 use crate::host::block::Disk;
 use crate::host::block::access::uuid_on;
 use crate::host::process::Program;
-use crate::host::progress::tolerate;
 use crate::spec::volume::{InstanceStore, LvmName, Volume};
 
 /// The RAID level that a volume needs on these disks, if any.
@@ -73,7 +72,14 @@ pub async fn provide(
     stop_half_made(&members).await?;
     // Only a running array shows whether anyone has used it since its making was cut short.
     if !was_running && are_all_unfinished(&members).await {
-        tolerate(run.tool(mdadm("--assemble").args(nodes())).await);
+        let assembled = run.tool(mdadm("--assemble").args(nodes())).await;
+        let may_lose = members.wipe || members.disks().all(|disk| run.may_wipe(disk));
+        if running(&members).is_none() && !may_lose {
+            assembled.and_then(|_| started()).with_context(|| {
+                let names = members.names();
+                format!("{names} hold an unfinished array, which may have been used since")
+            })?;
+        }
         stop_half_made(&members).await?;
     }
     let decided = members.decide(&[]).await?;
@@ -126,12 +132,15 @@ fn name(volume: &Volume) -> String {
     format!("{:.24}", valid.as_deref().unwrap_or("nodeboot"))
 }
 
-/// Whether every member has the superblock of an array that nodeboot began and did not finish.
+/// Whether the disk's superblock is that of an array that nodeboot began and did not finish.
+fn is_unfinished(run: &Run<'_>, disk: &Disk, superblock: Uuid) -> bool {
+    run.ledger.intent(&intent_key(disk)) == Some(superblock)
+}
+
 async fn are_all_unfinished(members: &Members<'_>) -> bool {
     let run = members.run;
     for disk in members.disks() {
-        let intent = run.ledger.intent(&intent_key(disk));
-        if intent.is_none() || intent != uuid_on(run.host, disk).await {
+        if !(uuid_on(run.host, disk).await).is_some_and(|uuid| is_unfinished(run, disk, uuid)) {
             return false;
         }
     }
@@ -149,7 +158,7 @@ async fn stop_half_made(members: &Members<'_>) -> Result<()> {
             else {
                 continue;
             };
-            let is_unfinished = run.ledger.intent(&intent_key(disk)) == Some(uuid);
+            let is_unfinished = is_unfinished(run, disk, uuid);
             let is_idle = array.attribute("md/array_state").as_deref() == Some("inactive");
             let is_draft =
                 async || Ok::<_, Error>(members.wipe || probe::is_unused(run.host, &array).await?);

@@ -354,7 +354,7 @@ const GROUP: &str =
     "volume-groups = [{ name = 'g', disks = [{ device = 'loop1' }, { device = 'loop2' }] }]
     volumes = [{ name = 'v', group = 'g', mount = '/g', filesystem = 'ext4' }]";
 
-/// mdadm and lvm then kill their caller after the command that a file in `/run` names.
+/// mdadm and lvm then fail, or kill their caller after, the command that a file in `/run` names.
 fn prepare_for_kills(guest: &Guest) {
     guest.sh(r#"
         for n in 1 2; do truncate -s 100M /run/pv$n; losetup /dev/loop$n /run/pv$n; done
@@ -365,6 +365,7 @@ fn prepare_for_kills(guest: &Guest) {
         for tool in mdadm lvm; do
             cat > /usr/local/sbin/$tool <<END
 #!/bin/sh
+[ ! -e "/run/fail\$1" ] || { rm "/run/fail\$1"; exit 1; }
 /usr/sbin/$tool "\$@" || exit
 if [ -e "/run/kill-after\$1" ]; then rm "/run/kill-after\$1"; kill -KILL \$PPID; fi
 END
@@ -386,6 +387,10 @@ fn keeps_what_was_put_on_a_stack_after_a_kill(guest: &Guest, cloud: &Server<Ec2>
             "mkdir -p /run/theirs; echo precious > /run/theirs/marker; udevadm settle
             mkfs.ext4 -qF -d /run/theirs {device} 20M; {then}"
         ));
+        if (config, then) == (ARRAY, stop) {
+            guest.sh("udevadm settle; mdadm --stop --scan; touch /run/fail--assemble");
+            assert_says(run(config), 1, "may have been used since");
+        }
         assert_says(run(config), 0, "reused ext4");
         assert_eq!(guest.sh("cat /run/used/[ag]/marker"), "precious");
         guest.sh(&format!(
