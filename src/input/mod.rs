@@ -153,7 +153,7 @@ fn layers_of(source: &Source, notes: &mut Notes) -> (Vec<Node>, Vec<Part>) {
 
 fn layers_of_call(call: &Call, origin: &Origin, notes: &mut Notes) -> Vec<Node> {
     notes.budget = Budget::default();
-    if call.tool == Tool::Bootstrap {
+    if call.tool == Tool::Bootstrap && !call.is_unknown {
         return Vec::from_iter(call::bootstrap::layer(call, origin, notes));
     }
     let mut layers = vec![call::nodeadm::layer(&call.arguments, origin, notes)];

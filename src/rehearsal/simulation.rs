@@ -29,7 +29,7 @@ use crate::host::state::State;
 use crate::host::variables::Variables;
 use crate::host::worker::Workers;
 use crate::host::{Host, files};
-use crate::input::call::Call;
+use crate::input::call::{Call, Tool};
 use crate::input::{BadConfiguration, Handover, Loaded, Source};
 use crate::plan::{self, expect};
 use crate::platform::Endpoints;
@@ -225,7 +225,7 @@ impl Simulation {
             .and_then(|it| it.bytes.as_deref().ok());
         self.write(cloud_init::USER_DATA, bytes.unwrap_or_default())?;
         let call = &configuration.loaded.foreseen_call;
-        let record = HandedOver(call.clone().unwrap_or_else(Call::unknown));
+        let record = HandedOver(call.clone().unwrap_or(Call::unknown(Tool::Nodeadm)));
         let (path, json) = State::new(&self.options.host, INSTANCE_ID).encode(&record)?;
         match call {
             Some(_) => files::write(&path, &json, files::PRIVATE),

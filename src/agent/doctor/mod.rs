@@ -142,7 +142,8 @@ impl Doctor<'_> {
             findings.push(needs::trust_roots(self.image));
         }
         findings.extend(self.own_units(&units, &started, spec, has_cloud_init_parts));
-        findings.extend(nodeadm::check(self.image, &started));
+        let call = self.loaded.foreseen_call.as_ref();
+        findings.extend(nodeadm::check(self.image, &started, call));
         findings.extend(order::check(&units, &started, &awaited));
         findings
     }

@@ -3,12 +3,17 @@
 use super::finding::Finding;
 use super::image::{Image, file_name};
 use super::order::Started;
+use crate::input::call::{Call, Tool, bootstrap};
 
 const STAND_INS: &str = "/usr/lib/nodeboot/stand-ins/";
-const REPLACED: [&str; 2] = ["/usr/bin/nodeadm", "/etc/eks/bootstrap.sh"];
+const REPLACED: [(Tool, &str); 2] = [
+    (Tool::Nodeadm, "/usr/bin/nodeadm"),
+    (Tool::Bootstrap, bootstrap::PATH),
+];
 const INSTALL: &str = "run packaging/packer/install.sh, which puts nodeboot's stand-ins in place";
 
-pub fn check(image: &Image, started: &Started) -> Vec<Finding> {
+/// `call` is the one that a script of the configuration would make.
+pub fn check(image: &Image, started: &Started, call: Option<&Call>) -> Vec<Finding> {
     let is_stand_in = |program: &str| {
         let found = image.program(program).and_then(|it| image.resolve(&it));
         found.is_some_and(|path| path.starts_with(STAND_INS))
@@ -34,9 +39,13 @@ pub fn check(image: &Image, started: &Started) -> Vec<Finding> {
             findings.push(Finding::failed("nodeadm", detail, fix));
         }
     }
-    for path in REPLACED {
+    for (tool, path) in REPLACED {
         if is_stand_in(path) {
             findings.push(Finding::passed(file_name(path), "nodeboot's stand-in"));
+        } else if call.is_some_and(|call| call.tool == tool) {
+            let detail = format!("a script calls {tool}, and {path} is not nodeboot's stand-in");
+            let fix = format!("on the EKS image, {INSTALL}; or use what `nodeboot convert` prints");
+            findings.push(Finding::failed(file_name(path), detail, fix));
         } else if image.exists(path) {
             let detail = format!(
                 "{path} is not nodeboot's stand-in, so user data that calls it will not join"

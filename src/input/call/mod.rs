@@ -37,6 +37,9 @@ pub struct Call {
     pub arguments: Vec<String>,
     /// What was at [`Call::paths`] when it was made, since a script may remove them.
     pub files: Vec<CopiedFile>,
+    /// It was foreseen in a script that gives its settings only as it runs.
+    #[serde(default)]
+    pub is_unknown: bool,
 }
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
@@ -57,12 +60,16 @@ impl Call {
             tool,
             arguments: flags.flatten().chain(words).collect(),
             files: Vec::new(),
+            is_unknown: false,
         }
     }
 
     /// For a call of which nothing is known but that it makes an EKS node.
-    pub fn unknown() -> Self {
-        Self::new(Tool::Nodeadm, vec!["init".to_owned()], |_| None)
+    pub fn unknown(tool: Tool) -> Self {
+        Self {
+            is_unknown: true,
+            ..Self::new(tool, Vec::new(), |_| None)
+        }
     }
 
     /// The files and folders that it names, less those that nodeboot reads in any case.

@@ -48,7 +48,7 @@ pub fn find(
                          node takes its settings when the script runs"
                     );
                     notes.warn(origin, message);
-                    return Some((origin.clone(), Call::unknown()));
+                    return Some((origin.clone(), Call::unknown(tool)));
                 }
             }
         } else {

@@ -314,3 +314,18 @@ fn links_that_lead_nowhere_and_units_without_end_do_not_hang_it() {
     image.drop_in("multi-user.target", "[Unit]\nWants=b@0.service\n");
     image.doctor_for(VOLUME).exits(0);
 }
+
+#[test]
+fn a_script_that_calls_bootstrap_sh_needs_its_stand_in() {
+    let image = Image::eks();
+    let scripts =
+        ["prod", "$CLUSTER"].map(|name| format!("#!/bin/sh\n/etc/eks/bootstrap.sh {name}"));
+    for script in &scripts {
+        let ran = image.doctor_for(script).exits(1);
+        ran.says("a script calls bootstrap.sh");
+    }
+    let stand_in = "/usr/lib/nodeboot/stand-ins/bootstrap.sh";
+    image.program(stand_in, "");
+    image.link("/etc/eks/bootstrap.sh", stand_in);
+    image.doctor_for(&scripts[0]).exits(0);
+}
