@@ -14,7 +14,7 @@ use super::options::Options;
 use super::recorder::Recorder;
 use super::report::{self, RunResult};
 use super::resolve::{Planned, Resolver};
-use super::supervisor::{Launch, Supervisor};
+use super::supervisor::{Launch, Supervisor, cce_kubelet};
 use super::units::{Hold, Holds};
 use crate::apply::{self, cloud_init};
 use crate::host::lock::{self, Lock};
@@ -51,7 +51,7 @@ pub async fn run_in_turn(options: &Options, holds: &Holds) -> Result<Option<RunR
 /// The caller holds the lock. An error has been logged and reported when it is returned.
 pub async fn run(options: &Options, holds: &Holds) -> Result<RunResult> {
     let recorder = Recorder::new(&options.host, report::BOOT);
-    let supervisor = Supervisor::new(&recorder);
+    let supervisor = Supervisor::new(options, &recorder);
     let requests = Requests::to(options);
     let work = Box::pin(boot(options, holds, &requests, &supervisor));
     let supervised = async {
@@ -88,6 +88,9 @@ async fn boot(
             Err(failure) if resolver.lacks_source() && !has_cloud_init_finished => {
                 requests.answer(Some(&format!("{:#}", failure.error())));
                 holds.release_up_to(Hold::Files);
+                // CCE's installer is one of cloud-init's parts, and cannot end without its kubelet.
+                cce_kubelet::release_if_gated(&options.host, Some(options.cloud), &options.config)
+                    .await;
                 let wait = step("cloud-init", cloud_init::finished(&options.host));
                 let waited = requests.or_until_asked(wait).await.transpose();
                 has_cloud_init_finished = waited.map_err(BootFailure::Node)?.is_some();

@@ -5,7 +5,10 @@ use clap::Args;
 
 use super::arguments::{Sources, Wipe};
 use crate::agent::options::Options;
+use crate::agent::supervisor::cce_kubelet;
 use crate::agent::{boot, units, watch};
+use crate::host::Host;
+use crate::host::lock::{self, Lock};
 use crate::plan::inputs::Skip;
 use crate::spec::word;
 
@@ -23,11 +26,23 @@ pub struct Run {
 impl Run {
     pub async fn execute(self) -> Result<String> {
         let host = self.sources.machine.root.host();
-        let holds = units::report_started(&host).await?;
+        if is_within_a_run(&host)? {
+            tracing::info!("nodeboot started this script, and goes on once it has ended");
+            return Ok(String::new());
+        }
+        let holds = units::report_started(&host).await;
+        let (holds, options) = match holds.and_then(|holds| Ok((holds, self.sources.options()?))) {
+            Ok(ready) => ready,
+            Err(error) => {
+                let cloud = self.sources.machine.cloud().ok();
+                cce_kubelet::release_if_gated(&host, cloud, &self.sources.config).await;
+                return Err(error);
+            }
+        };
         let options = Options {
             skip: self.skip,
             wipe_if_refused: self.wipe.wipe_if_refused,
-            ..self.sources.options()?
+            ..options
         };
         match boot::run_in_turn(&options, &holds).await? {
             Some(result) => tracing::info!("result: {}", word(&result)),
@@ -37,6 +52,12 @@ impl Run {
         }
         Ok(String::new())
     }
+}
+
+/// Whether one of nodeboot's own scripts called us. Its run has the lock until we return.
+fn is_within_a_run(host: &Host) -> Result<bool> {
+    let is_script = host.variables.get("NODEBOOT_STAGE").is_some();
+    Ok(is_script && Lock::named(host, lock::MACHINE)?.try_take()?.is_none())
 }
 
 #[derive(Args)]

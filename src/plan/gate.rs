@@ -12,6 +12,12 @@ use super::systemd::{RUNTIME_FOLDER, UNIT_FOLDERS};
 pub const KEY: &str = "/run/nodeboot/gate-open";
 const DROP_IN: &str = include_str!("../../systemd/kubelet.service.d/10-nodeboot-gate.conf");
 
+/// Where CCE's installer keeps its kubelet's files, newer place first.
+pub const CCE_FOLDERS: [&str; 2] = [
+    "/opt/cloud/cce/kubernetes/kubelet",
+    "/var/paas/kubernetes/kubelet",
+];
+
 /// A kubelet's unit that nodeboot.service is ordered before, as the gate needs.
 #[derive(Clone, Copy)]
 pub struct GatedUnit(&'static str);
@@ -60,6 +66,14 @@ pub fn install(host: &dyn HostInventory, units: &[&str]) -> Vec<Resource> {
         Resource::Files(files.collect()),
         Resource::Unit(Unit::Reload),
     ]
+}
+
+/// The path and text of a drop-in that, for this boot, lets `unit` through once CCE has installed
+/// it. It repeats the gate's own conditions, since alone it would hold back any other kubelet.
+pub fn exemption_for_cce(unit: &str) -> (String, String) {
+    let conditions = CCE_FOLDERS.map(|folder| format!("ConditionPathExists=|{folder}\n"));
+    let path = format!("{RUNTIME_FOLDER}/{unit}.d/11-nodeboot-cce.conf");
+    (path, DROP_IN.to_owned() + &conditions.concat())
 }
 
 pub fn open() -> Resource {

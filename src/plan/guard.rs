@@ -61,6 +61,9 @@ pub fn files(host: &dyn HostInventory, places: &BTreeSet<String>, volumes: &Volu
             wanted.entry(path).or_default().insert(place);
         }
     }
+    if let Some(unit) = &volumes.unguarded {
+        wanted.remove(&format!("{FOLDER}/{unit}.d/{NAME}"));
+    }
     let stale = present.iter().filter(|path| !wanted.contains_key(*path));
     let mut files = Vec::from_iter(stale.map(|path| File::untracked(path, Content::Absent)));
     files.extend(

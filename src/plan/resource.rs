@@ -125,6 +125,8 @@ pub struct Volumes {
     pub volume_groups: Vec<VolumeGroup>,
     /// The units that must not run ahead of any mount, the container runtime first.
     pub consumers: Vec<String>,
+    /// A unit that is to start even if a volume is missing.
+    pub unguarded: Option<String>,
     /// These are all that the machine is to have, so any other has left the configuration.
     pub is_complete: bool,
     /// Devices to start afresh if they would be refused for what they hold.
@@ -138,6 +140,9 @@ impl Volumes {
             volumes: spec.volumes.clone(),
             volume_groups: spec.volume_groups.clone(),
             consumers: kubelet.map(Kubelet::units).unwrap_or_default(),
+            unguarded: kubelet
+                .filter(|_| spec.kubelet.iter().any(|it| it.outlasts_failure()))
+                .map(|kubelet| kubelet.unit.clone()),
             ..Self::default()
         }
     }

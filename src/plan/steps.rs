@@ -239,10 +239,13 @@ impl Builder<'_> {
             // written. One that has a credential is already serving, and is left running.
             let is_warming = matches!(situation.mode, BootMode::Warm { .. });
             let unless = (!is_warming).then(|| kubelet.kubeconfig.clone());
-            resources.push(Resource::Unit(Unit::Stop {
-                name: kubelet.unit.clone(),
-                unless,
-            }));
+            if !(self.inputs.spec.kubelet.iter()).any(|it| it.outlasts_failure()) {
+                let name = kubelet.unit.clone();
+                resources.push(Resource::Unit(Unit::Stop { name, unless }));
+            } else if self.enables_own_units() {
+                // CCE's is never stopped, and not even a kill of this run may leave it gated.
+                resources.insert(0, gate::open());
+            }
             if self.enables_own_units() {
                 resources.extend(gate::install(host, &gated_units()));
             }
@@ -253,10 +256,11 @@ impl Builder<'_> {
     fn scripts(&mut self, phase: Phase, stage: Stage) {
         let all = &self.inputs.spec.scripts;
         let is_skipped = self.situation.skips(Skip::Scripts);
-        for script in all
+        let has_installer = self.installer.is_some();
+        let ours = all
             .iter()
-            .filter(|script| script.stage == stage && !is_skipped)
-        {
+            .filter(|it| !(has_installer && it.installer_runs));
+        for script in ours.filter(|script| script.stage == stage && !is_skipped) {
             let blame = match script.on_failure {
                 OnFailure::Fail => Blame::Node,
                 OnFailure::Continue => Blame::Nobody,

@@ -21,6 +21,9 @@ pub struct Script {
     /// How many of its last lines of output its error quotes, up to 50.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub error_lines: Option<u8>,
+    /// CCE's installer runs it, so under the `cce` flavor nodeboot does not.
+    #[serde(default)]
+    pub installer_runs: bool,
 }
 
 impl Script {

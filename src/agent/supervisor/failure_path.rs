@@ -1,7 +1,9 @@
 //! After a failure: run the `failed` scripts, take the node back, and tell the group.
 
 use super::Launch;
+use super::cce_kubelet::{self, Fate};
 use crate::agent::failure::BootFailure;
+use crate::agent::options::Options;
 use crate::agent::{drain, life};
 use crate::host::progress::{self, tolerate};
 use crate::host::systemd;
@@ -17,9 +19,19 @@ use crate::platform::notice::Target;
 use crate::spec::Stage;
 use crate::spec::lifecycle::OnLaunchFailure;
 
-pub(super) async fn follow(launch: &Launch, failure: &BootFailure) {
-    let has_started = launch.instance.options.host.path(gate::KEY).exists();
+/// There is no `launch` if the failure came before the instance was known.
+pub(super) async fn follow(options: &Options, launch: Option<&Launch>, failure: &BootFailure) {
+    let host = &options.host;
+    let has_started = host.path(gate::KEY).exists();
     let is_refused = matches!(failure, BootFailure::Refused(_));
+    let read = launch.map(|launch| (&launch.instance.spec, !is_refused));
+    let fate = cce_kubelet::fate(host, &options.config, read);
+    // This goes first, since scripts and hooks can take minutes, and a drain needs the kubelet.
+    let is_released = (!is_refused || cce_kubelet::is_gated(host))
+        && cce_kubelet::release(host, Some(options.cloud), fate).await;
+    let Some(launch) = launch else {
+        return;
+    };
     if !is_refused {
         report(launch, &format!("{:#}", failure.error())).await;
     }
@@ -47,7 +59,7 @@ pub(super) async fn follow(launch: &Launch, failure: &BootFailure) {
     if !launch.life.owes_launch() || (launch.planned_at.is_none() && launch.pending.is_empty()) {
         return;
     }
-    let is_ours_to_judge = !has_started || withdraw(launch).await;
+    let is_ours_to_judge = !(has_started || is_released) || withdraw(launch, fate).await;
     let outcome = if is_ours_to_judge {
         decide_hooks(launch).await
     } else {
@@ -76,7 +88,7 @@ async fn report(
 
 /// Takes back a node that pods may have landed on. Says whether the launch is still ours to
 /// judge: once its hooks have closed, the node is in service and is left alone.
-async fn withdraw(launch: &Launch) -> bool {
+async fn withdraw(launch: &Launch, fate: Fate) -> bool {
     let Launch {
         instance,
         pending,
@@ -88,11 +100,19 @@ async fn withdraw(launch: &Launch) -> bool {
     if !pending.is_empty() && !pending.probe().await.ok().flatten().unwrap_or(is_planned) {
         return false;
     }
-    if let Some(lifecycle) = &instance.spec.lifecycle {
+    // CCE's node stays in service, unless a hook is about to end it. With no Plan, the way to its
+    // Node may be unknown, and it is not ended undrained.
+    let is_spared = fate == Fate::Spared;
+    if is_spared && instance.kubelet.is_none() {
+        return false;
+    }
+    if let Some(lifecycle) = &instance.spec.lifecycle
+        && !(is_spared && pending.is_empty())
+    {
         let limit = Deadline::within(lifecycle.drain_timeout.duration());
         tolerate(drain::cordon_and_drain(instance, "the launch failed", Some(limit)).await);
     }
-    if instance.spec.lifecycle.is_some() || !executor.was_ready.get() {
+    if !is_spared && (instance.spec.lifecycle.is_some() || !executor.was_ready.get()) {
         tolerate(drain::stop_kubelet(instance).await);
     }
     true

@@ -2,6 +2,7 @@
 //! heartbeats and looks out for notices, beside whatever the boot is doing, and every failure
 //! ends in its one failure path.
 
+pub mod cce_kubelet;
 mod failure_path;
 pub mod signals;
 
@@ -16,6 +17,7 @@ use tokio::time::{Instant, sleep, sleep_until, timeout_at};
 use super::failure::BootFailure;
 use super::instance::Instance;
 use super::life;
+use super::options::Options;
 use super::recorder::Recorder;
 use super::resolve::Planned;
 use crate::apply::Executor;
@@ -31,6 +33,7 @@ use crate::spec::{Response, Transition};
 const PROBE_HEAD_START: Duration = Duration::from_millis(250);
 
 pub struct Supervisor<'a> {
+    options: &'a Options,
     recorder: &'a Recorder,
     started: Instant,
     launch: watch::Sender<Option<Rc<Launch>>>,
@@ -126,9 +129,10 @@ impl Launch {
 }
 
 impl<'a> Supervisor<'a> {
-    pub fn new(recorder: &'a Recorder) -> Self {
+    pub fn new(options: &'a Options, recorder: &'a Recorder) -> Self {
         let (started, launch) = (Instant::now(), watch::Sender::default());
         Self {
+            options,
             recorder,
             started,
             launch,
@@ -185,9 +189,12 @@ impl<'a> Supervisor<'a> {
             // First of all, since the instance may not outlive what follows.
             self.recorder.fail(failure.error());
             let launch = self.launch.borrow().clone();
-            if let Some(launch) = launch {
-                Box::pin(failure_path::follow(&launch, &failure)).await;
-            }
+            Box::pin(failure_path::follow(
+                self.options,
+                launch.as_deref(),
+                &failure,
+            ))
+            .await;
             Err(failure.into_error())
         };
         let heartbeats = self.follow(async |launch| {

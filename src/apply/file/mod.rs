@@ -63,10 +63,17 @@ fn replace(found: &mut Inspection, file: &File, filled: Filled) -> Result<()> {
     } else {
         PUBLIC
     };
-    let wanted = match &filled {
+    let mut wanted = match &filled {
         Filled::Text(text) => Snapshot::new(text.as_str(), mode),
         Filled::AsItIs | Filled::Unknown => Snapshot::new(file.content.masked(), mode),
     };
+    if let (Content::Amended(_), Some(current)) = (&file.content, &current) {
+        wanted = Snapshot {
+            bytes: wanted.bytes,
+            link: None,
+            ..as_its_owner_had_it(current, entry.as_ref()).clone()
+        };
+    }
     let planned = (file.tracking == Tracking::Editable)
         .then(|| plan_digest(&found.state.instance, &wanted.bytes));
     let is_as_planned = planned.is_some() && entry.as_ref().is_some_and(|it| it.planned == planned);
@@ -102,6 +109,12 @@ fn replace(found: &mut Inspection, file: &File, filled: Filled) -> Result<()> {
         found.manifest()?.0.insert(file.path.clone(), entry);
     }
     Ok(())
+}
+
+/// An amended file keeps its mode and owner. Release 0.1.0 made it public, and that is undone.
+fn as_its_owner_had_it<'a>(current: &'a Snapshot, entry: Option<&'a Entry>) -> &'a Snapshot {
+    let ours = entry.filter(|it| it.wrote(Some(current)) && current.mode == PUBLIC);
+    ours.and_then(|it| it.original.as_ref()).unwrap_or(current)
 }
 
 /// The file's entry in the manifest, once it is to go from `current` to `wanted`.

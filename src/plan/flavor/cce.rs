@@ -3,24 +3,14 @@
 use std::path::Path;
 use std::time::Duration;
 
-use serde::Deserialize;
-use serde_json::{Value, json};
-
 use super::additions::unit_files;
-use super::existing::{ExistingKubelet, documents};
-use super::{Flavor, Installer, KUBELET_UNIT, Setup};
-use crate::document::json::merge_patch;
-use crate::plan::file::{Content, File};
+use super::cce_config::{TheirConfig, amended};
+use super::existing::ExistingKubelet;
+use super::{Flavor, Installer, Setup};
+use crate::plan::gate::CCE_FOLDERS;
 use crate::plan::identity::{self, Identity};
 use crate::plan::inputs::Inputs;
-use crate::spec::{Fact, KeyProblem, Kubelet, ValueProblem};
-
-/// Where the installer keeps the kubelet's files, newer place first.
-const FOLDERS: [&str; 2] = [
-    "/opt/cloud/cce/kubernetes/kubelet",
-    "/var/paas/kubernetes/kubelet",
-];
-const CONFIG: &str = "kubelet_config.yaml";
+use crate::spec::{Fact, KeyProblem, Kubelet};
 
 pub struct Cce;
 
@@ -47,18 +37,14 @@ impl Flavor for Cce {
             inputs.facts.get(&Fact::Ipv4)
         };
         let identity = identity::fill(inputs, kubelet, self.default_name(), name)?;
-        let theirs = FOLDERS.into_iter().find_map(|folder| {
-            let mut document = documents(inputs.host, &format!("{folder}/{CONFIG}"))
-                .into_iter()
-                .next()?;
-            document.resolve_booleans();
-            Some((folder, Value::deserialize(&document).ok()?))
-        });
-        let folder = theirs.as_ref().map_or(FOLDERS[0], |(folder, _)| folder);
+        let theirs = TheirConfig::find(inputs.host);
+        let folder = theirs.as_ref().map_or(CCE_FOLDERS[0], |it| it.folder);
         let files = if takes_flags || !has_installed_kubelet {
             unit_files(inputs, kubelet, &identity, &existing)
         } else {
-            Vec::from_iter(amended(kubelet, &identity, theirs).map_err(|problem| vec![problem])?)
+            Vec::from_iter(
+                amended(inputs, kubelet, &identity, theirs).map_err(|problem| vec![problem])?,
+            )
         };
         // A minute less than CCE gives a script before it reclaims the machine without a word.
         let minutes = if has_installed_kubelet { 29 } else { 14 };
@@ -77,44 +63,4 @@ impl Flavor for Cce {
         };
         Ok((identity, setup))
     }
-}
-
-/// The installer's KubeletConfiguration with ours merged in. Labels then go through the API.
-fn amended(
-    kubelet: &Kubelet,
-    identity: &Identity,
-    theirs: Option<(&str, Value)>,
-) -> Result<Option<File>, KeyProblem> {
-    if !kubelet.flags.is_empty() {
-        let why =
-            "kubelet.service starts the kubelet through another program, so it takes no flags";
-        return Err(ValueProblem::new(why, "use [kubelet.config]").at(&["kubelet", "flags"]));
-    }
-    if identity.max_pods.is_none() && identity.taints.is_empty() && kubelet.config.is_empty() {
-        return Ok(None);
-    }
-    let Some((folder, mut fields)) = theirs else {
-        let why = format!("there is no readable {}/{CONFIG}", FOLDERS[0]);
-        let fix = "use the cce flavor only on a node that CCE installs";
-        return Err(ValueProblem::new(why, fix).at(&["kubelet", "flavor"]));
-    };
-    let mut taints = (fields["registerWithTaints"].as_array().cloned()).unwrap_or_default();
-    for ours in identity.taint_objects() {
-        let is_same = |one: &Value| one["key"] == ours["key"] && one["effect"] == ours["effect"];
-        if !taints.iter().any(is_same) {
-            taints.push(ours);
-        }
-    }
-    let own = [
-        identity.max_pods.map(|count| json!({ "maxPods": count })),
-        (!taints.is_empty()).then(|| json!({ "registerWithTaints": taints })),
-        Some(Value::Object(kubelet.config.clone())),
-    ];
-    (own.iter().flatten()).for_each(|patch| merge_patch(&mut fields, patch));
-    let (path, text) = (format!("{folder}/{CONFIG}"), format!("{fields:#}\n"));
-    Ok(Some(File::new(
-        path,
-        Content::Amended(text),
-        Some(KUBELET_UNIT.name()),
-    )))
 }

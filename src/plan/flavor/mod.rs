@@ -2,6 +2,7 @@
 
 mod additions;
 mod cce;
+mod cce_config;
 pub mod eks;
 mod existing;
 mod generic;

@@ -41,6 +41,7 @@ pub struct Kubelet {
     /// The kubelet binary, if it is not in one of systemd's usual folders.
     pub program: Option<AbsolutePath>,
     pub kubeadm: Kubeadm,
+    pub cce: Cce,
     /// How long the Node may take to turn Ready.
     pub ready_timeout: Span,
     /// Keys of taints that must be gone before the Node counts as Ready.
@@ -62,6 +63,7 @@ impl Default for Kubelet {
             config: serde_json::Map::new(),
             program: None,
             kubeadm: Kubeadm::default(),
+            cce: Cce::default(),
             ready_timeout: Span::seconds(15 * 60),
             ready_without_taints: Vec::new(),
         }
@@ -69,6 +71,11 @@ impl Default for Kubelet {
 }
 
 impl Kubelet {
+    /// Whether it is CCE's, and so goes on running whatever becomes of nodeboot's own work.
+    pub fn outlasts_failure(&self) -> bool {
+        self.flavor == FlavorName::Cce && !self.cce.stop_on_failure
+    }
+
     /// The value that the kubelet will take for a flag of the user's: the last one given.
     pub fn flag(&self, name: &str) -> Option<&str> {
         self.flags.iter().rev().find_map(|flag| flag.value_of(name))
@@ -128,6 +135,14 @@ pub struct Kubeadm {
     pub config: Option<AbsolutePath>,
     /// More flags for `kubeadm join`.
     pub flags: Vec<Flag>,
+}
+
+/// Under the `cce` flavor.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
+pub struct Cce {
+    /// A failed boot stops CCE's kubelet, or keeps it down, as it does any other.
+    pub stop_on_failure: bool,
 }
 
 /// Inputs to `max-pods = "auto"` on EC2.

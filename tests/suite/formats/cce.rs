@@ -14,8 +14,8 @@ fn a_node_means_what_this_native_file_does() {
           { name = "user", group = "vgpaas", percent = 20, striped = true, filesystem = "ext4", mount = "/data" },
         ]
         scripts = [
-          { name = "preinstall", stage = "pre-bootstrap", timeout = "15m", run = "date" },
-          { name = "postinstall", stage = "post-bootstrap", timeout = "30m", on-failure = "continue", run = "echo installé\n" },
+          { name = "preinstall", stage = "pre-bootstrap", timeout = "15m", run = "date", installer-runs = true },
+          { name = "postinstall", stage = "post-bootstrap", timeout = "30m", on-failure = "continue", run = "echo installé\n", installer-runs = true },
         ]
 
         [kubelet]

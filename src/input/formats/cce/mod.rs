@@ -161,7 +161,9 @@ fn scripts(node: &Field<'_>, layer: &mut Node) {
             ("on-failure", on_failure),
         ];
         let entries = entries.map(|(key, text)| (key, field.gives(text)));
-        layer.push(&["scripts"], Node::table(entries, field.origin));
+        let mut script = Node::table(entries, field.origin);
+        script.put(&["installer-runs"], field.gives_value(Value::Bool(true)));
+        layer.push(&["scripts"], script);
     }
 }
 

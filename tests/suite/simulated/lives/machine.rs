@@ -66,6 +66,9 @@ impl Machine {
         for unit in ["nodeboot.service", "nodeboot-watch.service"] {
             symlink("/dev/null", wants.join(unit)).unwrap();
         }
+        if setup.is_cces {
+            symlink("/dev/null", wants.join("kubelet.service")).unwrap();
+        }
         Self {
             witness: Witness::new(simulation, root),
             source: setup.source,

@@ -11,9 +11,10 @@ use super::schedule::{CANARY, DRAIN_TIMEOUT, HOOK_TIMEOUT, Kind, Setup};
 
 type Promise = fn(&Moment) -> Option<&'static str>;
 
-const PROMISES: [Promise; 11] = [
+const PROMISES: [Promise; 12] = [
     no_data_is_lost,
     no_half_made_node_joins,
+    cces_kubelet_outlasts_a_failure,
     continue_means_ready,
     only_the_nodes_own_fault_abandons,
     a_late_ready_finishes_the_launch,
@@ -193,6 +194,9 @@ fn no_half_made_node_joins(it: &Moment) -> Option<&'static str> {
     if !sight.is_gate_open || it.past.last()?.sight.is_gate_open {
         return None;
     }
+    if it.setup.is_cces && sight.boot == "failed" {
+        return None;
+    }
     let is_made = sight.is_mounted == it.setup.has_volume
         && it.has_run("pre-bootstrap")
         && it.has_run("pre-kubelet");
@@ -200,6 +204,24 @@ fn no_half_made_node_joins(it: &Moment) -> Option<&'static str> {
         it.stage()?.0 == Kind::Warm,
         "the gate opened in a warm pool",
     ))
+}
+
+fn cces_kubelet_outlasts_a_failure(it: &Moment) -> Option<&'static str> {
+    let (event, sight) = (&it.now.event, &it.now.sight);
+    if !it.setup.is_cces {
+        return None;
+    }
+    let was_open = it.past.last()?.sight.is_gate_open;
+    let is_shut = was_open && !sight.is_gate_open && *event != Event::PowerOff;
+    let is_stopped =
+        matches!(event, Event::Program(line) if line.ends_with("stop kubelet.service"));
+    let is_left_gated = matches!(event, Event::RunEnds(Err(_))) && !sight.is_gate_open;
+    // A volume's users are stopped while it is mounted, and that is no failure's doing.
+    broken(
+        is_shut || (is_stopped && sight.boot == "failed" && !it.setup.has_volume),
+        "CCE's kubelet was stopped",
+    )
+    .or(broken(is_left_gated, "a failure left CCE's kubelet gated"))
 }
 
 fn continue_means_ready(it: &Moment) -> Option<&'static str> {
@@ -225,6 +247,10 @@ fn only_the_nodes_own_fault_abandons(it: &Moment) -> Option<&'static str> {
     let could_drain = !it.had(it.in_stage(), |fault| {
         is_to(fault, &[Service::ApiServer]) || is_of_records(fault)
     });
+    // CCE's kubelet starts after a failure too, and may then register too late to be cordoned.
+    let mut before_failure = it.past.iter().take_while(|it| it.sight.boot != "failed");
+    let could_drain =
+        could_drain && (!it.setup.is_cces || before_failure.any(|it| it.sight.is_ready));
     broken(it.setup.holds, "a held instance was abandoned")
         .or(broken(
             !has_cause,

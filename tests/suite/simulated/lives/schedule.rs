@@ -34,6 +34,8 @@ pub struct Schedule {
 pub struct Setup {
     pub cloud: Cloud,
     pub source: Source,
+    /// CCE has installed the kubelet.
+    pub is_cces: bool,
     pub has_lifecycle: bool,
     pub has_pool: bool,
     pub has_volume: bool,
@@ -101,8 +103,9 @@ impl Schedule {
         let rng = &mut Rng::with_seed(seed);
         let cloud = pick(rng, &[Cloud::Aws, Cloud::Aws, Cloud::Azure, Cloud::Cce]);
         let has_lifecycle = rng.u8(..8) > 0;
-        let setup = Setup {
+        let mut setup = Setup {
             cloud,
+            is_cces: false,
             source: match rng.u8(..10) {
                 0 => Source::CloudInit,
                 1..5 => Source::UserData,
@@ -116,6 +119,7 @@ impl Schedule {
             holds: rng.u8(..5) == 0,
             default_result: pick(rng, &["ABANDON", "CONTINUE"]),
         };
+        setup.is_cces = cloud == Cloud::Cce && setup.source == Source::Files && seed % 4 > 0;
         let stages = kinds(rng, &setup).into_iter().enumerate();
         let stages = stages.map(|(index, kind)| Stage {
             kind,
@@ -245,9 +249,10 @@ impl Setup {
 
     /// All but `[cluster]`.
     pub fn configuration(&self) -> String {
+        let flavor = if self.is_cces { "cce" } else { "generic" };
         let mut text = format!(
             "metadata.timeout = '45s'
-             kubelet = {{ ready-timeout = '50s', annotations = {{ owner = 'search' }} }}
+             kubelet = {{ flavor = '{flavor}', ready-timeout = '50s', annotations = {{ owner = 'search' }} }}
              environment.kubelet.API_KEY = '{CANARY}-variable'\n"
         );
         if self.has_volume {
