@@ -1,3 +1,8 @@
-#!/bin/sh
-# Hands its flags to nodeboot. Not by exec, since a script may have sourced this one.
+#!/usr/bin/env bash
+# Hands its flags to nodeboot. The subshell keeps the options from a script that sources this one.
+(
+set -o allexport
+# User data often adds its variables after this line, as it could in the original.
+set -o errexit
 /usr/bin/nodeboot stand-in bootstrap.sh -- "$@"
+)

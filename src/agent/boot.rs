@@ -145,9 +145,12 @@ impl Boot<'_> {
                 steps.next_if(|step| pause.is_none_or(|last| step.phase <= *last))
             {
                 self.release_before(step);
-                let rebooted = match step.phase {
-                    Phase::CloudInit => self.requests.or_until_asked(self.take(step)).await,
-                    _ => Some(self.take(step).await),
+                let only_waits = step.phase == Phase::CloudInit
+                    || matches!(*step.resources, [Resource::Ready(_)]);
+                let rebooted = if only_waits {
+                    self.requests.or_until_asked(self.take(step)).await
+                } else {
+                    Some(self.take(step).await)
                 };
                 let Some(rebooted) = rebooted else {
                     return Ok(None);

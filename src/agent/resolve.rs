@@ -17,11 +17,12 @@ use super::{handover, provisioning, sources};
 use crate::apply::cloud_init;
 use crate::apply::inventory::Inventory;
 use crate::apply::node::registration;
+use crate::document::tree::Origin;
 use crate::host::progress::{self, tolerate};
 use crate::host::state::State;
 use crate::host::{retry, systemd};
 use crate::input::call::Call;
-use crate::input::{BadConfiguration, Handover, Loaded, Source};
+use crate::input::{BadConfiguration, Handover, Loaded, Problem, Source};
 use crate::lifecycle::state::LifecycleState;
 use crate::plan::flavor::eks::NODEADM_RUN_UNIT;
 use crate::plan::inputs::{Inputs, Situation};
@@ -328,12 +329,13 @@ impl Resolver {
             .filter(|it| Some(&*it.0) == instance)
             .map(|it| &it.1)
             .next();
-        let mut sources = self.sources();
-        sources.extend(self.own.call.as_ref().err().map(|why| Source {
-            name: "what a script handed over".to_owned(),
-            bytes: Err(why.clone()),
-        }));
-        self.loaded = plan::load_with(&sources, Handover::Saved(call));
+        self.loaded = plan::load_with(&self.sources(), Handover::Saved(call));
+        self.loaded
+            .problems
+            .extend(self.own.call.as_ref().err().map(|why| {
+                let fix = "repeat the call of nodeadm init or bootstrap.sh, or remove the file";
+                Problem::new(&Origin::whole("what a script handed over"), why, fix)
+            }));
     }
 
     fn sources(&self) -> Vec<Source> {

@@ -141,6 +141,12 @@ impl Record for ScriptsFailed {
     const NAME: &'static str = "cloud-init-failed";
 }
 
+/// Whether it has failed on this instance, in this boot or an earlier one.
+pub fn has_failed(state: &State) -> bool {
+    matches!(result(&state.host), Ok(Some(failed)) if !failed.is_empty())
+        || matches!(state.find::<ScriptsFailed>(), Ok(Some(_)))
+}
+
 pub(super) fn inspect(found: &mut Inspection, stage: CloudInitStage) -> Result<()> {
     let host = &found.state.host;
     let is_due = match stage {

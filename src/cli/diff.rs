@@ -50,12 +50,13 @@ impl Diff {
         let [before, after] = [&old, &new]
             .map(|it| Vec::from_iter(it.loaded.others_parts.iter().map(|part| &part.body)));
         text.extend((before != after).then(|| changes::row("setting", "the parts for cloud-init")));
-        text.extend(
-            preview
-                .warnings
-                .iter()
-                .map(|warning| changes::row("warning", warning)),
-        );
+        let warnings = old
+            .loaded
+            .doubts
+            .iter()
+            .chain(&new.loaded.doubts)
+            .chain(&preview.warnings);
+        text.extend(warnings.map(|warning| changes::row("warning", warning)));
         Ok((text + &changes::describe(&preview)).replace(&*root.to_string_lossy(), ""))
     }
 }

@@ -8,6 +8,7 @@ use super::{json, offline, print};
 use crate::agent::doctor::{self, Diagnosis, Outcome};
 use crate::agent::recorder::Reported;
 use crate::agent::sources::{self, NamedFile};
+use crate::input::BadConfiguration;
 use crate::spec::word;
 
 #[derive(Args)]
@@ -25,6 +26,10 @@ pub struct Doctor {
 impl Doctor {
     pub async fn execute(self) -> Result<String> {
         let (host, is_own) = (self.root.host(), self.files.is_empty());
+        if !host.root.is_dir() {
+            let root = host.root.display();
+            bail!(BadConfiguration::new(format!("there is no folder {root}")));
+        }
         let loaded = if is_own {
             offline::sound(&sources::files(&host, &[]))?
         } else {

@@ -80,6 +80,9 @@ impl Rehearse {
         };
         let request = self.machine.request(self.scenario, self.run_scripts);
         let configuration = Configuration::read(self.files)?;
+        for doubt in &configuration.loaded.doubts {
+            print(&format!("warning: {doubt}\n"));
+        }
         tokio::select! {
             played = scenario::play(&request, &self.faults, &configuration, &root, &screen) => played?,
             never = screen.animate(), if screen.is_live => match never {},

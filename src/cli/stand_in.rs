@@ -10,10 +10,12 @@ use crate::agent::boot;
 use crate::agent::handover::stand_in;
 use crate::agent::options::Options;
 use crate::agent::units::Holds;
+use crate::apply::cloud_init;
 use crate::host::Host;
 use crate::host::state::State;
+use crate::input::BadConfiguration;
 use crate::input::call::{Call, Tool, nodeadm};
-use crate::input::{BadConfiguration, Handover};
+use crate::plan::gate;
 use crate::plan::inputs::Skip;
 
 const ORIGINAL_NODEADM: &str = "/usr/bin/nodeadm.replaced-by-nodeboot";
@@ -61,13 +63,6 @@ impl StandIn {
     async fn hand_over(&self, host: &Host, tool: Tool) -> Result<()> {
         let call = Call::new(tool, self.arguments.clone(), |it| host.variables.get(it));
         let call = stand_in::copy_files(host, call)?;
-        let alone = crate::plan::load_with(&[], Handover::Saved(Some(&call)));
-        for warning in &alone.warnings {
-            tracing::warn!("{warning}");
-        }
-        for flag in &alone.unused {
-            tracing::info!("{} has no effect", flag.key);
-        }
         let instance = match stand_in::instance_of_this_boot(host).await? {
             Some(instance) => instance,
             None => (self
@@ -94,7 +89,13 @@ impl StandIn {
         let state = State::new(host, &instance);
         (stand_in::hand_over(&state, &call, Box::pin(applied)).await)
             .with_context(|| format!("{tool} failed"))?;
-        tracing::info!("nodeboot has taken this call of {tool}, and sees to the kubelet");
+        tracing::info!("nodeboot has taken this call of {tool}");
+        if cloud_init::has_failed(&state) && !host.path(gate::KEY).exists() {
+            tracing::warn!(
+                "cloud-init has failed here, which keeps the kubelet down; to start it anyway, put \
+                 cloud-init.on-failure = \"continue\" in /etc/nodeboot/conf.d, and run nodeboot"
+            );
+        }
         Ok(())
     }
 }

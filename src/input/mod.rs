@@ -59,6 +59,8 @@ pub struct Loaded {
     pub remarks: Vec<String>,
     /// The call that was foreseen in a script.
     pub foreseen_call: Option<Call>,
+    /// Warnings of what scripts give nodeboot that cannot be foreseen.
+    pub doubts: Vec<String>,
 }
 
 /// `gaps` says what a boot needs that a Spec lacks, which depends on its flavor.
@@ -75,6 +77,7 @@ pub fn load(sources: &[Source], handover: Handover, gaps: fn(&Spec) -> Vec<KeyPr
         unused: Vec::new(),
         remarks: Vec::new(),
         foreseen_call: None,
+        doubts: Vec::new(),
     };
     let mut notes = Notes::default();
     for source in sources {
@@ -90,7 +93,7 @@ pub fn load(sources: &[Source], handover: Handover, gaps: fn(&Spec) -> Vec<KeyPr
             let origin = Origin::whole(&format!("the call of {}", call.tool));
             (origin, call.clone())
         }),
-        Handover::Foreseen => scripts.call(&mut notes),
+        Handover::Foreseen => scripts.call(&mut loaded.doubts),
     };
     if let Some((origin, call)) = call {
         let layers = layers_of_call(&call, &origin, &mut notes);

@@ -55,7 +55,7 @@ pub enum End {
     Park { hibernated: bool },
     /// The rest is left to a later run.
     Prepared,
-    /// There are no steps, and the boot fails for this reason.
+    /// The boot fails for this reason.
     Failed(String),
 }
 

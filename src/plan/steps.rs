@@ -1,7 +1,7 @@
 //! The steps of a boot, in their order, each with whose fault its failure is.
 
 use super::file::{Content, File, Tracking};
-use super::flavor::eks::NODEADM_RUN_UNIT;
+use super::flavor::eks::{NODEADM_RUN_UNIT, STAND_INS};
 use super::flavor::{Installer, Setup, gated_units};
 use super::inputs::{BootMode, Inputs, Situation, Skip};
 use super::resource::{
@@ -172,6 +172,11 @@ impl Builder<'_> {
         }
         if let BootMode::Warm { hibernated } = self.situation.mode {
             return End::Park { hibernated };
+        }
+        if !is_node && self.expects_call() {
+            let why = "no script has called nodeadm init or bootstrap.sh, and no other source \
+                       gives a kubelet; a plain VM needs an image without nodeadm's stand-ins";
+            return End::Failed(why.to_owned());
         }
         if let Some(node) = self.node {
             self.start_kubelet(node, setup);
@@ -391,6 +396,18 @@ impl Builder<'_> {
 
     fn has_scripts(&self, stage: Stage) -> bool {
         (self.inputs.spec.scripts.iter()).any(|script| script.stage == stage)
+    }
+
+    /// On the EKS image, user data with scripts and no kubelet is not a plain VM's.
+    fn expects_call(&self) -> bool {
+        let unit = format!("/etc/systemd/system/{NODEADM_RUN_UNIT}");
+        let is_stand_in = || {
+            self.inputs
+                .host
+                .link_target(&unit)
+                .is_some_and(|it| it.starts_with(STAND_INS))
+        };
+        self.situation.awaits_cloud_init && self.situation.owes_launch && is_stand_in()
     }
 
     fn awaits_image_units(&self) -> bool {

@@ -4,8 +4,8 @@ use super::finding::Finding;
 use super::image::{Image, file_name};
 use super::order::Started;
 use crate::input::call::{Call, Tool, bootstrap};
+use crate::plan::flavor::eks::STAND_INS;
 
-const STAND_INS: &str = "/usr/lib/nodeboot/stand-ins/";
 const REPLACED: [(Tool, &str); 2] = [
     (Tool::Nodeadm, "/usr/bin/nodeadm"),
     (Tool::Bootstrap, bootstrap::PATH),
@@ -16,7 +16,15 @@ const INSTALL: &str = "run packaging/packer/install.sh, which puts nodeboot's st
 pub fn check(image: &Image, started: &Started, call: Option<&Call>) -> Vec<Finding> {
     let is_stand_in = |program: &str| {
         let found = image.program(program).and_then(|it| image.resolve(&it));
-        found.is_some_and(|path| path.starts_with(STAND_INS))
+        // `sed -i` leaves a copy in the place of the link.
+        let is_copy = |path: &str| {
+            image
+                .read(path)
+                .is_some_and(|it| it.contains("nodeboot stand-in"))
+        };
+        found.is_some_and(|path| {
+            path.starts_with(STAND_INS) || (path.ends_with(".sh") && is_copy(&path))
+        })
     };
     let mut findings = Vec::new();
     for unit in started.values() {

@@ -21,7 +21,7 @@ impl Record for HandedOver {
     const FOLDER: &'static str = INSTANCE_FOLDER;
     const NAME: &'static str = "handed-over";
     // Without it the node could join with only a part of its settings.
-    const CURE: Option<&'static str> = Some("repeat the call that made it, or remove it");
+    const CURE: Option<&'static str> = Some("the node cannot do without it");
 }
 
 /// The saved call, with the id of the instance on which it was made.

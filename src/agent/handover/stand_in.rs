@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use tokio::time::Instant;
 
 use super::requests::{INTERVAL, Request};
@@ -18,8 +18,9 @@ use crate::host::systemd::systemctl;
 use crate::host::{Host, files, progress, retry};
 use crate::input::call::{Call, CopiedFile, Tool, nodeadm};
 use crate::input::source::{SIZE_LIMIT, Source};
-use crate::plan::gate;
+use crate::input::{BadConfiguration, Handover};
 use crate::plan::systemd::RUN_UNIT;
+use crate::plan::{self, gate};
 
 /// Set for nodeboot's own scripts. Their run is waiting for them, and plans again when they end.
 const STAGE_VARIABLE: &str = "NODEBOOT_STAGE";
@@ -80,25 +81,50 @@ pub async fn instance_of_this_boot(host: &Host) -> Result<Option<String>> {
 /// Saves the call, and returns once `have_applied` has.
 ///
 /// A call that is refused stays, so that a node cannot join without it even if its script goes
-/// on. On a node that is up it is taken back.
+/// on. A node that is up keeps the earlier one.
 pub async fn hand_over(
     state: &State,
     call: &Call,
     have_applied: impl Future<Output = Result<()>>,
 ) -> Result<()> {
     let host = &state.host;
-    let earlier = super::saved(host).ok().flatten();
-    let earlier = earlier.filter(|(instance, _)| *instance == state.instance);
-    let is_up = host.path(gate::KEY).exists();
-    if call.has_settings() {
-        super::save(state, Some(call)).await?;
+    let alone = plan::load_with(&[], Handover::Saved(Some(call)));
+    for warning in &alone.warnings {
+        tracing::warn!("{warning}");
     }
+    for flag in &alone.unused {
+        tracing::info!("{} has no effect", flag.key);
+    }
+    let check_alone = || {
+        ensure!(
+            alone.problems.is_empty(),
+            "{}",
+            BadConfiguration::of(&alone.problems)
+        );
+        Ok(())
+    };
+    let is_up = || host.path(gate::KEY).exists();
+    if is_up() {
+        check_alone()?;
+    }
+    let new = Some(call).filter(|it| it.has_settings());
+    // Another call may be waiting for the run, which is waiting for this one.
     if host.variables.get(STAGE_VARIABLE).is_some() {
+        if new.is_some() {
+            super::save(state, new).await?;
+        }
         tracing::info!("this takes effect once the scripts of this stage have ended");
-        return Ok(());
+        return check_alone();
     }
+    let _turn = (Lock::named(host, "handover.lock")?.take("another call", TIMEOUT)).await?;
+    if new.is_none() {
+        return have_applied.await;
+    }
+    let (was_up, earlier) = (is_up(), super::saved(host).ok().flatten());
+    let earlier = earlier.filter(|(instance, _)| *instance == state.instance);
+    super::save(state, new).await?;
     let outcome = have_applied.await;
-    if outcome.is_err() && is_up && call.has_settings() {
+    if outcome.is_err() && was_up {
         super::save(state, earlier.as_ref().map(|(_, call)| call)).await?;
     }
     outcome

@@ -55,7 +55,7 @@ pub(super) fn load(files: &[NamedFile]) -> Result<Loaded> {
 /// The same, of sources that may hold nothing.
 pub(super) fn sound(sources: &[input::Source]) -> Result<Loaded> {
     let loaded = plan::load_with(sources, Handover::Foreseen);
-    for warning in &loaded.warnings {
+    for warning in loaded.warnings.iter().chain(&loaded.doubts) {
         tracing::warn!("{warning}");
     }
     if !loaded.problems.is_empty() {

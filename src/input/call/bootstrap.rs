@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 
-use super::Call;
+use super::{Call, shown_flag};
 use crate::document::toml;
 use crate::document::tree::{Node, Origin, Value};
 use crate::input::encoding::clean;
@@ -133,9 +133,7 @@ impl Translation<'_> {
             self.refuse("is given no cluster", "give the cluster's name first");
         }
         for (index, word) in self.arguments.others.clone().into_iter().enumerate() {
-            // What follows an equals sign may be a secret.
-            let flag = word.split('=').next().unwrap_or_default();
-            let flag = String::from_iter(flag.escape_debug().take(40));
+            let flag = shown_flag(word);
             let what = match (word.starts_with('-'), word.contains('=')) {
                 (true, true) => format!("takes no {flag}=VALUE"),
                 (true, false) => format!("has no flag {flag}"),

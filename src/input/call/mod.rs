@@ -91,3 +91,10 @@ impl Call {
         self.tool == Tool::Nodeadm && nodeadm::Init::of(&self.arguments).skips_run
     }
 }
+
+/// A flag without any value that is joined to it, which may be a secret.
+fn shown_flag(word: &str) -> String {
+    let (flag, is_long) = (word.split('=').next(), word.starts_with("--"));
+    let name = flag.unwrap_or_default().escape_debug();
+    name.take(if is_long { 40 } else { 2 }).collect()
+}

@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use super::shown_flag;
 use crate::document::tree::{Node, Origin};
 use crate::input::notes::{Notes, Unused};
 
@@ -11,8 +12,7 @@ pub const DROP_IN_FOLDER: &str = "/etc/eks/nodeadm.d";
 /// Whether these arguments make nodeadm set a node up, and not print something.
 pub fn is_init(arguments: &[String]) -> bool {
     let only_prints = |word: &String| matches!(word.as_str(), "-h" | "--help" | "--version");
-    let subcommand = arguments.iter().find(|word| !word.starts_with('-'));
-    subcommand.is_some_and(|word| word == "init") && !arguments.iter().any(only_prints)
+    Init::of(arguments).subcommand == Some("init") && !arguments.iter().any(only_prints)
 }
 
 /// Whether nodeadm reads a file of this name when it is given the folder.
@@ -24,30 +24,26 @@ pub fn is_config_name(name: &str) -> bool {
 }
 
 #[derive(Default)]
-pub(super) struct Init {
+pub(super) struct Init<'a> {
+    subcommand: Option<&'a str>,
     pub paths: Vec<String>,
+    /// One of those comes before a source that nodeboot reads in any case, and lays beneath it.
+    is_reordered: bool,
     pub skips_run: bool,
     unused: Vec<&'static str>,
     pub refused: Vec<String>,
 }
 
-impl Init {
-    pub fn of(arguments: &[String]) -> Self {
-        let mut init = Self::default();
-        let after_init = arguments.iter().skip_while(|word| *word != "init").skip(1);
-        let mut words = after_init.map(String::as_str);
+impl<'a> Init<'a> {
+    /// Flags may stand on either side of the subcommand.
+    pub fn of(arguments: &'a [String]) -> Self {
+        let (mut init, mut words) = (Self::default(), arguments.iter().map(String::as_str));
         while let Some(word) = words.next() {
             let (flag, joined) = word
                 .split_once('=')
                 .map_or((word, None), |it| (it.0, Some(it.1)));
             // Its parser takes one dash or two, and lists with commas.
-            let name = flag
-                .strip_prefix('-')
-                .unwrap_or_default()
-                .trim_start_matches('-');
-            if name == "development" {
-                continue;
-            }
+            let name = flag.strip_prefix('-').map(|it| it.trim_start_matches('-'));
             let mut values = || {
                 joined
                     .or_else(|| words.next())
@@ -55,31 +51,32 @@ impl Init {
                     .split(',')
             };
             match name {
-                "c" | "config-source" => values().for_each(|source| init.add_source(source)),
-                "s" | "skip" => init.skips_run |= values().any(|phase| phase == "run"),
-                "d" | "daemon" => init.ignore("--daemon", values()),
-                "config-cache" => init.ignore("--config-cache", values()),
-                "" => init.refused.push("a word that is no flag".to_owned()),
-                _ => init.refused.push(flag.escape_debug().take(40).collect()),
+                None if init.subcommand.is_none() => init.subcommand = Some(word),
+                None => init.refused.push("a word that is no flag".to_owned()),
+                Some("development") => {}
+                Some("d") if init.subcommand.is_none() => {}
+                Some("c" | "config-source") => values().for_each(|it| init.add_source(it)),
+                Some("s" | "skip") => init.skips_run |= values().any(|phase| phase == "run"),
+                Some("d" | "daemon") => init.unused.extend(values().next().map(|_| "--daemon")),
+                Some("config-cache") => init
+                    .unused
+                    .extend(values().next().map(|_| "--config-cache")),
+                Some(_) => init.refused.push(shown_flag(word)),
             }
         }
         init
     }
 
-    fn ignore(&mut self, flag: &'static str, _values: std::str::Split<char>) {
-        self.unused.push(flag);
-    }
-
     fn add_source(&mut self, source: &str) {
-        match source.split_once("://") {
-            Some(("imds", _)) => {}
-            Some(("file", path)) => {
-                let path = percent_encoding::percent_decode_str(path).decode_utf8_lossy();
-                if Path::new(&*path) != Path::new(DROP_IN_FOLDER) {
-                    self.paths.push(path.into_owned());
-                }
-            }
-            _ => (self.refused).push("a source that is neither file:// nor imds://".to_owned()),
+        let path = match source.split_once("://") {
+            Some(("imds", _)) => DROP_IN_FOLDER.into(),
+            Some(("file", path)) => percent_encoding::percent_decode_str(path).decode_utf8_lossy(),
+            _ => return (self.refused).push("a source that is neither file:// nor imds://".into()),
+        };
+        if Path::new(&*path) == Path::new(DROP_IN_FOLDER) {
+            self.is_reordered |= !self.paths.is_empty();
+        } else {
+            self.paths.push(path.into_owned());
         }
     }
 }
@@ -87,6 +84,10 @@ impl Init {
 /// All that the command line itself says. Its files are read as any source is.
 pub(in crate::input) fn layer(arguments: &[String], origin: &Origin, notes: &mut Notes) -> Node {
     let init = Init::of(arguments);
+    if init.is_reordered {
+        let message = format!("its files win over user data and {DROP_IN_FOLDER}, in any order");
+        notes.warn(origin, message);
+    }
     for what in init.refused {
         let fix = "name each source as --config-source file:///PATH";
         notes.refuse(origin, format!("nodeadm init does not take {what}"), fix);

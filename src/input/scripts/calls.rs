@@ -1,156 +1,188 @@
-//! Foreseeing the call of `nodeadm init` or `bootstrap.sh` that a script would make.
+//! Foreseeing the call of `nodeadm init` or `bootstrap.sh` that a script would make. Whatever is
+//! in doubt makes the call an unknown one, since a wrong translation is worse than none.
 
-use std::collections::BTreeMap;
+use std::collections::BTreeSet;
 
 use super::cloud_config::WrittenFile;
 use super::shell::{Command, Word};
-use super::{assignment, invocation};
+use super::{Script, assignment, invocation};
 use crate::document::tree::Origin;
 use crate::input::call::{Call, CopiedFile, Tool, bootstrap, nodeadm};
-use crate::input::notes::Notes;
 
-/// Programs that may name a file without changing its text.
-const READERS: [&str; 8] = [
-    "cat", "chmod", "chown", "echo", "ls", "test", "[", "nodeadm",
+/// Programs that may name a file without running or changing it.
+const READERS: [&str; 9] = [
+    "cat", "chmod", "chown", "echo", "logger", "ls", "mkdir", "test", "[",
 ];
+/// Of calls, and of the files that one names. Each is sought in all the commands.
+const MOST: usize = 16;
 
-/// What the commands so far have left behind. `None` is a value that only the node knows.
-#[derive(Default)]
-struct Shell<'a> {
-    files: BTreeMap<&'a str, Option<&'a str>>,
-    variables: BTreeMap<&'a str, Option<&'a str>>,
-    exported: Vec<&'a str>,
+/// Where a call is that cannot be foreseen, and why not.
+pub struct Doubt(pub Origin, pub Tool, pub String);
+
+pub fn find(scripts: &[Script], written: &[WrittenFile]) -> Result<Option<(Origin, Call)>, Doubt> {
+    let (mut found, mut earlier, mut count) = (None::<(Origin, Call)>, Vec::new(), 0);
+    for script in scripts {
+        let (first, counted) = (earlier.len(), count);
+        for (origin, command) in &script.commands {
+            if let Some(tool) = tool_of(command) {
+                let doubt = |why: &str| Doubt(origin.clone(), tool, why.to_owned());
+                let before = Before {
+                    scripts,
+                    written,
+                    commands: &earlier,
+                    of_this_script: earlier.get(first..).unwrap_or_default(),
+                };
+                let call = before.call(tool, command).map_err(|why| doubt(&why))?;
+                count += 1;
+                let differs = |(_, other): &(_, Call)| call.has_settings() && *other != call;
+                if count > MOST || found.as_ref().is_some_and(differs) {
+                    return Err(doubt("another call may have other settings"));
+                }
+                found = found.or(call.has_settings().then(|| (origin.clone(), call)));
+            }
+            earlier.push(command);
+        }
+        let mentions = Vec::from_iter(mentions(&script.text).take(MOST + 1));
+        if let Some((line, tool)) = mentions
+            .first()
+            .filter(|_| mentions.len() > count - counted)
+        {
+            let why = "it is edited, or run by way of another command".to_owned();
+            return Err(Doubt(script.origin.below(*line), *tool, why));
+        }
+    }
+    Ok(found)
 }
 
-/// A call that cannot be foreseen is given as [`Call::unknown`], with a warning that says why.
-pub fn find(
-    commands: &[(Origin, Command)],
-    written: &[WrittenFile],
-    notes: &mut Notes,
-) -> Option<(Origin, Call)> {
-    let mut shell = Shell::default();
-    (shell.files).extend(written.iter().map(|file| (file.path, file.text)));
-    let (mut found, mut previous) = (None::<(Origin, Call)>, None);
-    for (origin, command) in commands {
-        if let Some(tool) = tool_of(command) {
-            let call = shell.call(tool, command).and_then(|call| match &found {
-                Some((_, earlier)) if *earlier != call && call.has_settings() => {
-                    Err("another call has other settings".to_owned())
-                }
-                _ => Ok(call),
-            });
-            match call {
-                Ok(call) if call.has_settings() => found = found.or(Some((origin.clone(), call))),
-                Ok(_) => {}
-                Err(why) => {
-                    let message = format!(
-                        "this call of {tool} cannot be checked or translated, because {why}; the \
-                         node takes its settings when the script runs"
-                    );
-                    notes.warn(origin, message);
-                    return Some((origin.clone(), Call::unknown(tool)));
-                }
-            }
+/// The lines that name either tool, and may do more than speak of it.
+fn mentions(text: &str) -> impl Iterator<Item = (usize, Tool)> {
+    let is_of_eks = text.contains("/etc/eks");
+    (1..).zip(text.lines()).filter_map(move |(number, line)| {
+        let first = line.split_whitespace().next()?;
+        let only_speaks = READERS.contains(&first) && !line.contains([';', '&', '|', '(', '`']);
+        let words = || line.split([' ', '\t', ',', '[', ']', '"', '\'', '(', ')', ';']);
+        let is_nodeadm = |word: &str| word.rsplit('/').next() == Some("nodeadm");
+        if first.starts_with('#') || only_speaks {
+            None
+        } else if is_of_eks && line.contains("bootstrap.sh") {
+            Some((number, Tool::Bootstrap))
         } else {
-            shell.follow(command, previous.filter(|_| command.is_piped));
+            let is_init = words().any(is_nodeadm) && words().any(|word| word == "init");
+            is_init.then_some((number, Tool::Nodeadm))
         }
-        previous = Some(command);
-    }
-    found
+    })
 }
 
 fn tool_of(command: &Command) -> Option<Tool> {
-    let (program, arguments) = invocation(command);
-    let is_at = |path: &str| command.words.iter().any(|word| word.text.contains(path));
-    // The second is a command line in one word, as after `sh -c`.
-    let is_in_one_word = |start: &str| program.contains(' ') && is_at(start);
-    if (program == "bootstrap.sh" && is_at(bootstrap::PATH)) || is_in_one_word(bootstrap::PATH) {
-        return Some(Tool::Bootstrap);
+    match invocation(command) {
+        ("bootstrap.sh", _) if command.words.iter().any(|it| it.text == bootstrap::PATH) => {
+            Some(Tool::Bootstrap)
+        }
+        ("nodeadm", arguments) if nodeadm::is_init(&texts(arguments)) => Some(Tool::Nodeadm),
+        _ => None,
     }
-    let is_init = program == "nodeadm" && nodeadm::is_init(&texts(arguments));
-    (is_init || is_in_one_word("nodeadm init")).then_some(Tool::Nodeadm)
 }
 
 fn texts(words: &[Word]) -> Vec<String> {
     words.iter().map(|word| word.text.clone()).collect()
 }
 
-fn value(word: &Word) -> Option<&str> {
-    Some(word.text.as_str()).filter(|_| !word.expands)
-}
-
-/// The variables that these words set.
-fn assigned(words: &[Word]) -> impl Iterator<Item = (&str, Option<&str>)> {
-    words.iter().filter_map(|word| {
-        let (name, value) = assignment(word)?;
-        Some((name, Some(value).filter(|_| !word.expands)))
-    })
-}
-
-impl<'a> Shell<'a> {
-    fn follow(&mut self, command: &'a Command, piped_from: Option<&'a Command>) {
-        let (program, arguments) = invocation(command);
-        match program {
-            "" => self.variables.extend(assigned(&command.words)),
-            "export" => {
-                self.variables.extend(assigned(arguments));
-                let names = arguments.iter().filter_map(|it| it.text.split('=').next());
-                self.exported.extend(names);
-            }
-            _ => {}
-        }
-        let output = |command: &'a Command| match invocation(command) {
-            ("cat", []) | ("tee", _) => value(command.here_document.as_ref()?),
-            _ => None,
-        };
-        for word in arguments.iter().filter(|_| !READERS.contains(&program)) {
-            if program == "tee" && arguments.len() == 1 {
-                let text = output(command).or_else(|| output(piped_from?));
-                self.files.insert(&word.text, text);
-            } else if let Some(text) = self.files.get_mut(word.text.as_str()) {
-                *text = None;
-            }
-        }
-        let replaced = command.replaces.iter().map(|path| (path, output(command)));
-        let changed = replaced.chain(command.appends_to.iter().map(|path| (path, None)));
-        (self.files).extend(changed.map(|(path, text)| (path.text.as_str(), text)));
+/// The file that a command writes afresh.
+fn replaced(command: &Command) -> Option<&str> {
+    match invocation(command) {
+        ("tee", [path]) => Some(&path.text),
+        _ => Some(&command.replaces.as_ref()?.text),
     }
+}
 
+/// What a command prints, if that is a literal here-document.
+fn printed(command: &Command) -> Option<&str> {
+    let is_copy = matches!(invocation(command), ("cat", []) | ("tee", _));
+    let text = command
+        .here_document
+        .as_ref()
+        .filter(|it| is_copy && !it.expands);
+    text.map(|it| it.text.as_str())
+}
+
+/// All that comes before a call.
+struct Before<'a> {
+    scripts: &'a [Script],
+    written: &'a [WrittenFile<'a>],
+    commands: &'a [&'a Command],
+    of_this_script: &'a [&'a Command],
+}
+
+impl Before<'_> {
     /// An error says why it cannot be foreseen.
     fn call(&self, tool: Tool, command: &Command) -> Result<Call, String> {
-        let (program, words) = invocation(command);
-        if program.contains(' ') || words.iter().any(|word| word.expands) {
+        let (_, words) = invocation(command);
+        if words.iter().any(|word| word.expands) {
             return Err("its arguments are not literal".to_owned());
         }
-        let lead_in = command.words.iter().take(command.words.len() - words.len());
-        let lead_in = Vec::from_iter(lead_in.cloned());
-        let mut variables = self.variables.clone();
-        variables.retain(|name, _| self.exported.contains(name));
-        variables.extend(assigned(&lead_in));
-        let is_unknown = |name: &&str| variables.get(name) == Some(&None);
-        if let Some(name) = tool.variables().find(is_unknown) {
+        let uses = |name: &str| -> usize {
+            (self.scripts.iter().map(|it| it.text.matches(name).count())).sum()
+        };
+        let variable = |name: &str| self.variable(name, command);
+        let is_doubtful = |name: &&str| uses(name) > usize::from(variable(name).is_some());
+        if let Some(name) = tool.variables().find(is_doubtful) {
             return Err(format!("{name} is not literal"));
         }
-        let variable = |name: &str| variables.get(name)?.map(str::to_owned);
         let mut call = Call::new(tool, texts(words), variable);
         for path in call.paths() {
-            let folder = format!("{}/", path.trim_end_matches('/'));
-            let is_read = |name: &str| {
-                let inside = name.strip_prefix(&folder).filter(|it| !it.contains('/'));
-                name == path || inside.is_some_and(nodeadm::is_config_name)
-            };
-            let named = Vec::from_iter(self.files.iter().filter(|(name, _)| is_read(name)));
-            if named.is_empty() || named.iter().any(|(_, text)| text.is_none()) {
-                return Err(format!(
-                    "the user data does not give {path} as literal text"
-                ));
+            let doubt = || format!("the user data does not give {path} as literal text");
+            let names = self.files_at(&path);
+            if names.is_empty() || call.files.len() + names.len() > MOST {
+                return Err(doubt());
             }
-            call.files
-                .extend(named.into_iter().map(|(name, text)| CopiedFile {
-                    path: (*name).to_owned(),
-                    text: Ok(text.unwrap_or_default().to_owned()),
-                }));
+            for name in names {
+                let text = Ok(self.text_of(name).ok_or_else(doubt)?.to_owned());
+                let path = name.to_owned();
+                call.files.push(CopiedFile { path, text });
+            }
         }
         Ok(call)
+    }
+
+    /// Its value, if it is plainly exported or is set on the call's own line.
+    fn variable(&self, name: &str, call: &Command) -> Option<String> {
+        let is_export = |it: &&Command| invocation(it).0 == "export" && !it.is_conditional;
+        let exports = self.of_this_script.iter().copied().filter(is_export);
+        let mut words = exports.chain([call]).flat_map(|command| &command.words);
+        words.find_map(|word| {
+            let (_, value) = assignment(word).filter(|it| it.0 == name && !word.expands)?;
+            Some(value.to_owned())
+        })
+    }
+
+    /// That file, or those that nodeadm reads in that folder.
+    fn files_at(&self, path: &str) -> BTreeSet<&str> {
+        let folder = format!("{}/", path.trim_end_matches('/'));
+        let is_read = |name: &&str| {
+            let inside = name.strip_prefix(&folder).filter(|it| !it.contains('/'));
+            *name == path || inside.is_some_and(nodeadm::is_config_name)
+        };
+        let written = self.written.iter().map(|file| file.path);
+        let all = written.chain(self.commands.iter().filter_map(|it| replaced(it)));
+        all.filter(is_read).collect()
+    }
+
+    /// Its text, if it is written once and nothing else may have changed it.
+    fn text_of(&self, path: &str) -> Option<&str> {
+        let written = self.written.iter().filter(|file| file.path == path);
+        let mut texts = Vec::from_iter(written.map(|file| file.text));
+        let mut previous = None;
+        for command in self.commands {
+            let may_edit = !READERS.contains(&invocation(command).0) && tool_of(command).is_none();
+            let mut named = (command.words.iter().filter(|_| may_edit)).chain(&command.appends_to);
+            if replaced(command) == Some(path) {
+                let piped = || printed(previous.filter(|_| command.is_piped)?);
+                texts.push(printed(command).or_else(piped));
+            } else if named.any(|word| word.text.contains(path)) {
+                return None;
+            }
+            previous = Some(*command);
+        }
+        texts.pop().filter(|_| texts.is_empty())?
     }
 }

@@ -7,11 +7,12 @@ use crate::input::encoding::clean;
 
 pub struct CloudConfig(Node);
 
-/// An entry of `write_files` that replaces its file.
+/// An entry of `write_files`.
 pub struct WrittenFile<'a> {
     pub path: &'a str,
-    /// `None` if it is encoded, or fetched from elsewhere.
+    /// The file's whole text, unless that is encoded or comes from elsewhere.
     pub text: Option<&'a str>,
+    pub appends: bool,
 }
 
 impl CloudConfig {
@@ -43,16 +44,16 @@ impl CloudConfig {
     /// `None` if it has no `write_files`.
     pub fn files(&self) -> Option<Vec<WrittenFile<'_>>> {
         let entries = self.0.child("write_files")?.items().iter();
-        let replacing =
-            entries.filter(|it| it.child("append").and_then(Node::boolean) != Some(true));
-        let files = replacing.filter_map(|entry| {
-            let is_plain = entry.child("encoding").or(entry.child("source")).is_none();
+        let files = entries.filter_map(|entry| {
+            let appends = entry.child("append").and_then(Node::boolean) == Some(true);
+            let is_whole = !appends && entry.child("encoding").or(entry.child("source")).is_none();
             Some(WrittenFile {
                 path: entry.child("path")?.text()?,
                 text: entry
                     .child("content")
                     .and_then(Node::text)
-                    .filter(|_| is_plain),
+                    .filter(|_| is_whole),
+                appends,
             })
         });
         Some(files.collect())

@@ -5,11 +5,12 @@ mod cloud_config;
 mod shell;
 mod waits;
 
-use super::call::Call;
+use super::call::{Call, nodeadm};
 use super::envelope::{Part, Recipient};
 use super::notes::Notes;
 use crate::document::tree::Origin;
 use crate::spec::AbsolutePath;
+use calls::Doubt;
 use cloud_config::{CloudConfig, WrittenFile};
 use shell::{Command, Word};
 
@@ -18,47 +19,84 @@ const WRAPPERS: [&str; 10] = [
     "sudo", "exec", "env", "command", "nohup", "timeout", "bash", "sh", "source", ".",
 ];
 
-/// Where Amazon Linux 2 kept what is now in `config.json`.
-const FORMER_KUBELET_CONFIG: &str = "/etc/kubernetes/kubelet/kubelet-config.json";
+/// What to say of a script that names each of these.
+const UNCHECKED: [(&str, &str); 2] = [
+    (
+        "/etc/kubernetes/kubelet/kubelet-config.json",
+        "was Amazon Linux 2's, and nodeboot does not write it; use kubelet.config",
+    ),
+    (
+        nodeadm::DROP_IN_FOLDER,
+        "is read on the node, and what a script puts there is not checked here",
+    ),
+];
+
+/// Far more than user data holds, and few enough to keep in memory.
+const MOST_COMMANDS: usize = 10_000;
+
+/// One of cloud-init's parts.
+struct Script {
+    origin: Origin,
+    text: String,
+    /// In the order in which they are written.
+    commands: Vec<(Origin, Command)>,
+}
 
 #[derive(Default)]
 pub struct Scripts {
-    /// In the order in which they are written.
-    commands: Vec<(Origin, Command)>,
+    all: Vec<Script>,
     configs: Vec<CloudConfig>,
     has_merge_header: bool,
 }
 
 impl Scripts {
     pub fn read(parts: &[Part], notes: &mut Notes) -> Self {
-        let mut scripts = Self::default();
+        let (mut scripts, mut room) = (Self::default(), MOST_COMMANDS);
         for part in parts
             .iter()
             .filter(|it| it.recipient == Recipient::CloudInit)
         {
-            let text = String::from_utf8_lossy(&part.body);
-            let has_header = |words| part.headers.iter().any(|it| has_words(it, words));
-            scripts.has_merge_header |= has_header("merge-type");
-            if has_words(
-                text.split_whitespace().next().unwrap_or(""),
-                "#cloud-config",
-            ) || has_header("text/cloud-config")
-            {
-                let config = CloudConfig::read(&text, &part.origin);
-                scripts.keep(config.iter().flat_map(CloudConfig::commands));
-                scripts.configs.extend(config);
-                continue;
-            }
-            if has_header("text/x-shellscript") && lacks_interpreter(&text) {
-                let message = "this script does not start with #!, so cloud-init cannot run it and \
-                    the boot fails; add #!/bin/bash, or set on-failure = \"continue\" under \
-                    [cloud-init]";
-                notes.warn(&part.origin.below(1), message);
-            }
-            let commands = shell::commands(&text.replace("\r\n", "\n")).into_iter();
-            scripts.keep(commands.map(|command| (part.origin.below(command.line), command)));
+            let text = String::from_utf8_lossy(&part.body).replace("\r\n", "\n");
+            let mut commands = scripts.commands_of(part, &text, notes);
+            commands.truncate(room);
+            room -= commands.len();
+            let origin = part.origin.clone();
+            scripts.all.push(Script {
+                origin,
+                text,
+                commands,
+            });
         }
         scripts
+    }
+
+    fn commands_of(
+        &mut self,
+        part: &Part,
+        text: &str,
+        notes: &mut Notes,
+    ) -> Vec<(Origin, Command)> {
+        let has_header = |words| part.headers.iter().any(|it| has_words(it, words));
+        self.has_merge_header |= has_header("merge-type");
+        let first_line = text.trim_start().lines().next().unwrap_or_default();
+        // What a template says is known only once cloud-init has filled it in.
+        if has_words(first_line, "## template:") || has_header("text/jinja2") {
+            return Vec::new();
+        }
+        if has_words(first_line, "#cloud-config") || has_header("text/cloud-config") {
+            let config = CloudConfig::read(text, &part.origin);
+            let commands = config.as_ref().map(CloudConfig::commands);
+            self.configs.extend(config);
+            return commands.unwrap_or_default();
+        }
+        if has_header("text/x-shellscript") && lacks_interpreter(text) {
+            let message = "this script does not start with #!, so cloud-init cannot run it and \
+                the boot fails; add #!/bin/bash, or set on-failure = \"continue\" under \
+                [cloud-init]";
+            notes.warn(&part.origin.below(1), message);
+        }
+        let at = |command: Command| (part.origin.below(command.line), command);
+        shell::commands(text).into_iter().map(at).collect()
     }
 
     /// The files that `write_files` is sure to replace. Of several such lists cloud-init keeps
@@ -70,28 +108,36 @@ impl Scripts {
         let files = self
             .files()
             .into_iter()
-            .filter(|_| lists == 1 || !is_merged);
+            .filter(|file| !file.appends && (lists == 1 || !is_merged));
         files.filter_map(|file| file.path.parse().ok()).collect()
     }
 
-    /// The call of `nodeadm init` or `bootstrap.sh` that they would make.
-    pub fn call(&self, notes: &mut Notes) -> Option<(Origin, Call)> {
-        let names_former = |word: &Word| word.text.contains(FORMER_KUBELET_CONFIG);
-        if let Some((origin, _)) = self
-            .commands
-            .iter()
-            .find(|it| it.1.words.iter().any(names_former))
-        {
-            let message = format!(
-                "nodeboot writes no {FORMER_KUBELET_CONFIG}; put these settings in kubelet.config"
-            );
-            notes.warn(origin, message);
+    /// The call of `nodeadm init` or `bootstrap.sh` that they would make. `doubts` gets a line
+    /// for whatever they give nodeboot that cannot be known before they run.
+    pub fn call(&self, doubts: &mut Vec<String>) -> Option<(Origin, Call)> {
+        for (path, message) in UNCHECKED {
+            let origin = self.all.iter().find_map(|script| {
+                let is_named = |line: &str| line.contains(path) && !line.trim().starts_with('#');
+                Some(
+                    script
+                        .origin
+                        .below(script.text.lines().position(is_named)? + 1),
+                )
+            });
+            doubts.extend(origin.map(|origin| format!("{origin}: {path} {message}")));
         }
-        calls::find(&self.commands, &self.files(), notes)
+        calls::find(&self.all, &self.files()).unwrap_or_else(|Doubt(origin, tool, why)| {
+            doubts.push(format!(
+                "{origin}: this call of {tool} cannot be checked or translated, because {why}; \
+                 the node takes its settings when the script runs"
+            ));
+            Some((origin, Call::unknown(tool)))
+        })
     }
 
     pub fn warn_of_waits(&self, notes: &mut Notes) {
-        if let Some((origin, _)) = self.commands.iter().find(|it| waits::awaits_kubelet(&it.1)) {
+        let mut commands = self.all.iter().flat_map(|script| &script.commands);
+        if let Some((origin, _)) = commands.find(|it| waits::awaits_kubelet(&it.1)) {
             let message = "this waits for the kubelet, which starts only once cloud-init has \
                 finished; move it to a post-ready script, or into the background";
             notes.warn(origin, message);
@@ -102,13 +148,6 @@ impl Scripts {
         let last = self.configs.iter().rev().find_map(CloudConfig::files);
         last.unwrap_or_default()
     }
-
-    fn keep(&mut self, commands: impl Iterator<Item = (Origin, Command)>) {
-        /// Far more than user data holds, and few enough to keep in memory.
-        const MOST_COMMANDS: usize = 10_000;
-        let room = MOST_COMMANDS - self.commands.len();
-        self.commands.extend(commands.take(room));
-    }
 }
 
 fn has_words(text: &str, lower_case: &str) -> bool {
@@ -117,7 +156,7 @@ fn has_words(text: &str, lower_case: &str) -> bool {
 
 /// cloud-init types a script anew by its first line, and a byte-order mark has its own warning.
 fn lacks_interpreter(text: &str) -> bool {
-    let is_retyped = ["#cloud-", "#include", "## template:"]
+    let is_retyped = ["#cloud-", "#include"]
         .iter()
         .any(|marker| text.trim_start().starts_with(marker));
     !text.trim_start_matches('\u{feff}').starts_with("#!") && !is_retyped

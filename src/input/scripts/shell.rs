@@ -39,6 +39,8 @@ pub struct Command {
     /// It reads the output of the command before it.
     pub is_piped: bool,
     pub is_in_loop: bool,
+    /// It may not run, or not in the script's own shell.
+    pub is_conditional: bool,
     pub is_in_background: bool,
 }
 
@@ -60,6 +62,7 @@ pub fn commands(script: &str) -> Vec<Command> {
 #[derive(Clone, Copy, PartialEq)]
 enum Group {
     Loop,
+    Branch,
     Braces,
     Subshell,
 }
@@ -100,7 +103,10 @@ impl Reader<'_> {
                 }
                 '<' | '>' => self.redirection(next),
                 '&' if self.takes('>') => self.redirection('>'),
-                '&' | '|' if self.takes(next) => self.end_command(),
+                '&' | '|' if self.takes(next) => {
+                    self.end_command();
+                    self.current.is_conditional = true;
+                }
                 '&' => self.send_to_background(),
                 '|' => {
                     self.end_command();
@@ -138,7 +144,9 @@ impl Reader<'_> {
         match word.text.as_str() {
             "" if !word.is_quoted => {}
             _ if is_descriptor => {}
-            "if" | "then" | "elif" | "else" | "fi" | "do" | "!" | "time" if is_first => {}
+            "then" | "elif" | "else" | "do" | "!" | "time" if is_first => {}
+            "if" | "case" if is_first => self.open(Group::Branch),
+            "fi" | "esac" if is_first => self.close(Group::Branch),
             "while" | "until" | "for" if is_first => self.open(Group::Loop),
             "done" if is_first => self.close(Group::Loop),
             "{" if is_first => self.open(Group::Braces),
@@ -170,6 +178,7 @@ impl Reader<'_> {
         let is_awaited = |it: &Announced| it.command == self.commands.len();
         if !command.words.is_empty() || self.here_documents.last().is_some_and(is_awaited) {
             command.is_in_loop = self.groups.iter().any(|(group, _)| *group == Group::Loop);
+            command.is_conditional |= !self.groups.is_empty();
             self.commands.push(command);
         }
     }

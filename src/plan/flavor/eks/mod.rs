@@ -34,6 +34,7 @@ pub const MARKER: &str = "/run/nodeadm/init";
 const NETWORK_HELPER: &str = "udev-net-manager@.service";
 /// nodeadm's second unit, or the stand-in for it.
 pub const NODEADM_RUN_UNIT: &str = "nodeadm-run.service";
+pub const STAND_INS: &str = "/usr/lib/nodeboot/stand-ins/";
 
 /// What the EKS image has for containerd.
 const RUNTIME_IMAGE: runtime::Image = runtime::Image {

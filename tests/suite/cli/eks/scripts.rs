@@ -158,6 +158,7 @@ fn a_literal_call_is_translated_however_it_is_written() {
         format!("#!/bin/sh\ncat <<E >/c/n.json\n{config}E\n/usr/bin/nodeadm init -c=imds://u,file:///c"),
         format!("#cloud-config\nwrite_files:\n- path: /run/n.yaml\n  content: |\n    {indented}\nruncmd: ['{init}']"),
         bootstrap(&format!("\\\n  \"prod\" \\\n  {extra} 2>&1 | tee /var/log/b || exit 1")),
+        format!("#!/bin/sh\necho nodeadm init\ntee /n <<E\n{config}E\nnodeadm -d -c file:///n init"),
         bootstrap(&format!("prod {extra}")).replace('\n', "\r\n"),
         bootstrap("prod").replace("set -o xtrace", "export KUBELET_EXTRA_ARGS=--node-labels=team=a"),
         "#cloud-config\nruncmd:\n- [/etc/eks/bootstrap.sh, prod, --kubelet-extra-args, --node-labels=team=a]".to_owned(),
@@ -179,7 +180,7 @@ fn a_call_that_only_the_node_can_know_is_said_to_be_so_and_nothing_of_it_is_gues
         ),
         (
             "sh -c '/etc/eks/bootstrap.sh prod --use-max-pods false'",
-            "its arguments are not",
+            "by way of another command",
         ),
         (
             "LOCAL_DISKS=$(a) /etc/eks/bootstrap.sh prod",
@@ -203,6 +204,42 @@ fn a_call_that_only_the_node_can_know_is_said_to_be_so_and_nothing_of_it_is_gues
         ),
         (
             &format!("{file}\necho b >> /n\nnodeadm init -c file:///n"),
+            "does not give /n",
+        ),
+        (
+            "sudo sh -c 'nodeadm init -c file:///prod'",
+            "by way of another command",
+        ),
+        (
+            "cd /etc/eks && ./bootstrap.sh prod",
+            "by way of another command",
+        ),
+        (
+            "cat > /s <<E\n/etc/eks/bootstrap.sh prod\nE\nsh /s",
+            "by way of another command",
+        ),
+        (
+            "sed -i s/a/b/ /etc/eks/bootstrap.sh\n/etc/eks/bootstrap.sh prod",
+            "it is edited",
+        ),
+        (
+            "if a; then export IP_FAMILY=ipv6; fi\n/etc/eks/bootstrap.sh prod",
+            "IP_FAMILY is not",
+        ),
+        (
+            "set -a\nIP_FAMILY=ipv6\n/etc/eks/bootstrap.sh prod",
+            "IP_FAMILY is not",
+        ),
+        (
+            "export IP_FAMILY=ipv6\nunset IP_FAMILY\n/etc/eks/bootstrap.sh prod",
+            "IP_FAMILY is not",
+        ),
+        (
+            &format!("{file}\nF=/n\nnodeadm init -c file:///n"),
+            "does not give /n",
+        ),
+        (
+            &format!("{file}\na && {file}\nnodeadm init -c file:///n"),
             "does not give /n",
         ),
     ] {
@@ -283,4 +320,28 @@ fn check_warns_of_a_shell_part_that_does_not_start_with_its_interpreter() {
             "{body}"
         );
     }
+}
+
+#[test]
+fn every_offline_command_says_what_it_cannot_know_of_a_script() {
+    let unknown = bootstrap("$CLUSTER");
+    let template = format!(
+        "## template: jinja\n{}",
+        bootstrap("prod --cluster-id {{v1.id}}")
+    );
+    let earlier_part = multipart(&["#!/bin/sh\nexport IP_FAMILY=ipv6", &bootstrap("prod")]);
+    let drop_in = multipart(&[
+        &whole_node_config(""),
+        "#!/bin/sh\nfetch > /etc/eks/nodeadm.d/a.yaml",
+    ]);
+    for user_data in [&unknown, &template, &earlier_part] {
+        check(user_data).exits(0).says("cannot be checked");
+    }
+    check(&drop_in).exits(0).says("is not checked here");
+    on_files("rehearse", &[&unknown])
+        .exits(0)
+        .says("cannot be checked");
+    on_files("diff", &[&unknown, &unknown])
+        .exits(0)
+        .says("cannot be checked");
 }

@@ -160,7 +160,12 @@ fn on_a_node_that_is_up_a_call_starts_a_run_and_a_bad_one_is_taken_back() {
     let good = machine.read(RECORD);
     assert!(machine.kubelet_flags().contains("team=b"));
 
-    machine.write("run/node.yaml", &labelled("team=not/good"));
+    init(&machine, &labelled("team=not/good"))
+        .exits(1)
+        .says("kubelet.labels.team");
+    assert_eq!(machine.read(RECORD), good);
+    // Only a run can tell that no other source gives the cluster.
+    machine.write("run/node.yaml", &node_config("kubelet: {}"));
     call_with_no_run_under_way(&machine, stand_in(&machine, "nodeadm", &INIT)).exits(1);
     assert!(machine.kubelet_runs() && machine.read(RECORD) == good);
 }
@@ -303,4 +308,68 @@ fn removal_puts_the_originals_back_however_often_they_were_replaced() {
         replace(&["--undo"]);
         assert_eq!(paths.map(|path| machine.read(path)), paths);
     }
+}
+
+#[test]
+fn a_launch_whose_script_never_calls_does_not_pass_for_a_plain_vms() {
+    let machine = Machine::in_group(LIFECYCLE, "InService");
+    machine.install_eks("#!/bin/sh\ntrue");
+    let unit = machine.path("etc/systemd/system/nodeadm-run.service");
+    machine.write("usr/lib/systemd/system/nodeadm-run.service", "");
+    std::fs::create_dir_all(unit.parent().unwrap()).unwrap();
+    std::os::unix::fs::symlink("/usr/lib/nodeboot/stand-ins/nodeadm-run.service", unit).unwrap();
+    machine.write("run/cloud-init/enabled", "");
+    finish_cloud_init(&machine);
+    machine
+        .nodeboot("run")
+        .exits(1)
+        .says("no script has called");
+    assert_eq!(machine.completions(), ["ready ABANDON"]);
+}
+
+#[test]
+fn two_calls_at_once_take_turns_and_the_files_are_those_of_the_one_that_is_kept() {
+    let (machine, running) = booting(&[&labelled("team=a")]);
+    let calls = ["b", "c"].map(|team| {
+        let flags = format!("--node-labels=team={team}");
+        let arguments = ["prod", "--kubelet-extra-args", &flags];
+        Running::start(&mut stand_in(&machine, "bootstrap.sh", &arguments))
+    });
+    for call in calls {
+        call.wait().exits(0);
+    }
+    finish_cloud_init(&machine);
+    running.wait().exits(0);
+    let has_b = |text: String| text.contains("team=b");
+    assert_eq!(has_b(machine.read(RECORD)), has_b(machine.kubelet_flags()));
+}
+
+#[test]
+fn a_call_is_taken_while_the_run_waits_for_ready() {
+    let machine = joining(&labelled("team=a")).without_network_plugin();
+    let running = machine.start("run");
+    running.wait_for_log("waiting for Node");
+    init(&machine, &labelled("team=b")).exits(0);
+    assert!(machine.kubelet_flags().contains("team=b"));
+    machine.turn_ready();
+    running.wait().exits(0);
+}
+
+#[test]
+fn variables_that_user_data_adds_to_bootstrap_sh_reach_nodeboot() {
+    let machine = joining("");
+    machine.program(
+        "nodeboot",
+        "#!/bin/sh\necho \"$* with $USE_MAX_PODS\"\nexit 3\n",
+    );
+    let text = include_str!("../../../../packaging/stand-ins/bootstrap.sh");
+    let program = machine.path("testbed/bin/nodeboot").display().to_string();
+    machine.write("bootstrap.sh", &text.replace("/usr/bin/nodeboot", &program));
+    machine.write("settings", "USE_MAX_PODS=false");
+    let script = "sed -i '/^set -o errexit/a source ./settings' bootstrap.sh\n\
+                  . ./bootstrap.sh prod; echo \"went on after $?\"";
+    let mut bash = Command::new("bash");
+    let ran = Ran::of(bash.current_dir(machine.path("")).args(["-c", script]));
+    ran.says("stand-in bootstrap.sh -- prod with false")
+        .says("went on after 3");
 }
