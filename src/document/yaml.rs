@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use saphyr_parser::{Event, Parser, ScalarStyle, Tag};
 
-use super::problem::Problem;
+use super::problem::{MOST_PROBLEMS, Problem};
 use super::tree::{Budget, Node, Origin, Table, Value};
 
 const DEEPEST: usize = 64;
@@ -15,19 +15,36 @@ const MOST_PUNCTUATION_AHEAD: usize = 100_000;
 
 const MERGE_KEY: &str = "<<";
 
-/// Every document in the text that is not empty.
+pub struct Document {
+    /// It holds the last value of each key.
+    pub node: Node,
+    pub repeats: Vec<Repeat>,
+}
+
+/// A key that its table already had.
+pub struct Repeat {
+    pub key: String,
+    pub origin: Origin,
+    /// Go's readers keep only the last value too. They combine two of `<<`, and in JSON may
+    /// combine two tables.
+    pub is_replaced: bool,
+}
+
+/// Every document in the text that is not empty. The last of a repeated key counts.
 pub fn documents(text: &str, origin: &Origin) -> Result<Vec<Node>, Problem> {
-    documents_within(text, origin, &mut Budget::default())
+    let documents = documents_within(text, origin, &mut Budget::default())?;
+    Ok(documents.into_iter().map(|it| it.node).collect())
 }
 
 pub fn documents_within(
     text: &str,
     origin: &Origin,
     budget: &mut Budget,
-) -> Result<Vec<Node>, Problem> {
+) -> Result<Vec<Document>, Problem> {
     // Files that were joined with `cat` have a byte-order mark each.
     let text = (text.trim_start_matches('\u{feff}')).replace("\n\u{feff}", "\n");
-    let text = join_surrogates(&text).unwrap_or(text);
+    let json = join_surrogates(&text);
+    let (is_json, text) = (json.is_some(), json.unwrap_or(text));
     let ahead = Cell::new(0);
     let characters = text.chars().take_while(|c| {
         ahead.set(ahead.get() + usize::from(",:?[{*&!#\"'".contains(*c)));
@@ -35,6 +52,8 @@ pub fn documents_within(
     });
     let mut builder = Builder {
         documents: Vec::new(),
+        repeats: Vec::new(),
+        is_json,
         open: Vec::new(),
         anchors: BTreeMap::new(),
         budget,
@@ -108,7 +127,10 @@ struct Open {
 }
 
 struct Builder<'a> {
-    documents: Vec<Node>,
+    documents: Vec<Document>,
+    /// In the document that is being read.
+    repeats: Vec<Repeat>,
+    is_json: bool,
     open: Vec<Open>,
     anchors: BTreeMap<usize, Built>,
     budget: &'a mut Budget,
@@ -195,7 +217,8 @@ impl Builder<'_> {
         }
         let Some(parent) = self.open.last_mut() else {
             if !matches!(built.node.value, Value::Null) {
-                self.documents.push(built.node);
+                let (node, repeats) = (built.node, std::mem::take(&mut self.repeats));
+                self.documents.push(Document { node, repeats });
             }
             return Ok(());
         };
@@ -206,11 +229,19 @@ impl Builder<'_> {
         match (&mut parent.built.node.value, parent.key.take(), &node.value) {
             (Value::List(list), ..) => list.push(node),
             (Value::Table(table), Some((key, origin)), _) => {
+                if let Some(earlier) = table.get(&key) {
+                    let is_table = matches!(earlier.value, Value::Table(_));
+                    let is_replaced = key != MERGE_KEY && !(self.is_json && is_table);
+                    if !is_replaced || self.repeats.len() < MOST_PROBLEMS {
+                        let (key, origin) = (key.clone(), origin.clone());
+                        self.repeats.push(Repeat {
+                            key,
+                            origin,
+                            is_replaced,
+                        });
+                    }
+                }
                 table.insert(key, Node { origin, ..node });
-            }
-            (Value::Table(table), None, Value::Text(key)) if table.contains_key(key) => {
-                let message = format!("the key `{:.100}` is given twice", key.escape_debug());
-                return Err(Problem::new(origin, message, "remove one"));
             }
             (_, _, Value::Text(key)) => parent.key = Some((key.clone(), origin.clone())),
             _ => {

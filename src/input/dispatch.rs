@@ -7,10 +7,9 @@ use super::envelope::{NODEBOOT_TYPE, Part, Recipient};
 use super::formats::{cce, instance_group, machine_pool, placement_group, rke};
 use super::notes::Notes;
 use super::syntax::{self, Syntax};
-use super::{native, nodeconfig};
+use super::{native, nodeconfig, yaml};
 use crate::document::problem::Problem;
 use crate::document::tree::{Node, Value};
-use crate::document::yaml;
 
 const MOST_DOCUMENTS: usize = 256;
 
@@ -103,8 +102,7 @@ impl Reader {
             (_, Syntax::Nothing) => {}
             (Recipient::Nodeboot, Syntax::Yaml) if is_ignitions(&text) => {}
             (Recipient::Nodeadm, _) => {
-                let documents = yaml::documents_within(&text, origin, &mut notes.budget);
-                for document in notes.accept(documents).unwrap_or_default() {
+                for document in yaml::documents(&text, origin, notes) {
                     if self.has_room(&document, notes) {
                         self.layers.extend(nodeconfig::layer(document, notes));
                     }
@@ -112,8 +110,7 @@ impl Reader {
             }
             (_, Syntax::Toml) => self.layers.extend(native::parse(&text, origin, notes)),
             (_, Syntax::Yaml) => {
-                let documents = yaml::documents_within(&text, origin, &mut notes.budget);
-                for document in notes.accept(documents).unwrap_or_default() {
+                for document in yaml::documents(&text, origin, notes) {
                     self.document(document, notes);
                 }
             }

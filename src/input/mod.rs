@@ -15,6 +15,7 @@ mod notes;
 mod scripts;
 pub mod source;
 mod syntax;
+mod yaml;
 
 pub use crate::document::problem::{BadConfiguration, Problem};
 pub use notes::Unused;
@@ -136,7 +137,7 @@ pub fn load(sources: &[Source], handover: Handover, gaps: fn(&Spec) -> Vec<KeyPr
 /// Also gives the parts that are not nodeboot's.
 fn layers_of(source: &Source, notes: &mut Notes) -> (Vec<Node>, Vec<Part>) {
     let parts = match &source.bytes {
-        Ok(bytes) => envelope::open(&source.name, bytes),
+        Ok(bytes) => envelope::open(&source.name, bytes, &mut notes.warnings),
         Err(error) => Err(Problem::new(
             &Origin::whole(&source.name),
             format!("cannot be read: {error}"),

@@ -62,7 +62,7 @@ pub async fn learn(
             .any(|it| it.to_string().contains(&source.name))
         {
             let bytes = source.bytes.as_deref().unwrap_or_default();
-            for part in envelope::open(&source.name, bytes).unwrap_or_default() {
+            for part in envelope::open(&source.name, bytes, &mut Vec::new()).unwrap_or_default() {
                 redactor.learn_text(&String::from_utf8_lossy(&part.body));
             }
             doubts.push(format!(

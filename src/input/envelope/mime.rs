@@ -147,7 +147,11 @@ impl<'a> Entity<'a> {
     }
 
     /// The body, if it has a transfer encoding to undo.
-    pub fn decode(&self, place: &Place<'_>) -> Result<Option<Vec<u8>>, Problem> {
+    pub fn decode(
+        &self,
+        place: &Place<'_>,
+        flaws: &mut Vec<Problem>,
+    ) -> Result<Option<Vec<u8>>, Problem> {
         let encoding = self.header(TRANSFER_ENCODING).unwrap_or_default();
         let encoding = encoding.trim_matches('"').to_ascii_lowercase();
         let decoded = match encoding.as_str() {
@@ -157,9 +161,17 @@ impl<'a> Entity<'a> {
             "quoted-printable" => quoted_printable_decode(self.body),
             _ => {
                 let fix = "use 7bit, 8bit, base64 or quoted-printable";
-                return Err(place.problem(0, "the Content-Transfer-Encoding is unknown", fix));
+                flaws.push(place.problem(0, "the Content-Transfer-Encoding is unknown", fix));
+                return Ok(None);
             }
         };
+        // nodeadm goes by the content alone. YAML has a colon, and base64 that is cut short has none.
+        if decoded.is_none() && self.recipient() == Recipient::Nodeadm && self.body.contains(&b':')
+        {
+            let fix = "remove its Content-Transfer-Encoding";
+            flaws.push(place.problem(1, format!("this part is not in {encoding}"), fix));
+            return Ok(None);
+        }
         decoded.map(Some).ok_or_else(|| {
             let fix = "encode it again, or correct its Content-Transfer-Encoding";
             place.problem(1, format!("the {encoding} is damaged or cut short"), fix)
@@ -172,6 +184,7 @@ pub fn split<'a>(
     body: &'a [u8],
     boundary: &str,
     place: &Place<'_>,
+    flaws: &mut Vec<Problem>,
 ) -> Result<Vec<(usize, &'a [u8])>, Problem> {
     let delimiter = format!("--{boundary}");
     let mut parts = Vec::new();
@@ -187,7 +200,14 @@ pub fn split<'a>(
         };
         if is_closed && rest.is_empty() {
             let fix = "take the final -- off every boundary but the last";
-            return Err(place.problem(count, "a part begins after the closing boundary", fix));
+            let message = "a part begins after the closing boundary, where nothing is read";
+            let problem = place.problem(count, message, fix);
+            let lost = String::from_utf8_lossy(body.get(read..).unwrap_or_default());
+            if lost.to_ascii_lowercase().contains(NODEBOOT_TYPE) {
+                return Err(problem);
+            }
+            flaws.push(problem);
+            break;
         }
         if let Some((above, start)) = open.take() {
             let part = body.get(start..before).unwrap_or_default();
@@ -201,11 +221,16 @@ pub fn split<'a>(
         }
     }
     let delimiter: String = delimiter.escape_debug().take(80).collect();
-    if open.is_some() {
+    if let Some((_, start)) = open {
         let mut last = place.clone();
         last.number.push(parts.len() + 1);
         let fix = format!("end with the line {delimiter}--, or find what cut the text short");
-        return Err(last.problem(count, "the closing boundary is missing", &fix));
+        let problem = last.problem(count, "the closing boundary is missing", &fix);
+        // Go's reader takes a whole opening line, with nothing after it, for the end.
+        if parts.is_empty() || start < body.len() || !body.ends_with(b"\n") {
+            return Err(problem);
+        }
+        flaws.push(problem);
     }
     if parts.is_empty() {
         let fix = format!("start each part with the line {delimiter}, not indented");

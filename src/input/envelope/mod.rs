@@ -40,7 +40,10 @@ pub struct Part {
 }
 
 /// Every part of a source, in order. Damage anywhere yields none of them.
-pub fn open(name: &str, bytes: &[u8]) -> Result<Vec<Part>, Problem> {
+///
+/// Flaws that nodeadm passes over are only added to `warnings`, since nodes boot from such user
+/// data today. That does not hold for MIME with a part of nodeboot's own type.
+pub fn open(name: &str, bytes: &[u8], warnings: &mut Vec<String>) -> Result<Vec<Part>, Problem> {
     let place = Place {
         name,
         number: Vec::new(),
@@ -55,6 +58,10 @@ pub fn open(name: &str, bytes: &[u8]) -> Result<Vec<Part>, Problem> {
         return Err(too_large(&place));
     }
     opener.content(bytes, place)?;
+    if opener.has_own_part && !opener.flaws.is_empty() {
+        return Err(opener.flaws.swap_remove(0));
+    }
+    warnings.extend(opener.flaws.iter().map(Problem::to_string));
     Ok(opener.parts)
 }
 
@@ -116,6 +123,8 @@ fn too_large(place: &Place<'_>) -> Problem {
 #[derive(Default)]
 struct Opener {
     parts: Vec<Part>,
+    flaws: Vec<Problem>,
+    has_own_part: bool,
     entities: usize,
     inflated: usize,
     kept: usize,
@@ -180,7 +189,8 @@ impl Opener {
             headers: entity.kept_headers(),
             ..place
         };
-        let decoded = entity.decode(&place)?;
+        self.has_own_part |= entity.recipient() == Recipient::Nodeboot;
+        let decoded = entity.decode(&place, &mut self.flaws)?;
         if decoded.is_some() {
             place = place.decoded()?;
         }
@@ -189,7 +199,8 @@ impl Opener {
             return self.content(body, place);
         };
         let place = place.deeper()?;
-        for (index, (line, bytes)) in mime::split(body, boundary, &place)?.into_iter().enumerate() {
+        let parts = mime::split(body, boundary, &place, &mut self.flaws)?;
+        for (index, (line, bytes)) in parts.into_iter().enumerate() {
             let mut inner = place.clone();
             inner.number.push(index + 1);
             inner.line += line;

@@ -7,6 +7,7 @@ mod fuzz;
 mod instance_group;
 mod limits;
 mod machines;
+mod nodeadm_flaws;
 mod rke;
 mod round_trip;
 

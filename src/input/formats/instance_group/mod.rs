@@ -7,9 +7,9 @@ mod rules;
 use super::field::Field;
 use super::{convert, copy, kubernetes};
 use crate::document::tree::{Node, Value};
-use crate::document::yaml;
 use crate::input::nodeconfig;
 use crate::input::notes::{Notes, UnclaimedHook};
+use crate::input::yaml;
 use crate::spec::lifecycle::HookName;
 use crate::spec::volume::{DeviceName, MountPoint};
 
@@ -139,8 +139,7 @@ fn node_config(user_data: &Field<'_>, notes: &mut Notes) -> Vec<Node> {
     } else {
         data.origin.within(&data.key)
     };
-    let documents = yaml::documents_within(&text, &origin, &mut notes.budget);
-    let documents = notes.accept(documents).unwrap_or_default();
+    let documents = yaml::documents(&text, &origin, notes);
     data.refuse_if(
         documents.len() > 1,
         "nodeadm reads only one document here",
