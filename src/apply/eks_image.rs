@@ -19,7 +19,7 @@ use crate::plan::systemd::RUN_UNIT;
 pub const RUN_UNIT_REACHED: &str = "/run/nodeboot/nodeadm-run-reached";
 
 /// Under nodeadm the kubelet follows each of these, and so all that they follow.
-const LEADERS: [&str; 7] = [
+pub const LEADERS: [&str; 7] = [
     NODEADM_RUN_UNIT,
     "nodeadm-config.service",
     "cloud-init-local.service",
@@ -30,7 +30,7 @@ const LEADERS: [&str; 7] = [
 ];
 
 /// The image orders these before nothing of nodeadm's, and counts on cloud-init being slower.
-const UNORDERED: [&str; 2] = ["nvidia-kmod-load.service", "cni-cache-reset.service"];
+pub const UNORDERED: [&str; 2] = ["nvidia-kmod-load.service", "cni-cache-reset.service"];
 
 const VERDICTS: &str = "/etc/eks/nodeadm/udev-net-manager";
 /// The image's udev rule starts its helper for an interface with one of these.
@@ -150,23 +150,14 @@ impl Order {
         Ok(Self::read(&systemctl(host, &words).await?))
     }
 
-    /// Targets are left out: they come after cloud-init's earlier stages, and wait for no more.
     fn read(shown: &str) -> Self {
-        let is_awaited = |unit: &&str| {
-            let is_own = ["cloud-init", "nodeboot"]
-                .iter()
-                .any(|it| unit.starts_with(it));
-            (unit.ends_with(".service") || unit.ends_with(".mount"))
-                && !is_own
-                && !LEADERS.contains(unit)
-        };
         let mut order = Self::default();
         order.earlier.extend(UNORDERED.map(str::to_owned));
         for unit in shown.split("\n\n") {
             let value = |key| unit.lines().find_map(|line| line.strip_prefix(key));
             let units = |key| {
                 let all = value(key).unwrap_or_default().split_whitespace();
-                all.filter(is_awaited).map(str::to_owned)
+                all.filter(|unit| is_awaited(unit)).map(str::to_owned)
             };
             order.earlier.extend(units("After="));
             let id = value("Id=").unwrap_or_default();
@@ -191,6 +182,15 @@ impl Order {
         }
         Ok(jobs)
     }
+}
+
+/// Whether a unit that one of the leaders follows is waited for. Targets are left out: they come
+/// after cloud-init's earlier stages, and wait for no more.
+pub fn is_awaited(unit: &str) -> bool {
+    let is_own = ["cloud-init", "nodeboot"]
+        .iter()
+        .any(|it| unit.starts_with(it));
+    (unit.ends_with(".service") || unit.ends_with(".mount")) && !is_own && !LEADERS.contains(&unit)
 }
 
 fn is_reached(host: &Host) -> bool {

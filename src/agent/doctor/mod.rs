@@ -22,18 +22,16 @@ pub use finding::{Finding, Outcome};
 
 use crate::host::{Host, systemd};
 use crate::input::Loaded;
-use crate::plan::resource::{CloudInitStage, Resource};
 use crate::plan::system::RESOLVER_UNIT;
 use crate::plan::systemd::{RUN_UNIT, WATCH_UNIT};
 use crate::plan::{self, Plan, flavor};
 use crate::spec::{DerivedFact, FlavorName, Spec, Stage};
 use image::Image;
-use order::Started;
+use order::{CLOUD_INIT_UNIT, Started};
 use programs::{Need, Programs};
 use units::Units;
 
 const FILES_UNIT: &str = "nodeboot-files.service";
-const CLOUD_INIT_UNIT: &str = "cloud-final.service";
 
 #[derive(Serialize)]
 pub struct Diagnosis {
@@ -106,7 +104,6 @@ impl Doctor<'_> {
         let (plan, mut findings) = self.plan(spec, has_cloud_init_parts).await;
         let booted = Image::new(self.host, first_boot::files(self.host, plan.as_ref()));
         let units = Units::of(&booted);
-        let awaited = plan.as_ref().map(awaited).unwrap_or_default();
         let to_start = Vec::from_iter(plan.iter().flat_map(needs::units_started));
         let at_boot = ["default.target", order::BOOT_TARGET].into_iter();
         let at_boot = at_boot.chain(self.runs_cloud_init().then_some("cloud-init.target"));
@@ -144,7 +141,7 @@ impl Doctor<'_> {
         findings.extend(self.own_units(&units, &started, spec, has_cloud_init_parts));
         let call = self.loaded.foreseen_call.as_ref();
         findings.extend(nodeadm::check(self.image, &started, call));
-        findings.extend(order::check(&units, &started, &awaited));
+        findings.extend(order::check(&units, &started, plan.as_ref()));
         findings
     }
 
@@ -228,19 +225,4 @@ impl Doctor<'_> {
         }
         finding
     }
-}
-
-/// The units that the run waits for, and why.
-fn awaited(plan: &Plan) -> Vec<(String, &'static str)> {
-    let waits = first_boot::resources(plan).filter_map(|resource| match resource {
-        Resource::CloudInit(CloudInitStage::Finished(_)) => {
-            Some((CLOUD_INIT_UNIT, "the user data has parts for cloud-init"))
-        }
-        _ => None,
-    });
-    let starts = needs::units_started(plan).map(|name| (name, "nodeboot starts it"));
-    (waits
-        .chain(starts)
-        .map(|(name, why)| (name.to_owned(), why)))
-    .collect()
 }

@@ -5,12 +5,16 @@ use std::collections::{BTreeMap, VecDeque};
 use super::finding::Finding;
 use super::image::file_name;
 use super::units::{Unit, Units};
+use super::{first_boot, needs};
+use crate::apply::eks_image;
+use crate::plan::Plan;
+use crate::plan::resource::{CloudInitStage, EksImageWait, Resource};
 use crate::plan::systemd::RUN_UNIT;
 
 pub const BOOT_TARGET: &str = "multi-user.target";
+pub const CLOUD_INIT_UNIT: &str = "cloud-final.service";
 /// nodeboot's work, which goes on long after its unit counts as started.
 const BOOT: &str = "nodeboot's run";
-const NODEADM_RUN: &str = "nodeadm-run.service";
 /// An instance of a template can ask for further instances without end.
 const MOST_UNITS: usize = 3000;
 const LONGEST_NAME: usize = 255;
@@ -43,15 +47,15 @@ fn pulled_in(unit: &Unit) -> impl Iterator<Item = &str> {
     keys.flat_map(|key| unit.listed(key)).map(|(name, _)| name)
 }
 
-/// `awaited` are the units that nodeboot's run waits for, each with the reason.
-pub fn check(units: &Units, started: &Started, awaited: &[(String, &str)]) -> Vec<Finding> {
+pub fn check(units: &Units, started: &Started, plan: Option<&Plan>) -> Vec<Finding> {
     let mut waits = Waits {
         units,
         started,
         reasons: BTreeMap::new(),
     };
     started.values().for_each(|unit| waits.add_written(unit));
-    waits.add_runs(awaited);
+    plan.iter().for_each(|plan| waits.add_planned(plan));
+    started.values().for_each(|unit| waits.add_call(unit));
     started.values().for_each(|unit| waits.add_implied(unit));
     started.values().for_each(|unit| waits.add_members(unit));
     let cycles = std::iter::from_fn(|| waits.take_cycle());
@@ -94,21 +98,42 @@ impl Waits<'_> {
         }
     }
 
-    fn add_runs(&mut self, awaited: &[(String, &str)]) {
+    /// What nodeboot's run waits for.
+    fn add_planned(&mut self, plan: &Plan) {
         self.add(BOOT, RUN_UNIT, "that unit starts it");
-        for (unit, why) in awaited {
-            self.add(BOOT, unit, why);
+        for unit in needs::units_started(plan) {
+            self.add(BOOT, unit, "nodeboot starts it");
         }
-        // Whether it waits for cloud-init depends on the user data alone.
-        let is_kept = |name: &&String| !name.starts_with("cloud-");
-        let earlier = Vec::from_iter(self.awaited_by(NODEADM_RUN).filter(is_kept).cloned());
-        for unit in earlier {
-            self.add(BOOT, &unit, "it is ordered before nodeadm-run.service");
-        }
-        for unit in self.started.values().filter(|it| it.name != RUN_UNIT) {
-            if let Some(path) = wait_for_boot(unit) {
-                self.add(&unit.name, BOOT, &format!("a call of nodeboot in {path}"));
+        for resource in first_boot::resources(plan) {
+            match resource {
+                Resource::CloudInit(CloudInitStage::Finished(_)) => {
+                    self.add(
+                        BOOT,
+                        CLOUD_INIT_UNIT,
+                        "the user data has parts for cloud-init",
+                    );
+                }
+                Resource::EksImage(EksImageWait::Units) => self.add_eks_order(),
+                _ => {}
             }
+        }
+    }
+
+    fn add_eks_order(&mut self) {
+        for leader in eks_image::LEADERS {
+            let earlier = Vec::from_iter(self.awaited_by(leader).cloned());
+            for unit in earlier.iter().filter(|unit| eks_image::is_awaited(unit)) {
+                self.add(BOOT, unit, &format!("it is ordered before {leader}"));
+            }
+        }
+        for unit in eks_image::UNORDERED {
+            self.add(BOOT, unit, "the EKS image's kubelet relies on it");
+        }
+    }
+
+    fn add_call(&mut self, unit: &Unit) {
+        if let Some(path) = wait_for_boot(unit).filter(|_| unit.name != RUN_UNIT) {
+            self.add(&unit.name, BOOT, &format!("a call of nodeboot in {path}"));
         }
     }
 

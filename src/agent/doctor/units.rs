@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::image::{Image, file_name};
+use crate::plan::service::{self, PREFIXES};
 use crate::plan::systemd::{RUNTIME_FOLDER, UNIT_FOLDERS};
 
 /// What generators have made on a running machine, they will make again at the next boot.
@@ -150,7 +151,7 @@ impl Unit {
 impl Setting {
     /// The program that this command starts, unless systemd is told to ignore its failure.
     pub fn needed_program(&self) -> Option<String> {
-        let words = shlex::split(&self.value)?;
+        let words = service::words(&self.value);
         let (first, rest) = words.split_first()?;
         let program = first.trim_start_matches(PREFIXES);
         let is_needed = !first[..first.len() - program.len()].contains('-');
@@ -176,8 +177,6 @@ impl Setting {
     }
 }
 
-/// They tell systemd how to run a command, and are no part of its path.
-const PREFIXES: [char; 5] = ['-', '@', ':', '+', '!'];
 const MOST_ARGUMENTS: usize = 100;
 
 /// The program that `env` is to start, or else `program` itself.
@@ -196,31 +195,22 @@ fn template(name: &str) -> Option<String> {
 fn parse(text: &str, path: &str, name: &str) -> Vec<Setting> {
     let (stem, kind) = name.rsplit_once('.').unwrap_or((name, ""));
     let (prefix, instance) = stem.split_once('@').unwrap_or((stem, ""));
-    let (mut settings, mut section, mut whole) = (Vec::new(), String::new(), String::new());
-    let lines = text.trim_start_matches('\u{feff}').lines().map(str::trim);
-    for line in lines.filter(|it| !it.starts_with(['#', ';'])).chain([""]) {
-        whole += line.strip_suffix('\\').unwrap_or(line);
-        if line.ends_with('\\') {
-            whole.push(' ');
-            continue;
-        }
-        let line = std::mem::take(&mut whole);
-        if let Some(heading) = line.strip_prefix('[') {
-            section = heading.trim_end_matches(']').to_lowercase();
-        } else if let Some((key, value)) = line.split_once('=') {
-            let key = key.trim();
-            let home = if is_of_unit_section(key) {
-                "unit"
-            } else {
-                kind
-            };
-            let specifiers = [("%i", instance), ("%p", prefix), ("%N", stem), ("%n", name)];
-            let fill = |value: String, (mark, text): (&str, &str)| value.replace(mark, text);
-            settings.extend((section == home).then(|| Setting {
-                key: key.to_owned(),
-                value: specifiers.into_iter().fold(value.trim().to_owned(), fill),
-                path: path.to_owned(),
-            }));
+    let specifiers = [("%i", instance), ("%p", prefix), ("%N", stem), ("%n", name)];
+    let fill = |value: String, (mark, text): (&str, &str)| value.replace(mark, text);
+    let own_section = match kind {
+        "socket" => "Socket",
+        "timer" => "Timer",
+        "path" => "Path",
+        "mount" => "Mount",
+        _ => "Service",
+    };
+    let mut settings = Vec::new();
+    for section in ["Unit", own_section] {
+        for (key, value) in service::settings_in(text, section) {
+            if is_of_unit_section(&key) == (section == "Unit") {
+                let (value, path) = (specifiers.into_iter().fold(value, fill), path.to_owned());
+                settings.push(Setting { key, value, path });
+            }
         }
     }
     settings

@@ -7,14 +7,14 @@ mod syntax;
 
 use std::collections::BTreeMap;
 
-pub use syntax::value_words;
+pub use syntax::{settings as settings_in, value_words, words};
 
 use super::inventory::HostInventory;
 use super::systemd::{UNIT_FOLDERS, unit_paths};
 use super::systemd_version::{has_default_specifiers, is_older_than};
 
 /// Signs before a program's path that change how it is run.
-const PREFIXES: [char; 5] = ['-', '@', '+', '!', ':'];
+pub const PREFIXES: [char; 5] = ['-', '@', '+', '!', ':'];
 
 type Variables = BTreeMap<String, String>;
 

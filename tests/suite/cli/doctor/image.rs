@@ -96,6 +96,15 @@ impl Image {
         image
     }
 
+    /// Installs the package's stand-ins, and puts them in place as an image's build does.
+    pub fn replace_nodeadm(&self) {
+        let script = r#"mkdir -p "$0/usr/lib/nodeboot" && cp -r stand-ins "$0/usr/lib/nodeboot" &&
+            chmod +x "$0"/usr/lib/nodeboot/stand-ins/* && sh replace-nodeadm "$0""#;
+        let mut command = Command::new("sh");
+        command.current_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join("packaging"));
+        Ran::of(command.args(["-c", script]).arg(self.0.path())).exits(0);
+    }
+
     pub fn path(&self, path: &str) -> PathBuf {
         self.0.path().join(path.trim_start_matches('/'))
     }

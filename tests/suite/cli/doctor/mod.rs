@@ -202,16 +202,11 @@ fn nodeadm_fails_an_image_only_while_an_enabled_unit_runs_the_real_one() {
     image.mask("nodeadm-config.service");
     image.doctor(&[]).exits(0);
 
-    image.write(
-        &format!("{LOCAL_UNITS}/nodeadm-config.service"),
-        NODEADM_UNIT,
-    );
-    for (path, name) in [("/usr/bin", "nodeadm"), ("/etc/eks", "bootstrap.sh")] {
-        let stand_in = format!("/usr/lib/nodeboot/stand-ins/{name}");
-        image.program(&stand_in, "");
-        image.link(&format!("{path}/{name}"), &stand_in);
-    }
+    image.replace_nodeadm();
+    image.drop_in("nodeadm-config.service", "[Unit]\n");
     image.doctor(&[]).exits(0).never_says("warning");
+    image.drop_in("nodeadm-config.service", wrapped);
+    image.doctor(&[]).exits(0);
     let original = "[Service]\nExecStartPost=/usr/bin/nodeadm.replaced-by-nodeboot init\n";
     image.drop_in("nodeadm-config.service", original);
     image.doctor(&[]).exits(1).says("nodeadm is still enabled");

@@ -159,7 +159,11 @@ fn a_unit_that_awaits_the_boot_must_not_come_before_what_the_boot_awaits() {
         .doctor_for(&plain)
         .exits(1)
         .says("(nodeboot starts it)");
+    image.enable("nodeadm-config.service", &service(""));
     image.enable("nodeadm-run.service", &service(""));
+    image.replace_nodeadm();
+    image.enable("a.service", &waiter(""));
+    image.doctor_for(&plain).exits(0);
     image.enable("a.service", &waiter("Before=nodeadm-run.service"));
     (image.doctor_for(&plain).exits(1)).says("(it is ordered before nodeadm-run.service)");
 }
