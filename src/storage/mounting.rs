@@ -81,10 +81,7 @@ pub async fn unmount(run: &Run<'_>, target: &Path) -> Result<()> {
 }
 
 impl Mounting<'_> {
-    fn with_options(&self, program: Program) -> Program {
-        let options = self.job.mount_options(&self.settled);
-        let given = (!options.is_empty()).then(|| ["-o".to_owned(), options.join(",")]);
-        let program = program.args(given.into_iter().flatten());
+    fn on_device(&self, program: Program) -> Program {
         program.arg(&self.provided.device.node).timeout(TIMEOUT)
     }
 
@@ -92,10 +89,9 @@ impl Mounting<'_> {
         let is_on =
             || Ok::<_, anyhow::Error>(Mounts::read(self.run.host)?.is_swap(&self.provided.device));
         if !is_on()? {
-            let outcome = self
-                .run
-                .tool(self.with_options(Program::new("swapon")))
-                .await;
+            let flags = swap_flags(&self.job.mount_options(&self.settled));
+            let swapon = self.on_device(Program::new("swapon").args(flags));
+            let outcome = self.run.tool(swapon).await;
             if !is_on()? {
                 outcome?;
             }
@@ -254,7 +250,10 @@ impl Mounting<'_> {
 
     async fn mount_on(&self, target: &Path) -> Result<()> {
         let mount = Program::new("mount").args(["-t", self.job.volume.filesystem.word()]);
-        (self.run.tool(self.with_options(mount).arg(target)).await).map(drop)
+        let options = self.job.mount_options(&self.settled);
+        let given = (!options.is_empty()).then(|| ["-o".to_owned(), options.join(",")]);
+        let mount = self.on_device(mount.args(given.into_iter().flatten()));
+        self.run.tool(mount.arg(target)).await.map(drop)
     }
 
     /// What the kernel shows counts for more than mount's status: systemd may have been first.
@@ -311,5 +310,26 @@ impl Mounting<'_> {
                 progress::warn(format!("{} has no SELinux label: {error:#}", place.point));
             }
         }
+    }
+}
+
+/// The options that mean anything to swapon, as flags, since its `-o` needs util-linux 2.26.
+fn swap_flags(options: &[String]) -> Vec<String> {
+    let flag = |option: &String| match option.split_once('=').unwrap_or((option, "")) {
+        ("pri", number) if number.parse::<u16>().is_ok() => Some(format!("--priority={number}")),
+        ("discard", "once" | "pages") => Some(format!("--{option}")),
+        ("discard", _) => Some("--discard".to_owned()),
+        _ => None,
+    };
+    options.iter().filter_map(flag).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn swap_options_become_flags_that_an_old_swapon_takes() {
+        let options = ["sw", "pri=10", "pri=-1", "discard", "discard=once"].map(str::to_owned);
+        let flags = ["--priority=10", "--discard", "--discard=once"];
+        assert_eq!(super::swap_flags(&options), flags);
     }
 }

@@ -82,9 +82,6 @@ fn of_volume(volume: &Volume) -> Vec<(&'static str, &'static str)> {
     if volume.filesystem.is_mountable() {
         tools.extend([("mount", UTIL_LINUX), ("umount", UTIL_LINUX)]);
     }
-    if volume.filesystem == Filesystem::Swap && !volume.mount_options.is_empty() {
-        tools.push(("swapon --options", UTIL_LINUX));
-    }
     tools.extend(volume.owner.as_ref().map(|_| ("chown", "coreutils")));
     tools
 }

@@ -10,12 +10,11 @@ use crate::host::process::Program;
 
 /// The programs whose version matters: how each is asked for it, and the oldest that will do.
 /// One program speaks for its package.
-const MINIMUMS: [(&str, &str, &str); 11] = [
+const MINIMUMS: [(&str, &str, &str); 10] = [
     ("systemctl", "--version", "219"),
     ("wipefs", "--version", "2.23"),
     // For `--no-tell-kernel`.
     ("sfdisk", "--version", "2.29"),
-    ("swapon --options", "--version", "2.26"),
     // For `-m uuid=`.
     ("mkfs.xfs", "-V", "4.3"),
     // For `--readonly` and `--select`.
