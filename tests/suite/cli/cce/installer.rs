@@ -205,7 +205,8 @@ fn a_failure_stops_or_gates_cces_kubelet_when_that_is_asked_for() {
 
 #[test]
 fn cces_kubelet_starts_though_the_configuration_the_cloud_or_metadata_cannot_be_made_out() {
-    let troubles: [(fn(&Vm), i32); 5] = [
+    type Trouble = fn(&Vm);
+    let troubles: [(Trouble, i32); 5] = [
         (|vm| vm.configure("[kubelet"), 2),
         (|vm| vm.configure("kubelet.flavor = 'cee'"), 2),
         (|vm| vm.write("sys/class/dmi/id/chassis_asset_tag", ""), 2),

@@ -119,7 +119,8 @@ impl Schedule {
             holds: rng.u8(..5) == 0,
             default_result: pick(rng, &["ABANDON", "CONTINUE"]),
         };
-        setup.is_cces = cloud == Cloud::Cce && setup.source == Source::Files && seed % 4 > 0;
+        setup.is_cces =
+            cloud == Cloud::Cce && setup.source == Source::Files && !seed.is_multiple_of(4);
         let stages = kinds(rng, &setup).into_iter().enumerate();
         let stages = stages.map(|(index, kind)| Stage {
             kind,
