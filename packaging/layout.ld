@@ -18,6 +18,8 @@ SECTIONS {
         *(.text.*clap_builder6output* .text.*clap_builder5error* .text.*clap_builder..error* .text.*strsim*)
         *(.text.*3cli4plan* .text.*3cli6status* .text.*3cli9waterfall* .text.*3cli7offline*)
         *(.text.*3cli8rehearse* .text.*3cli4diff* .text.*3cli5clear* .text.*3cli5facts* .text.*3cli7changes*)
+        *(.text.*6doctor* .text.*doctor..* .text.*stand_in* .text.*5input4call* .text.*5input7scripts*)
+        *(.text.*4plan7service* .text.*7kubeadm* .text.*7rancher* .text.*8existing* .text.*9additions*)
         *(.text.*bundle* .text.*3tar* .text.*tar..*)
         *(.text.*failure_path* .text.*5apply5clear* .text.*7masking* .text.*hyper6server* .text.*hyper..server*)
         *(.text.*5apply6script* .text.*4host7process* .text.*5tokio7process* .text.*4host5block*)

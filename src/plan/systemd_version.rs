@@ -2,8 +2,8 @@
 
 use super::inventory::HostInventory;
 
-/// Where systemd looks for a program that a unit names without its folder.
-const PROGRAM_FOLDERS: [&str; 6] = [
+/// Where systemd looks for a program that a unit names without its folder, and its `PATH`.
+pub const PROGRAM_FOLDERS: [&str; 6] = [
     "/usr/local/sbin",
     "/usr/local/bin",
     "/usr/sbin",

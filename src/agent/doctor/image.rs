@@ -5,16 +5,8 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Component, Path, PathBuf};
 
 use crate::host::{Host, files};
+pub use crate::plan::systemd_version::PROGRAM_FOLDERS;
 
-/// The `PATH` that systemd gives to units. The caller's own says nothing of a boot.
-pub const PROGRAM_FOLDERS: [&str; 6] = [
-    "/usr/local/sbin",
-    "/usr/local/bin",
-    "/usr/sbin",
-    "/usr/bin",
-    "/sbin",
-    "/bin",
-];
 const NOWHERE: &str = "/dev/null";
 /// As many as the kernel follows.
 const MOST_LINKS: u8 = 40;

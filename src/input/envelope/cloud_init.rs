@@ -22,6 +22,10 @@ pub fn handles(content_type: &str) -> bool {
         || MARKERS.iter().any(|(_, known)| *known == content_type)
 }
 
+pub fn names_script(header: &str) -> bool {
+    header.to_ascii_lowercase().contains(SCRIPT_TYPE)
+}
+
 pub fn type_of(body: &[u8]) -> Option<&'static str> {
     let start = without_mark(body).trim_ascii_start();
     let starts_with = |marker: &str| {

@@ -62,6 +62,12 @@ pub fn open(name: &str, bytes: &[u8], warnings: &mut Vec<String>) -> Result<Vec<
         return Err(opener.flaws.swap_remove(0));
     }
     warnings.extend(opener.flaws.iter().map(Problem::to_string));
+    // Without another part for cloud-init, nodeboot does not wait to hear of that.
+    if (opener.parts.iter()).any(|part| part.recipient == Recipient::CloudInit) {
+        let message = "this script is empty, so cloud-init cannot run it and the boot fails";
+        let warning = |origin| format!("{origin}: {message}; remove the part");
+        warnings.extend(opener.empty_scripts.iter().map(warning));
+    }
     Ok(opener.parts)
 }
 
@@ -125,6 +131,8 @@ struct Opener {
     parts: Vec<Part>,
     flaws: Vec<Problem>,
     has_own_part: bool,
+    /// cloud-init tries to run these too, and fails.
+    empty_scripts: Vec<Origin>,
     entities: usize,
     inflated: usize,
     kept: usize,
@@ -229,6 +237,8 @@ impl Opener {
                 headers,
                 body: body.to_vec(),
             });
+        } else if headers.iter().any(|it| cloud_init::names_script(it)) {
+            self.empty_scripts.push(place.origin());
         }
         Ok(())
     }

@@ -345,3 +345,15 @@ fn every_offline_command_says_what_it_cannot_know_of_a_script() {
         .exits(0)
         .says("cannot be checked");
 }
+
+#[test]
+fn check_warns_of_an_empty_shell_part_where_the_boot_would_hear_of_its_failure() {
+    for (other, warns) in [
+        ("#!/bin/sh\ntrue", true),
+        (&*node_config("kubelet: {}"), false),
+    ] {
+        let user_data = multipart(&[&whole_node_config(""), other, "#!BODY"]).replace("#!BODY", "");
+        let ran = check(&user_data).exits(0);
+        assert_eq!(ran.stderr.contains("this script is empty"), warns);
+    }
+}
