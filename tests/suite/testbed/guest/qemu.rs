@@ -19,6 +19,8 @@ pub const CONSOLE: &str = "console.txt";
 
 const KERNEL_OPTIONS: &[&str] = &[
     "rw rootwait net.ifnames=0 panic=-1",
+    // On a busy machine systemd's usual 90 s run out, and units fail that are only slow.
+    "systemd.default_timeout_start_sec=900 systemd.default_device_timeout_sec=900",
     // All of these save time under emulation.
     "quiet systemd.show_status=error mitigations=off nokaslr norandmaps audit=0",
     "lsm=yama cryptomgr.notests init_on_alloc=0 no_timer_check tsc=reliable nowatchdog",
