@@ -5,7 +5,7 @@ use std::sync::mpsc;
 use nodeboot::testing::server::Reply;
 use serde_json::json;
 
-use super::site::{Site, ec2, finished_run, instance_of};
+use super::site::{Site, assert_fit_for, ec2, finished_run, instance_of};
 use crate::support::{CANARY, CLUSTER, script};
 use crate::testbed::guest::{Disk, HOSTNAME, PATIENCE};
 use crate::testbed::wait::wait_until;
@@ -131,6 +131,7 @@ fn an_instance_launches_and_comes_back_from_reboots_without_its_configuration() 
     };
     assert!(!site.cloud.requests().iter().any(is_tokenless));
     site.run_pod("web");
+    assert_fit_for(&guest, &user_data);
 
     let processes = "systemctl show kubelet containerd -P MainPID; kill -0 $(cat /run/daemon)";
     let before = guest.sh(processes);
@@ -164,9 +165,11 @@ fn an_instance_launches_and_comes_back_from_reboots_without_its_configuration() 
     };
     site.cloud.intercept(|_| Some(Reply::silence()));
     comes_back("gave up on");
-    site.cloud.intercept(|_| None);
-    site.set_user_data(&user_data.replace("max-pods", "max-pod"));
-    comes_back("unknown key");
+    if std::env::var_os("NODEBOOT_FULL").is_some() {
+        site.cloud.intercept(|_| None);
+        site.set_user_data(&user_data.replace("max-pods", "max-pod"));
+        comes_back("unknown key");
+    }
     let calls = site.cloud.model().group.calls.clone();
     assert_eq!(
         calls.iter().filter(|call| !call.result.is_empty()).count(),

@@ -8,7 +8,7 @@ use super::site::{finished_run, instance_of};
 use super::storage::INSTANCE_STORE;
 use crate::support::eks::{CREDENTIAL_PROVIDER, EKS_UNIT, multipart, node_config};
 use crate::testbed::control_plane::Version;
-use crate::testbed::guest::{Disk, PATIENCE, sleeping_pod};
+use crate::testbed::guest::{Disk, PATIENCE};
 use crate::testbed::wait::wait_until;
 
 const ODD_FLAG: &str = r#"--volume-plugin-dir=/var/odd "dir" \ it's %h $HOME"#;
@@ -114,13 +114,7 @@ fn full_karpenters_user_data_joins_by_token_reboots_and_drains() {
             .any(|line| line == "GREETING=5% \"up\"")
     );
 
-    let mut pod = sleeping_pod("web", NAME);
-    pod["spec"]["tolerations"] = json!([{ "operator": "Exists" }]);
-    pod["spec"]["terminationGracePeriodSeconds"] = 1.into();
-    site.cluster.apply(&pod);
-    wait_until("a running pod", PATIENCE, || {
-        site.pod("web")["status"]["phase"] == "Running"
-    });
+    site.run_pod_on("web", NAME);
     site.move_to("Terminated");
     wait_until("the drain", PATIENCE, || site.completions().len() == 2);
     assert_eq!(site.pod("web"), Value::Null);

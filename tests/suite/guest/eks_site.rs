@@ -20,6 +20,9 @@ use crate::testbed::provided;
 
 pub const NAME: &str = "ip-10-0-2-15.eu-west-1.compute.internal";
 
+/// The network waits for cloud-init's first stage, which can take minutes under emulation.
+const PATIENT: &str = "[metadata]\ntimeout = '15m'\n";
+
 /// The verdict on each token that the API server has asked about.
 #[derive(Default)]
 pub struct Authenticator(pub Vec<bool>);
@@ -102,6 +105,7 @@ impl EksSite {
         with_endpoints(image, &self.site.cloud)
             .ec2(INSTANCE_ID, "m5.large")
             .hostname(HOSTNAME)
+            .file("/etc/nodeboot/conf.d/testbed.toml", PATIENT)
             .cloud_init(INSTANCE_ID, user_data)
     }
 

@@ -1,13 +1,16 @@
 //! Whole boots of the static binary under systemd, with a real kubelet and control plane.
 
+mod arm64;
 mod azure;
 mod boot;
 mod cce;
 mod eks;
+mod eks_image;
 mod eks_site;
 mod formats;
 mod kubeadm;
 mod package;
+mod rpm;
 mod site;
 mod storage;
 mod units;

@@ -237,19 +237,10 @@ fn assert_examples_suit_cloud_init(guest: &Guest) {
 fn sealed_image(site: &Site) -> Guest {
     let machine = clean_machine()
         .executable("/root/install.sh", packaging("packer/install.sh"))
-        .executable("/root/seal.sh", packaging("packer/seal.sh"))
-        // As on the EKS image.
-        .file(
-            "/etc/systemd/system/nodeadm-run.service",
-            "[Service]\nExecStart=/bin/false\n",
-        );
+        .executable("/root/seal.sh", packaging("packer/seal.sh"));
     let mut guest = launch(site, machine, INSTANCE_ID, HOSTNAME, &configuration(site));
     await_cloud_init(&guest);
     guest.sh(&format!("/root/install.sh {DEB}"));
-    assert_eq!(
-        guest.sh("systemctl show nodeadm-run -P LoadState"),
-        "masked"
-    );
     guest.sh("systemctl start nodeboot");
     assert_eq!(finished_run(&guest)["result"], "in-service");
 

@@ -78,6 +78,20 @@ pub fn await_cloud_init(guest: &Guest) {
     assert_eq!(result["v1"]["errors"], json!([]), "{output}");
 }
 
+/// `doctor` finds the image fit for this configuration, and has nothing to warn of.
+#[track_caller]
+pub fn assert_fit_for(guest: &Guest, configuration: &str) {
+    guest.write("/run/configuration", configuration);
+    let said = guest.sh("nodeboot doctor --json /run/configuration");
+    let verdict: Value = serde_json::from_str(&said).unwrap();
+    let checks = verdict["checks"].as_array().unwrap();
+    assert!(
+        checks.iter().any(|it| it["subject"] == "ordering"),
+        "{said}"
+    );
+    assert!(checks.iter().all(|it| it["outcome"] == "passed"), "{said}");
+}
+
 /// A file under `packaging/`.
 pub fn packaging(path: &str) -> Vec<u8> {
     let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("packaging");
@@ -132,7 +146,11 @@ impl Site {
     }
 
     pub fn run_pod(&self, name: &str) {
-        let mut pod = sleeping_pod(name, HOSTNAME);
+        self.run_pod_on(name, HOSTNAME);
+    }
+
+    pub fn run_pod_on(&self, name: &str, node: &str) {
+        let mut pod = sleeping_pod(name, node);
         pod["spec"]["terminationGracePeriodSeconds"] = 1.into();
         self.cluster.apply(&pod);
         wait_until("a running pod", PATIENCE, || {
