@@ -25,7 +25,6 @@ const TRUST_ROOTS: [&str; 4] = [
 pub fn of_spec(spec: &Spec) -> Vec<Need> {
     let mut needs = vec![Need::new("systemctl", "to start units").in_package("systemd")];
     needs.extend(storage::tools(spec).into_iter().map(|tool| Need {
-        program: tool.program.split(' ').take(1).collect(),
         is_rare: tool.is_rare,
         ..Need::new(tool.program, tool.purpose).in_package(tool.package)
     }));
