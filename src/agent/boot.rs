@@ -159,7 +159,7 @@ impl Boot<'_> {
                     return Ok(Some(RunResult::Rebooting));
                 }
             }
-            if pause.is_some() && self.resolver.is_outdated(self.planned) {
+            if pause.is_some() && self.resolver.is_outdated(self.planned).await {
                 return Ok(None);
             }
         }

@@ -55,6 +55,13 @@ impl Search<'_> {
         Ok(Some((fact, managed.private_dns_name(facts).await?)))
     }
 
+    /// Whether a program has been replaced by another version since the facts were found.
+    pub async fn has_other_versions(&self) -> bool {
+        let Instance { spec, facts, .. } = self.instance;
+        let now = self.versions(&plan::needs(spec)).await.unwrap_or_default();
+        (now.iter()).any(|(fact, version)| facts.get(fact) != Some(version))
+    }
+
     async fn versions(&self, needs: &[Fact]) -> Result<Facts> {
         let kubelet = self.instance.spec.node().unwrap_or_default();
         let reader = flavor::named(kubelet.flavor).drop_in_reader();
@@ -73,7 +80,7 @@ impl Search<'_> {
                 match self.version(name, program).await {
                     Ok(version) => versions.extend([(derived.into(), version)]),
                     Err(error) if kubelet.flavor == FlavorName::Eks => return Err(error),
-                    // It only decides a warning, and a script may be about to install the program.
+                    // A script may be about to install the program.
                     Err(_) => {}
                 }
             }

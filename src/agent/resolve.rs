@@ -28,7 +28,7 @@ use crate::plan::flavor::eks::NODEADM_RUN_UNIT;
 use crate::plan::inputs::{Inputs, Situation};
 use crate::plan::inventory::HostInventory;
 use crate::plan::systemd::{RUN_UNIT, WATCH_EXITED, WATCH_UNIT};
-use crate::plan::{self, Plan, flavor, gate};
+use crate::plan::{self, End, Plan, flavor, gate};
 use crate::platform::{self, Platform};
 use crate::spec::{Environment, Facts, KeyProblem, Metadata, Span, Spec};
 
@@ -311,9 +311,16 @@ impl Resolver {
     }
 
     /// Whether the sources or the image have changed since `planned` was made.
-    pub fn is_outdated(&self, planned: &Planned) -> bool {
+    pub async fn is_outdated(&self, planned: &Planned) -> bool {
+        let search = Search {
+            instance: &planned.instance,
+            last_good: None,
+        };
+        // Asking for a version starts a program, which is worth it only to avert a failure.
+        let is_doomed = matches!(planned.plan.end, End::Failed(_));
         OwnSources::read(&self.options) != self.own
             || make(&planned.instance, &planned.situation).as_ref() != Ok(&planned.plan)
+            || (is_doomed && Box::pin(search.has_other_versions()).await)
     }
 
     /// Reads the machine's own files again. The user data cannot have changed.

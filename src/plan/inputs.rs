@@ -11,6 +11,8 @@ pub struct Inputs<'a> {
     pub host: &'a dyn HostInventory,
     pub situation: &'a Situation,
     pub(super) warnings: RefCell<Vec<String>>,
+    /// The warnings that say why the kubelet would start without some of its settings.
+    pub(super) lost_settings: RefCell<Vec<String>>,
 }
 
 impl<'a> Inputs<'a> {
@@ -20,18 +22,24 @@ impl<'a> Inputs<'a> {
         host: &'a dyn HostInventory,
         situation: &'a Situation,
     ) -> Self {
-        let warnings = RefCell::default();
         Self {
             spec,
             facts,
             host,
             situation,
-            warnings,
+            warnings: RefCell::default(),
+            lost_settings: RefCell::default(),
         }
     }
 
     pub(super) fn warn(&self, message: impl Into<String>) {
         self.warnings.borrow_mut().push(message.into());
+    }
+
+    /// A warning that also keeps a new node from joining, unless a script mends its cause.
+    pub(super) fn warn_of_lost_settings(&self, message: String) {
+        self.warn(&message);
+        self.lost_settings.borrow_mut().push(message);
     }
 }
 

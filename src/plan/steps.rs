@@ -170,6 +170,9 @@ impl Builder<'_> {
             );
             return End::Prepared;
         }
+        if let Some(why) = self.reason_not_to_join() {
+            return End::Failed(why);
+        }
         if let BootMode::Warm { hibernated } = self.situation.mode {
             return End::Park { hibernated };
         }
@@ -396,6 +399,18 @@ impl Builder<'_> {
 
     fn has_scripts(&self, stage: Stage) -> bool {
         (self.inputs.spec.scripts.iter()).any(|script| script.stage == stage)
+    }
+
+    /// A node that has joined comes back as it was, and CCE's has joined without nodeboot.
+    fn reason_not_to_join(&self) -> Option<String> {
+        let is_new = self.situation.owes_launch && self.situation.joined_as.is_none();
+        let lost = self.inputs.lost_settings.borrow();
+        (is_new && self.node.is_some() && self.installer.is_none() && !lost.is_empty()).then(|| {
+            format!(
+                "the kubelet is not started, because {}",
+                lost.join("; and ")
+            )
+        })
     }
 
     /// On the EKS image, user data with scripts and no kubelet is not a plain VM's.

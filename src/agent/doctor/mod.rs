@@ -24,7 +24,7 @@ use crate::host::{Host, systemd};
 use crate::input::Loaded;
 use crate::plan::system::RESOLVER_UNIT;
 use crate::plan::systemd::{RUN_UNIT, WATCH_UNIT};
-use crate::plan::{self, Plan, flavor};
+use crate::plan::{self, End, Plan, flavor};
 use crate::spec::{DerivedFact, FlavorName, Spec, Stage};
 use image::Image;
 use order::{CLOUD_INIT_UNIT, Started};
@@ -153,7 +153,10 @@ impl Doctor<'_> {
         match first_boot::plan(self.host, spec, versions, awaits_cloud_init) {
             Ok(plan) => {
                 let warnings = plan.warnings.iter().map(|warning| Finding {
-                    outcome: Outcome::Warning,
+                    outcome: match &plan.end {
+                        End::Failed(why) if why.contains(warning) => Outcome::Failed,
+                        _ => Outcome::Warning,
+                    },
                     ..Finding::passed("configuration", warning)
                 });
                 let warnings = warnings.collect();

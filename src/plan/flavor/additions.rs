@@ -66,10 +66,18 @@ pub fn unit_files(
     let Some(command) = &existing.command else {
         return Vec::new();
     };
-    warn_of_lost_flags(inputs, existing);
     let mut flags = Vec::from_iter(identity.labels_flag());
     let (theirs, mut files) = (existing.taints_in_force(), Vec::new());
     let ours = new_taints(identity, &theirs);
+    // Labels reach the Node through the API too, and its name is read from its certificate.
+    let needs_flags = !(ours.is_empty()
+        && kubelet.config.is_empty()
+        && plain_flags(kubelet, identity).is_empty());
+    match why_flags_are_lost(inputs.host, existing) {
+        Some(why) if needs_flags => inputs.warn_of_lost_settings(why),
+        Some(why) => inputs.warn(why),
+        None => {}
+    }
     if !ours.is_empty() {
         flags.push(format!(
             "--register-with-taints={}",
@@ -107,19 +115,20 @@ pub fn unit_files(
     files
 }
 
-fn warn_of_lost_flags(inputs: &Inputs, existing: &ExistingKubelet) {
+fn why_flags_are_lost(host: &dyn HostInventory, existing: &ExistingKubelet) -> Option<String> {
     let (file, lost) = (&existing.command_file, "taints, max-pods and flags");
-    if !passes_flags_on(inputs.host, &existing.arguments) {
-        inputs.warn(format!(
+    if !passes_flags_on(host, &existing.arguments) {
+        return Some(format!(
             "{file} starts the kubelet through a wrapper that takes no flags, so nodeboot's {lost} \
              will not reach it; make the kubelet itself the program of ExecStart="
         ));
-    } else if file_name(file) > file_name(DROP_IN) {
-        inputs.warn(format!(
+    }
+    (file_name(file) > file_name(DROP_IN)).then(|| {
+        format!(
             "{file} replaces the command after {DROP_IN}, so nodeboot's {lost} will not reach the \
              kubelet; give it a name that sorts earlier"
-        ));
-    }
+        )
+    })
 }
 
 /// Whether words that are put after a command reach the kubelet, as they do through `env` or `nice`.

@@ -136,10 +136,16 @@ pub(super) fn warn_of_old_reader(inputs: &Inputs, flavor: &dyn Flavor, setup: &S
     if let Some(version) = version.filter(is_old)
         && let Some(File { path, .. }) = setup.files.iter().find(is_drop_in)
     {
-        inputs.warn(format!(
+        let why = format!(
             "{program} {version} does not merge drop-ins by key, so {path} will be ignored or will \
              undo other settings; use {major}.{minor} or later, or give kubelet.flags instead"
-        ));
+        );
+        // An older agent only passes over the file.
+        if program == "kubelet" {
+            inputs.warn_of_lost_settings(why);
+        } else {
+            inputs.warn(why);
+        }
     }
 }
 

@@ -324,3 +324,14 @@ fn a_script_that_calls_bootstrap_sh_needs_its_stand_in() {
     image.link("/etc/eks/bootstrap.sh", stand_in);
     image.doctor_for(&scripts[0]).exits(0);
 }
+
+#[test]
+fn a_wrapper_fails_only_a_configuration_that_would_lose_a_setting_to_it() {
+    let image = Image::new();
+    let wrapper = "[Service]\nExecStart=\nExecStart=/bin/sh -c 'exec kubelet'\n";
+    image.drop_in("kubelet.service", wrapper);
+    let kubeadm = "[kubelet]\nflavor = 'kubeadm'\n";
+    image.doctor_for(kubeadm).says("warning  configuration");
+    let tainted = format!("{kubeadm}taints = ['a:NoSchedule']");
+    (image.doctor_for(&tainted).exits(1)).says("failed   configuration");
+}

@@ -1,7 +1,7 @@
 //! Images that nodeboot did not build: older programs, absent ones, and another provisioner.
 
 use super::kubeadm_image;
-use crate::support::{CLUSTER, Machine, on_files};
+use crate::support::{CLUSTER, Machine, on_files, script};
 
 #[test]
 fn units_are_written_as_the_images_systemd_takes_them() {
@@ -98,4 +98,19 @@ fn a_kubelet_too_old_to_merge_drop_ins_is_warned_of() {
         let log = machine.nodeboot("run --skip start").exits(0).stderr;
         assert_eq!(log.contains("does not merge drop-ins"), is_old, "{log}");
     }
+}
+
+#[test]
+fn a_new_node_does_not_join_with_such_a_kubelet_unless_a_script_upgrades_it() {
+    let machine = kubeadm_image("config.podPidsLimit = 9");
+    let note = "etc/eks/kubelet-version.txt";
+    machine.write(note, "v1.28.15");
+    (machine.nodeboot("run").exits(1)).says("not started, because kubelet 1.28.15 does not merge");
+    assert!(!machine.kubelet_runs());
+
+    let body = format!("echo v1.30.1 > {}", machine.path(note).display());
+    let upgrade = script("upgrade", "pre-kubelet", &body);
+    machine.write("etc/nodeboot/conf.d/upgrade.toml", &upgrade);
+    machine.nodeboot("run").exits(0);
+    assert!(machine.kubelet_runs());
 }

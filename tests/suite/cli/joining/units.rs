@@ -1,7 +1,7 @@
 //! The operator's unit is read as systemd reads it.
 
 use super::{DROP_IN, HOST_NAME, UNIT, kubeadm_image};
-use crate::support::units;
+use crate::support::{script, units};
 
 #[test]
 fn the_kubelets_arguments_are_those_that_systemd_gives_it() {
@@ -49,6 +49,51 @@ fn a_wrapper_that_would_swallow_the_flags_is_named() {
         let is_named = log.contains("kubelet.service starts the kubelet through a wrapper");
         assert_eq!(is_named, swallows, "{command}: {log}");
     }
+}
+
+const WRAPPED: &str = "[Service]\nExecStart=/bin/sh -c 'exec kubelet'\n";
+
+#[test]
+fn a_new_node_does_not_join_through_a_wrapper_that_would_lose_a_setting() {
+    for (setting, joins) in [
+        ("taints = ['ours:NoSchedule']", false),
+        ("max-pods = 20", false),
+        ("flags = ['--v=2']", false),
+        ("config.podPidsLimit = 9", false),
+        ("labels.team = 'a'", true),
+    ] {
+        let machine = kubeadm_image(setting);
+        machine.write(UNIT, WRAPPED);
+        let plan = machine.nodeboot("plan").stdout;
+        assert_eq!(
+            plan.contains("the kubelet is not started"),
+            !joins,
+            "{plan}"
+        );
+        (machine.nodeboot("run").exits(i32::from(!joins))).says("through a wrapper");
+        assert_eq!(machine.kubelet_runs(), joins, "{setting}");
+    }
+}
+
+#[test]
+fn a_wrapper_stops_neither_a_node_that_has_joined_nor_one_whose_script_replaces_it() {
+    let taint = "taints = ['ours:NoSchedule']\n";
+    let joined = kubeadm_image(taint);
+    joined.nodeboot("run").exits(0);
+    joined.write(UNIT, WRAPPED);
+    joined.reboot();
+    joined.nodeboot("run").exits(0).says("through a wrapper");
+    assert!(joined.kubelet_runs());
+
+    let mended = kubeadm_image("");
+    let (unit, sound) = (mended.path(UNIT), mended.path("sound"));
+    std::fs::rename(&unit, &sound).unwrap();
+    mended.write(UNIT, WRAPPED);
+    let body = format!("cp {} {}", sound.display(), unit.display());
+    let mend = script("mend", "pre-kubelet", &body);
+    mended.configure(&format!("[kubelet]\nflavor = 'kubeadm'\n{taint}{mend}"));
+    mended.nodeboot("run").exits(0);
+    assert!(mended.kubelet_runs() && !mended.read(DROP_IN).contains("/bin/sh"));
 }
 
 #[test]
