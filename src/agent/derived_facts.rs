@@ -7,6 +7,7 @@ use anyhow::{Context, Result};
 
 use super::instance::Instance;
 use super::last_good::LastGood;
+use crate::apply::inventory::Inventory;
 use crate::host::process::Program;
 use crate::host::retry::{Failure, Policy};
 use crate::host::{files, progress};
@@ -76,7 +77,16 @@ impl Search<'_> {
             (DerivedFact::ContainerdVersion, "containerd", None),
         ] {
             if needs.contains(&derived.into()) {
-                let program = program.map_or(name, |path| path.as_str());
+                let host = &self.instance.options.host;
+                let in_unit = || {
+                    let path = flavor::reader_in_unit(&Inventory::of_image(host), kubelet.flavor)?;
+                    Some(host.path(path).to_string_lossy().into_owned())
+                };
+                let in_unit = (derived == DerivedFact::KubeletVersion)
+                    .then(in_unit)
+                    .flatten();
+                let program =
+                    (program.map(|path| path.as_str()).or(in_unit.as_deref())).unwrap_or(name);
                 match self.version(name, program).await {
                     Ok(version) => versions.extend([(derived.into(), version)]),
                     Err(error) if kubelet.flavor == FlavorName::Eks => return Err(error),

@@ -240,6 +240,7 @@ impl Resolver {
             mode,
             owes_launch: life.owes_launch(),
             joined_as: registration::joined_as(&instance.state),
+            is_image_used: registration::is_inherited(&instance.state),
             skip: options.skip.clone(),
             wipe_if_refused: options.wipe_if_refused.clone(),
             has_usual_sources: options.has_usual_sources(),

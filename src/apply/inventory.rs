@@ -5,10 +5,12 @@ use std::path::{Path, PathBuf};
 use super::manifest::Manifest;
 use crate::host::files::{self, Snapshot};
 use crate::host::{Host, systemd};
+use crate::kube::kubeconfig::{Standing, certified_name, standing};
 use crate::plan::inventory::HostInventory;
 use crate::storage;
 
 const INSTALLED_PROGRAM: &str = "/usr/bin/nodeboot";
+const LARGEST_SCRIPT: u64 = 256 << 10;
 
 pub struct Inventory<'a> {
     host: &'a Host,
@@ -35,6 +37,14 @@ impl<'a> Inventory<'a> {
         }
     }
 
+    /// Under `--root`, the kernel would follow a link out of the image.
+    fn target(&self, path: &str) -> PathBuf {
+        let real = self.real(path);
+        let is_link = self.host.path("/") != Path::new("/") && real.is_symlink();
+        let inside = is_link.then(|| self.host.follow_links(path)).flatten();
+        (inside.map(|it| self.host.path(it)).filter(|it| it.exists())).unwrap_or(real)
+    }
+
     /// What the image had at this path, if nodeboot's own file is there now.
     fn original(&self, path: &str) -> Option<Option<&Snapshot>> {
         let entry = self.manifest.0.get(path)?;
@@ -47,14 +57,25 @@ impl<'a> Inventory<'a> {
 
 impl HostInventory for Inventory<'_> {
     fn read(&self, path: &str) -> Option<String> {
-        match self.original(path) {
-            Some(original) => String::from_utf8(original?.bytes.clone()).ok(),
-            None => String::from_utf8(files::read(&self.real(path)).ok()??).ok(),
-        }
+        let bytes = match self.original(path) {
+            Some(original) => original?.bytes.clone(),
+            None => files::read(&self.target(path)).ok()??,
+        };
+        Some(String::from_utf8_lossy(&bytes).into_owned())
+    }
+
+    fn read_script(&self, path: &str) -> Option<String> {
+        let size = self.target(path).metadata().ok()?.len();
+        (size <= LARGEST_SCRIPT).then(|| self.read(path))?
+    }
+
+    fn has_certificate(&self, kubeconfig: &str) -> bool {
+        standing(self.host, kubeconfig) == Standing::Joined
+            && certified_name(self.host, kubeconfig).is_some()
     }
 
     fn exists(&self, path: &str) -> bool {
-        (self.original(path)).map_or_else(|| self.real(path).exists(), |it| it.is_some())
+        (self.original(path)).map_or_else(|| self.target(path).exists(), |it| it.is_some())
     }
 
     fn list(&self, folder: &str) -> Vec<String> {

@@ -1,7 +1,9 @@
 //! TOML, YAML and JSON as trees whose values remember their line, and the problems found in them.
+//! Shell scripts as lists of commands.
 
 pub mod json;
 pub mod problem;
+pub mod shell;
 pub mod toml;
 pub mod tree;
 pub mod typed;

@@ -14,7 +14,7 @@ pub mod variables;
 pub mod worker;
 pub mod xattrs;
 
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
@@ -100,6 +100,33 @@ impl Host {
         } else {
             path.as_ref().to_owned()
         }
+    }
+
+    /// The path of the node that `path` leads to, with links followed inside the root.
+    pub fn follow_links(&self, path: &str) -> Option<PathBuf> {
+        /// As many as the kernel follows.
+        const MOST_LINKS: u8 = 40;
+        let (mut done, mut left, mut links) = (PathBuf::from("/"), PathBuf::from(path), 0);
+        while let Some(step) = left.components().next() {
+            let mut rest = PathBuf::from_iter(left.components().skip(1));
+            match step {
+                Component::RootDir => done = PathBuf::from("/"),
+                Component::ParentDir => drop(done.pop()),
+                _ => done.push(step),
+            }
+            if let Ok(target) = self.path(&done).read_link()
+                && done != Path::new("/")
+            {
+                links += 1;
+                if links > MOST_LINKS {
+                    return None;
+                }
+                done.pop();
+                rest = target.join(rest);
+            }
+            left = rest;
+        }
+        Some(done)
     }
 
     /// The trimmed text of a `/proc` or `/sys` attribute, if it has any.

@@ -54,6 +54,8 @@ pub struct Situation {
     pub owes_launch: bool,
     /// The name in the kubelet's certificate, if its Node has been Ready.
     pub joined_as: Option<String>,
+    /// Any credential here is another instance's, and is about to be dropped.
+    pub is_image_used: bool,
     pub skip: Vec<Skip>,
     pub wipe_if_refused: Vec<String>,
     /// Neither `--config` nor `--no-user-data` was given.

@@ -8,8 +8,14 @@ use crate::spec::{DerivedFact, Facts};
 /// A view of the machine that can only be read. Files appear as they were before nodeboot wrote
 /// them, so that a Plan does not depend on the last one.
 pub trait HostInventory {
-    /// `None` if it is absent or is not text. That is for the file's own reader to report.
+    /// `None` if it cannot be read. That is for the file's own reader to report.
     fn read(&self, path: &str) -> Option<String>;
+
+    /// The same for a program, unless it is too large to be a script.
+    fn read_script(&self, path: &str) -> Option<String>;
+
+    /// Whether a kubeconfig has a node's certificate, and that is whole and current.
+    fn has_certificate(&self, kubeconfig: &str) -> bool;
 
     fn exists(&self, path: &str) -> bool;
 

@@ -403,14 +403,15 @@ impl Builder<'_> {
 
     /// A node that has joined comes back as it was, and CCE's has joined without nodeboot.
     fn reason_not_to_join(&self) -> Option<String> {
-        let is_new = self.situation.owes_launch && self.situation.joined_as.is_none();
-        let lost = self.inputs.lost_settings.borrow();
-        (is_new && self.node.is_some() && self.installer.is_none() && !lost.is_empty()).then(|| {
-            format!(
-                "the kubelet is not started, because {}",
-                lost.join("; and ")
-            )
-        })
+        let (lost, node) = (self.inputs.lost_settings.borrow(), self.node?);
+        if lost.is_empty() || self.installer.is_some() || !self.situation.owes_launch {
+            return None;
+        }
+        let has_joined = self.situation.joined_as.is_some()
+            || (!self.situation.is_image_used
+                && self.inputs.host.has_certificate(&node.kubelet.kubeconfig));
+        let why = lost.join("; and ");
+        (!has_joined).then(|| format!("the kubelet is not started, because {why}"))
     }
 
     /// On the EKS image, user data with scripts and no kubelet is not a plain VM's.

@@ -15,8 +15,16 @@ use crate::plan::{self, Plan, gate};
 use crate::spec::{Cloud, DerivedFact, Fact, Facts, KeyProblem, Spec};
 
 /// The versions of the image's programs, where the Plan depends on them.
-pub async fn versions(image: &Image<'_>, programs: &Programs<'_>, spec: &Spec) -> Facts {
-    let kubelet = spec.kubelet.as_ref().and_then(|it| it.program.as_ref());
+pub async fn versions(
+    host: &Host,
+    image: &Image<'_>,
+    programs: &Programs<'_>,
+    spec: &Spec,
+) -> Facts {
+    let kubelet = spec.node().and_then(|it| {
+        let given = it.program.map(|path| path.to_string());
+        given.or_else(|| flavor::reader_in_unit(&Inventory::of_image(host), it.flavor))
+    });
     let reader = (spec.node()).and_then(|it| flavor::named(it.flavor).drop_in_reader());
     let kubelets = reader.map_or("kubelet", |(name, _)| name);
     let mut versions = Facts::default();
@@ -27,7 +35,7 @@ pub async fn versions(image: &Image<'_>, programs: &Programs<'_>, spec: &Spec) -
         if plan::needs(spec).contains(&fact.into()) {
             let version = match image.read(&format!("/etc/eks/{name}-version.txt")) {
                 Some(note) => version_in(&note),
-                None => (programs.version(name, program.map_or(name, |it| it.as_str()))).await,
+                None => (programs.version(name, program.as_deref().unwrap_or(name))).await,
             };
             versions.extend(version.map(|version| (fact.into(), version)));
         }
@@ -53,6 +61,7 @@ pub fn plan(
         mode: BootMode::Launch,
         owes_launch: true,
         joined_as: None,
+        is_image_used: true,
         skip: Vec::new(),
         wipe_if_refused: Vec::new(),
         has_usual_sources: true,

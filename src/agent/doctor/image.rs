@@ -2,14 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::os::unix::fs::PermissionsExt;
-use std::path::{Component, Path, PathBuf};
+use std::path::Path;
 
 use crate::host::{Host, files};
+pub use crate::plan::service::file_name;
 pub use crate::plan::systemd_version::PROGRAM_FOLDERS;
 
 const NOWHERE: &str = "/dev/null";
-/// As many as the kernel follows.
-const MOST_LINKS: u8 = 40;
 
 pub struct Image<'a> {
     host: &'a Host,
@@ -27,26 +26,7 @@ impl<'a> Image<'a> {
         if self.planned.contains_key(path) {
             return Some(path.to_owned());
         }
-        let (mut done, mut left, mut links) = (PathBuf::from("/"), PathBuf::from(path), 0);
-        while let Some(step) = left.components().next() {
-            let mut rest = PathBuf::from_iter(left.components().skip(1));
-            match step {
-                Component::RootDir => done = PathBuf::from("/"),
-                Component::ParentDir => drop(done.pop()),
-                _ => done.push(step),
-            }
-            if let Ok(target) = self.host.path(&done).read_link()
-                && done != Path::new("/")
-            {
-                links += 1;
-                if links > MOST_LINKS {
-                    return None;
-                }
-                done.pop();
-                rest = target.join(rest);
-            }
-            left = rest;
-        }
+        let done = self.host.follow_links(path)?;
         let is_there = done == Path::new(NOWHERE) || self.host.path(&done).exists();
         is_there.then(|| done.to_string_lossy().into_owned())
     }
@@ -93,8 +73,4 @@ impl<'a> Image<'a> {
         let mut paths = PROGRAM_FOLDERS.iter().map(|it| format!("{it}/{name}"));
         paths.find(is_program)
     }
-}
-
-pub fn file_name(path: &str) -> &str {
-    path.rsplit('/').next().unwrap_or(path)
 }

@@ -134,6 +134,13 @@ impl Doctor<'_> {
         for need in &needed {
             findings.push(self.unless_installed(self.programs.check(need).await, &need.package));
         }
+        let has_scripts = has_cloud_init_parts || !spec.scripts.is_empty();
+        findings.extend(needs::of_kubeadm(
+            self.image,
+            spec,
+            plan.as_ref(),
+            has_scripts,
+        ));
         let has_hooks = spec.lifecycle.iter().any(|it| !it.hooks.is_empty());
         if has_hooks || plan::needs(spec).contains(&DerivedFact::ClusterEndpoint.into()) {
             findings.push(needs::trust_roots(self.image));
@@ -147,7 +154,7 @@ impl Doctor<'_> {
 
     /// The findings are what planning itself has to say of the image.
     async fn plan(&self, spec: &Spec, has_cloud_init_parts: bool) -> (Option<Plan>, Vec<Finding>) {
-        let versions = first_boot::versions(self.image, &self.programs, spec).await;
+        let versions = first_boot::versions(self.host, self.image, &self.programs, spec).await;
         let awaits_cloud_init = has_cloud_init_parts
             && (spec.node()).is_none_or(|it| flavor::named(it.flavor).can_await_cloud_init());
         match first_boot::plan(self.host, spec, versions, awaits_cloud_init) {

@@ -10,7 +10,7 @@ use crate::host::process::Program;
 use crate::plan::Plan;
 use crate::plan::resource::{self, Resource};
 use crate::plan::runtime;
-use crate::spec::{Secret, Spec};
+use crate::spec::{FlavorName, Secret, Spec};
 use crate::storage;
 
 /// Where distributions keep the roots that an HTTPS call is checked against.
@@ -60,6 +60,44 @@ pub fn of_plan(plan: &Plan) -> Vec<Need> {
         }
     }
     needs
+}
+
+/// What a join needs that is neither a program nor a unit that nodeboot starts.
+pub fn of_kubeadm(
+    image: &Image,
+    spec: &Spec,
+    plan: Option<&Plan>,
+    has_scripts: bool,
+) -> Vec<Finding> {
+    let Some(kubelet) = spec.node().filter(|it| it.flavor == FlavorName::Kubeadm) else {
+        return Vec::new();
+    };
+    let mut findings = Vec::new();
+    if let Some(path) = kubelet
+        .kubeadm
+        .config
+        .filter(|it| !image.exists(it.as_str()))
+    {
+        let detail = format!("there is no {path}");
+        let finding = Finding::failed(
+            "kubeadm.config",
+            detail,
+            "put it in the image, or have a script write it",
+        );
+        findings.push(if has_scripts {
+            finding.softened()
+        } else {
+            finding
+        });
+    }
+    let starts_runtime = |resource: &Resource| matches!(resource, Resource::Kubelet(node, _) if node.kubelet.runtime_unit.is_some());
+    // Only a warning, since the image may start one that nodeboot does not know.
+    if plan.is_some_and(|plan| !first_boot::resources(plan).any(starts_runtime)) {
+        let detail = "there is no unit of containerd or CRI-O for nodeboot to start";
+        let fix = "install one, or enable the unit of your own runtime";
+        findings.push(Finding::failed("container runtime", detail, fix).softened());
+    }
+    findings
 }
 
 pub fn units_started(plan: &Plan) -> impl Iterator<Item = &str> {

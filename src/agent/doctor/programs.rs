@@ -27,6 +27,10 @@ const MINIMUMS: [(&str, &str, &str); 10] = [
 ];
 const KUBERNETES: &str = "1.29";
 
+pub fn has_minimum(name: &str) -> bool {
+    MINIMUMS.iter().any(|(known, ..)| *known == name)
+}
+
 #[derive(Clone)]
 pub struct Need {
     /// A name or a path.

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::image::{Image, file_name};
+use super::programs::has_minimum;
 use crate::plan::service::{self, PREFIXES};
 use crate::plan::systemd::{RUNTIME_FOLDER, UNIT_FOLDERS};
 
@@ -151,10 +152,12 @@ impl Unit {
 impl Setting {
     /// The program that this command starts, unless systemd is told to ignore its failure.
     pub fn needed_program(&self) -> Option<String> {
-        let words = service::words(&self.value);
-        let (first, rest) = words.split_first()?;
-        let program = first.trim_start_matches(PREFIXES);
+        let mut words = service::words(&self.value);
+        let first = words.first_mut()?;
+        let program = first.trim_start_matches(PREFIXES).to_owned();
         let is_needed = !first[..first.len() - program.len()].contains('-');
+        *first = program;
+        let (program, rest) = service::behind_launchers(&words, has_minimum).split_first()?;
         let program = behind_env(program, rest.iter().map(String::as_str));
         (is_needed && !program.contains(['$', '%'])).then(|| program.to_owned())
     }

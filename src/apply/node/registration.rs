@@ -68,6 +68,11 @@ pub fn has_joined(state: &State) -> bool {
     })
 }
 
+/// Whether the image came with another instance's kubelet.
+pub fn is_inherited(state: &State) -> bool {
+    state.inherited::<Registration>().unwrap_or(false)
+}
+
 /// The kubelet of whichever instance was last here.
 pub fn last_kubelet(host: &Host) -> Option<Kubelet> {
     kubelet(&State::of_last_writer::<Registration>(host).ok()??)

@@ -4,8 +4,8 @@
 use std::collections::BTreeSet;
 
 use super::cloud_config::WrittenFile;
-use super::shell::{Command, Word};
 use super::{Script, assignment, invocation};
+use crate::document::shell::{Command, Word};
 use crate::document::tree::Origin;
 use crate::input::call::{Call, CopiedFile, Tool, bootstrap, nodeadm};
 

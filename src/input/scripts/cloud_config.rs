@@ -1,6 +1,6 @@
 //! The commands and files of a `#cloud-config` part.
 
-use super::shell::{self, Command, Word};
+use crate::document::shell::{self, Command, Word};
 use crate::document::tree::{Node, Origin};
 use crate::document::yaml;
 use crate::input::encoding::clean;

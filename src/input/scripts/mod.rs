@@ -2,17 +2,16 @@
 
 mod calls;
 mod cloud_config;
-mod shell;
 mod waits;
 
 use super::call::{Call, nodeadm};
 use super::envelope::{Part, Recipient};
 use super::notes::Notes;
+use crate::document::shell::{self, Command, Word};
 use crate::document::tree::Origin;
 use crate::spec::AbsolutePath;
 use calls::Doubt;
 use cloud_config::{CloudConfig, WrittenFile};
-use shell::{Command, Word};
 
 /// Words that run the command after them.
 const WRAPPERS: [&str; 10] = [

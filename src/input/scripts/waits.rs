@@ -1,7 +1,7 @@
 //! Telling a command that waits for the kubelet, which is itself waiting for that command.
 
 use super::invocation;
-use super::shell::Command;
+use crate::document::shell::Command;
 
 /// Each is two texts that a look at the kubelet or its Node has in it.
 const PROBES: [[&str; 2]; 10] = [

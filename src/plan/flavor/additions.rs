@@ -8,7 +8,7 @@ use crate::document::json::merge_patch;
 use crate::plan::file::File;
 use crate::plan::identity::Identity;
 use crate::plan::inputs::Inputs;
-use crate::plan::inventory::HostInventory;
+use crate::plan::service::file_name;
 use crate::plan::systemd::quote_argument;
 use crate::spec::{Kubelet, Taint};
 
@@ -73,7 +73,7 @@ pub fn unit_files(
     let needs_flags = !(ours.is_empty()
         && kubelet.config.is_empty()
         && plain_flags(kubelet, identity).is_empty());
-    match why_flags_are_lost(inputs.host, existing) {
+    match why_flags_are_lost(existing) {
         Some(why) if needs_flags => inputs.warn_of_lost_settings(why),
         Some(why) => inputs.warn(why),
         None => {}
@@ -115,9 +115,9 @@ pub fn unit_files(
     files
 }
 
-fn why_flags_are_lost(host: &dyn HostInventory, existing: &ExistingKubelet) -> Option<String> {
+fn why_flags_are_lost(existing: &ExistingKubelet) -> Option<String> {
     let (file, lost) = (&existing.command_file, "taints, max-pods and flags");
-    if !passes_flags_on(host, &existing.arguments) {
+    if !existing.takes_flags {
         return Some(format!(
             "{file} starts the kubelet through a wrapper that takes no flags, so nodeboot's {lost} \
              will not reach it; make the kubelet itself the program of ExecStart="
@@ -129,28 +129,4 @@ fn why_flags_are_lost(host: &dyn HostInventory, existing: &ExistingKubelet) -> O
              kubelet; give it a name that sorts earlier"
         )
     })
-}
-
-/// Whether words that are put after a command reach the kubelet, as they do through `env` or `nice`.
-fn passes_flags_on(host: &dyn HostInventory, arguments: &[String]) -> bool {
-    let forwards = |script: &str| ["$@", "${@", "$*"].iter().any(|all| script.contains(all));
-    let is_shell = |word: &String| ["sh", "bash", "dash"].contains(&file_name(word));
-    let words = Vec::from_iter(arguments.iter().take_while(|it| !it.starts_with("--")));
-    let is_inline = |word: &&String| word.starts_with('-') && word.contains('c');
-    if words.iter().any(|word| is_shell(word))
-        && let Some(at) = words.iter().position(is_inline)
-    {
-        // The first word after the script is its name, and not one of its arguments.
-        return matches!(arguments.get(at + 1..), Some([script, _, ..]) if forwards(script));
-    }
-    words.iter().any(|word| file_name(word) == "kubelet")
-        || (words
-            .iter()
-            .filter(|word| word.starts_with('/') && !is_shell(word)))
-        // What cannot be read as text is a program, and may be the kubelet by another name.
-        .any(|path| host.read(path).is_none_or(|script| forwards(&script)))
-}
-
-fn file_name(path: &str) -> &str {
-    path.rsplit('/').next().unwrap_or(path)
 }

@@ -1,6 +1,5 @@
 //! The `cce` flavor: our settings added to a kubelet that CCE's installer sets up.
 
-use std::path::Path;
 use std::time::Duration;
 
 use super::additions::unit_files;
@@ -28,8 +27,7 @@ impl Flavor for Cce {
         let existing = ExistingKubelet::of_unit(inputs, kubelet);
         let has_installed_kubelet = existing.command.is_some();
         // Flags added after a shell or a start-up script would never reach the kubelet.
-        let takes_flags = (existing.arguments.first())
-            .is_some_and(|program| Path::new(program).ends_with("kubelet"));
+        let takes_flags = existing.is_direct;
         // Where the unit does not show the Node's name, it is CCE's default: the private address.
         let name = if takes_flags {
             existing.node_name.as_deref()

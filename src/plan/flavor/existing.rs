@@ -9,7 +9,7 @@ use crate::document::yaml;
 use crate::plan::identity::{is_placeholder, is_same_node};
 use crate::plan::inputs::Inputs;
 use crate::plan::inventory::HostInventory;
-use crate::plan::service::{Service, files_in, host_name};
+use crate::plan::service::{Service, file_name, files_in, host_name};
 use crate::spec::{Environment, Fact, Kubelet};
 
 #[derive(Clone, Debug, Default)]
@@ -18,6 +18,10 @@ pub struct ExistingKubelet {
     pub command: Option<String>,
     pub command_file: String,
     pub expands_variables: bool,
+    /// The command's own program is the kubelet.
+    pub is_direct: bool,
+    /// Flags that are put after the command reach the kubelet.
+    pub takes_flags: bool,
     /// The kubelet's arguments, with the unit's variables filled in.
     pub arguments: Vec<String>,
     /// Those given in a configuration file, which a flag would replace.
@@ -40,13 +44,16 @@ impl ExistingKubelet {
 
     /// `coming` are flags that the kubelet has not been given yet, and that its unit's own beat.
     pub fn of_service(host: &dyn HostInventory, service: &Service, coming: Vec<String>) -> Self {
-        let mut arguments = service.arguments();
+        let invocation = service.invocation(host, "kubelet");
+        let mut arguments = invocation.words;
         let after_program = arguments.len().min(1);
         arguments.splice(after_program..after_program, coming);
         let mut existing = Self {
             command: service.command.clone(),
             command_file: service.command_file.clone(),
             expands_variables: service.expands_variables(),
+            is_direct: (service.arguments().first()).is_some_and(|it| file_name(it) == "kubelet"),
+            takes_flags: invocation.takes_flags,
             arguments,
             ..Self::default()
         };

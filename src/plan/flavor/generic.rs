@@ -4,12 +4,13 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use serde_json::{Value, json};
 
-use super::{Flavor, KUBELET_UNIT, Setup, missing};
+use super::{Flavor, KUBELET_UNIT, Setup, existing, missing};
 use crate::document::json::merge_patch;
 use crate::plan::file::{Content, File, HIDDEN, JsonSecret, SecretKind};
 use crate::plan::identity::{self, Identity};
 use crate::plan::inputs::Inputs;
 use crate::plan::inventory::{HostInventory, Version};
+use crate::plan::service::file_name;
 use crate::plan::systemd::quote_argument;
 use crate::plan::systemd_version;
 use crate::spec::{Cluster, KeyProblem, Kubelet, Spec};
@@ -83,6 +84,7 @@ impl Flavor for Generic {
         kubelet: &Kubelet,
     ) -> Result<(Identity, Setup), Vec<KeyProblem>> {
         let identity = identity::fill(inputs, kubelet, self.default_name(), None)?;
+        warn_of_later_command(inputs);
         let cluster = inputs.spec.cluster.clone().unwrap_or_default();
         let config = configuration(inputs, &cluster, kubelet, &identity);
         let configured = config["containerRuntimeEndpoint"].as_str();
@@ -111,6 +113,17 @@ impl Flavor for Generic {
             ..Setup::default()
         };
         Ok((identity, setup))
+    }
+}
+
+/// The operator may mean it, as `systemctl edit` leaves it, so this stops no node.
+fn warn_of_later_command(inputs: &Inputs) {
+    let file = existing::service(inputs, UNIT).command_file;
+    if file.ends_with(".conf") && file_name(&file) > file_name(DROP_IN) {
+        inputs.warn(format!(
+            "{file} replaces the command after {DROP_IN}, so the kubelet gets only what that file \
+             gives it; move its flags to kubelet.flags"
+        ));
     }
 }
 

@@ -17,8 +17,9 @@ use super::file::File;
 use super::gate::GatedUnit;
 use super::identity::Identity;
 use super::inputs::Inputs;
-use super::inventory::Version;
+use super::inventory::{HostInventory, Version};
 use super::resource::{Command, Resource};
+use super::service::Service;
 use crate::spec::{DerivedFact, Fact, FlavorName, KeyProblem, Kubelet, Spec, ValueProblem};
 
 const KUBELET_UNIT: GatedUnit = GatedUnit::new("kubelet.service");
@@ -121,6 +122,18 @@ pub struct Installer {
     pub volume_group: &'static str,
     /// What to tell a script that asks for a reboot.
     pub reboot_advice: &'static str,
+}
+
+/// The path of the program that reads `kubelet.config`, where the operator's unit shows it.
+pub fn reader_in_unit(host: &dyn HostInventory, flavor: FlavorName) -> Option<String> {
+    // Its unit is the image's own, and the version is in a file.
+    if flavor == FlavorName::Eks {
+        return None;
+    }
+    let (flavor, none) = (named(flavor), Default::default);
+    let (name, _) = flavor.drop_in_reader()?;
+    let service = Service::read(host, flavor.unit().name(), none(), none());
+    service.invocation(host, name).program(host, name)
 }
 
 /// Kubelet 1.28 resets whatever a drop-in leaves out. Earlier ones, and older agents, take none.

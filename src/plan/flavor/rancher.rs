@@ -102,7 +102,7 @@ impl Rancher {
     fn agent(&self, inputs: &Inputs, kubelet: &Kubelet) -> Agent {
         let (host, name, unit) = (inputs.host, self.name, self.unit.name());
         let service = existing::service(inputs, unit);
-        let arguments = service.arguments();
+        let arguments = service.invocation(host, name).words;
         let flags = |names: &[&str]| flag_values(&arguments, names);
         let variable = |key: &str| {
             let found = service

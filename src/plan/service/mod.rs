@@ -3,10 +3,12 @@
 //! The files are read, and systemd is not asked: it would answer with nodeboot's own drop-in, and
 //! not at all for an image that is only mounted.
 
+mod invocation;
 mod syntax;
 
 use std::collections::BTreeMap;
 
+pub use invocation::{Invocation, behind_launchers, file_name};
 pub use syntax::{settings as settings_in, value_words, words};
 
 use super::inventory::HostInventory;
@@ -15,6 +17,16 @@ use super::systemd_version::{has_default_specifiers, is_older_than};
 
 /// Signs before a program's path that change how it is run.
 pub const PREFIXES: [char; 5] = ['-', '@', '+', '!', ':'];
+
+/// What nodeboot calls the files that it puts in other programs' folders.
+const OWN_NAMES: [&str; 6] = [
+    "10-nodeboot-gate.conf",
+    "11-nodeboot-cce.conf",
+    "20-nodeboot-volumes.conf",
+    "90-nodeboot.conf",
+    "zz-nodeboot.conf",
+    "zz-nodeboot.yaml",
+];
 
 type Variables = BTreeMap<String, String>;
 
@@ -89,6 +101,11 @@ impl Service {
         arguments
     }
 
+    /// How it starts the program that is usually called `name`.
+    pub fn invocation(&self, host: &dyn HostInventory, name: &str) -> Invocation {
+        Invocation::of(host, &self.arguments(), name)
+    }
+
     fn has_prefix(&self, sign: char) -> bool {
         let first = self.words.iter().take(1).flat_map(|word| word.chars());
         (first.take_while(|it| PREFIXES.contains(it))).any(|it| it == sign)
@@ -109,8 +126,8 @@ pub fn files_in(
 ) -> BTreeMap<String, String> {
     let mut found = BTreeMap::new();
     for path in host.list(folder) {
-        let name = path.rsplit('/').next().unwrap_or_default();
-        let is_theirs = !name.contains("-nodeboot") && !name.starts_with('.');
+        let name = file_name(&path);
+        let is_theirs = !OWN_NAMES.contains(&name) && !name.starts_with('.');
         if is_theirs && endings.iter().any(|it| name.ends_with(it)) {
             found.insert(name.to_owned(), path.clone());
         }

@@ -335,3 +335,38 @@ fn a_wrapper_fails_only_a_configuration_that_would_lose_a_setting_to_it() {
     let tainted = format!("{kubeadm}taints = ['a:NoSchedule']");
     (image.doctor_for(&tainted).exits(1)).says("failed   configuration");
 }
+
+#[test]
+fn a_kubelet_is_found_behind_a_launcher_and_a_drop_in_behind_a_link() {
+    let (image, kubeadm) = (Image::new(), "[kubelet]\nflavor = 'kubeadm'\nmax-pods = 9");
+    let start = |command: &str| format!("[Service]\nExecStart=\nExecStart={command}\n");
+    image.drop_in(
+        "kubelet.service",
+        &start("/usr/bin/nice -n -5 /opt/kubelet"),
+    );
+    (image.doctor_for(kubeadm).exits(1)).says("there is no /opt/kubelet");
+    image.program("/opt/kubelet", "Kubernetes v1.27.3");
+    (image.doctor_for(kubeadm).exits(1)).says("1.27.3, which is too old");
+    image.program("/opt/kubelet", "Kubernetes v1.33.0");
+    image.doctor_for(kubeadm).exits(0);
+    image.write("/opt/late.conf", &start("/opt/kubelet"));
+    image.link(
+        &format!("{LOCAL_UNITS}/kubelet.service.d/zzz.conf"),
+        "/opt/late.conf",
+    );
+    (image.doctor_for(kubeadm).exits(1)).says("zzz.conf replaces the command");
+}
+
+#[test]
+fn a_join_needs_its_configuration_file_and_a_runtime() {
+    let image = Image::new();
+    image.program("/usr/bin/kubeadm", "v1.34.1");
+    let config = "[kubelet]\nflavor = 'kubeadm'\nkubeadm.config = '/etc/join.yaml'\n";
+    (image.doctor_for(config).exits(1)).says("there is no /etc/join.yaml");
+    let scripted = [config, &script("a", "pre-kubelet", "true")].concat();
+    (image.doctor_for(&scripted).exits(0)).says("warning  kubeadm.config");
+    image.write("/etc/join.yaml", "");
+    image.doctor_for(config).exits(0).never_says("warning");
+    image.remove(&format!("{UNITS}/containerd.service"));
+    (image.doctor_for(config).exits(0)).says("warning  container runtime");
+}

@@ -1,6 +1,6 @@
 //! Images that nodeboot did not build: older programs, absent ones, and another provisioner.
 
-use super::kubeadm_image;
+use super::{UNIT, kubeadm_image};
 use crate::support::{CLUSTER, Machine, on_files, script};
 
 #[test]
@@ -102,7 +102,7 @@ fn a_kubelet_too_old_to_merge_drop_ins_is_warned_of() {
 
 #[test]
 fn a_new_node_does_not_join_with_such_a_kubelet_unless_a_script_upgrades_it() {
-    let machine = kubeadm_image("config.podPidsLimit = 9");
+    let machine = kubeadm_image(&["config.podPidsLimit = 9", CLUSTER].concat());
     let note = "etc/eks/kubelet-version.txt";
     machine.write(note, "v1.28.15");
     (machine.nodeboot("run").exits(1)).says("not started, because kubelet 1.28.15 does not merge");
@@ -113,4 +113,30 @@ fn a_new_node_does_not_join_with_such_a_kubelet_unless_a_script_upgrades_it() {
     machine.write("etc/nodeboot/conf.d/upgrade.toml", &upgrade);
     machine.nodeboot("run").exits(0);
     assert!(machine.kubelet_runs());
+}
+
+#[test]
+fn the_kubelet_that_is_asked_for_its_version_is_the_units() {
+    for (in_unit, on_path) in [("1.28.9", "1.33.1"), ("1.33.1", "1.28.9")] {
+        let machine = kubeadm_image("config.podPidsLimit = 9");
+        let says = |version| format!("#!/bin/sh\necho Kubernetes v{version}\n");
+        machine.program("kubelet", &says(in_unit));
+        std::fs::create_dir(machine.path("opt")).unwrap();
+        let (draft, path) = (
+            machine.path("testbed/bin/kubelet"),
+            machine.path("opt/kubelet"),
+        );
+        std::fs::rename(draft, path).unwrap();
+        machine.program("kubelet", &says(on_path));
+        machine.write(
+            UNIT,
+            "[Service]\nExecStart=/usr/bin/nice -n -5 /opt/kubelet\n",
+        );
+        let log = machine.nodeboot("run --skip start").exits(0).stderr;
+        assert_eq!(
+            log.contains("1.28.9 does not merge"),
+            in_unit == "1.28.9",
+            "{log}"
+        );
+    }
 }
