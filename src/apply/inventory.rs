@@ -15,18 +15,30 @@ const LARGEST_SCRIPT: u64 = 256 << 10;
 pub struct Inventory<'a> {
     host: &'a Host,
     manifest: Manifest,
+    /// Paths and texts that are read in place of the machine's own.
+    assumed: &'a [(&'a str, &'a str)],
 }
 
 impl<'a> Inventory<'a> {
     /// With managed files as they were before nodeboot. Writing them reports a damaged manifest.
     pub fn of_image(host: &'a Host) -> Self {
         let manifest = Manifest::load(host).unwrap_or_default();
-        Self { host, manifest }
+        Self {
+            manifest,
+            ..Self::as_it_is(host)
+        }
     }
 
     pub fn as_it_is(host: &'a Host) -> Self {
-        let manifest = Manifest::default();
-        Self { host, manifest }
+        Self {
+            host,
+            manifest: Manifest::default(),
+            assumed: &[],
+        }
+    }
+
+    pub fn assuming(self, assumed: &'a [(&'a str, &'a str)]) -> Self {
+        Self { assumed, ..self }
     }
 
     fn real(&self, path: &str) -> PathBuf {
@@ -57,6 +69,9 @@ impl<'a> Inventory<'a> {
 
 impl HostInventory for Inventory<'_> {
     fn read(&self, path: &str) -> Option<String> {
+        if let Some((_, text)) = self.assumed.iter().find(|(known, _)| *known == path) {
+            return Some((*text).to_owned());
+        }
         let bytes = match self.original(path) {
             Some(original) => original?.bytes.clone(),
             None => files::read(&self.target(path)).ok()??,

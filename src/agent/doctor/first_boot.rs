@@ -14,6 +14,12 @@ use crate::plan::systemd::{RUNTIME_FOLDER, UNIT_FOLDERS};
 use crate::plan::{self, Plan, gate};
 use crate::spec::{Cloud, DerivedFact, Fact, Facts, KeyProblem, Spec};
 
+/// The machine that builds an image says nothing of the size of those that will boot it.
+const LARGE_INSTANCE: [(&str, &str); 2] = [
+    ("/sys/devices/system/cpu/online", "0-63"),
+    ("/proc/meminfo", "MemTotal: 268435456 kB"),
+];
+
 /// The versions of the image's programs, where the Plan depends on them.
 pub async fn versions(
     host: &Host,
@@ -73,7 +79,7 @@ pub fn plan(
         is_gate_open: false,
         has_watch_exited: false,
     };
-    let image = Inventory::of_image(host);
+    let image = Inventory::of_image(host).assuming(&LARGE_INSTANCE);
     plan::make(Inputs::new(&spec, &facts, &image, &situation))
 }
 

@@ -370,3 +370,13 @@ fn a_join_needs_its_configuration_file_and_a_runtime() {
     image.remove(&format!("{UNITS}/containerd.service"));
     (image.doctor_for(config).exits(0)).says("warning  container runtime");
 }
+
+#[test]
+fn the_size_of_the_machine_that_builds_the_image_counts_for_nothing() {
+    let image = Image::eks();
+    image.write("/sys/devices/system/cpu/online", "0");
+    image.write("/proc/meminfo", "MemTotal: 900000 kB");
+    (image.doctor_for(&whole_node_config("")).exits(0)).never_says("warning");
+    let soci = whole_node_config("featureGates:\n  FastImagePull: true");
+    (image.doctor_for(&soci).exits(1)).says("soci-snapshotter");
+}
