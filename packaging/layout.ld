@@ -19,6 +19,7 @@ SECTIONS {
         *(.text.*3cli4plan* .text.*3cli6status* .text.*3cli9waterfall* .text.*3cli7offline*)
         *(.text.*3cli8rehearse* .text.*3cli4diff* .text.*3cli5clear* .text.*3cli5facts* .text.*3cli7changes*)
         *(.text.*6doctor* .text.*doctor..* .text.*stand_in* .text.*5input4call* .text.*5input7scripts*)
+        *(.text.*8document5shell*)
         *(.text.*4plan7service* .text.*7kubeadm* .text.*7rancher* .text.*8existing* .text.*9additions*)
         *(.text.*bundle* .text.*3tar* .text.*tar..*)
         *(.text.*failure_path* .text.*5apply5clear* .text.*7masking* .text.*hyper6server* .text.*hyper..server*)
