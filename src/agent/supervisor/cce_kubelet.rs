@@ -3,12 +3,15 @@
 //! The failure may be that the configuration cannot be read, or that the disk takes no write. So
 //! nothing here needs a Plan or saves a record.
 
+use std::time::Duration;
+
 use anyhow::Result;
 
 use crate::agent::last_good::LastGood;
 use crate::agent::sources::{self, NamedFile};
 use crate::apply::inventory::Inventory;
 use crate::apply::node::registration;
+use crate::host::process::Program;
 use crate::host::progress::{step, tolerate};
 use crate::host::{Host, files, systemd};
 use crate::plan::inventory::HostInventory;
@@ -92,7 +95,7 @@ async fn start(host: &Host) -> Result<bool> {
     let is_due = Inventory::as_it_is(host).has_unit(unit())
         && (has_run || systemd::is_enabled(host, unit()));
     if is_due {
-        systemd::systemctl(host, &["start", "--no-block", unit()]).await?;
+        ask_systemd(host, &["start", "--no-block", unit()]).await?;
     }
     Ok(is_due)
 }
@@ -101,7 +104,13 @@ async fn exempt(host: &Host) -> Result<()> {
     let (path, text) = gate::exemption_for_cce(unit());
     files::write(&host.path(path), text.as_bytes(), files::PUBLIC)?;
     if Inventory::as_it_is(host).has_unit(unit()) {
-        systemd::systemctl(host, &["daemon-reload"]).await?;
+        ask_systemd(host, &["daemon-reload"]).await?;
     }
     Ok(())
+}
+
+/// Gives up soon, since the failed run still holds the lock that `watch` needs for a termination.
+async fn ask_systemd(host: &Host, words: &[&str]) -> Result<String> {
+    let program = Program::new("systemctl").args(words);
+    host.run(program.timeout(Duration::from_secs(10))).await
 }

@@ -81,6 +81,18 @@ fn the_promises_hold_through_lives_of_mixed_faults() {
 }
 
 #[test]
+fn a_start_of_cces_kubelet_that_hangs_does_not_hold_up_a_termination() {
+    for schedule in [8193, 8750].map(Schedule::new) {
+        let text = schedule.to_string();
+        assert!(
+            schedule.setup.is_cces && text.contains(r#""systemctl", Hangs"#),
+            "{text}"
+        );
+        assert_eq!(verdict(&schedule), Ok(()), "{text}");
+    }
+}
+
+#[test]
 fn a_seed_replays_the_same_life() {
     let outline = |history: History| {
         let entries = history.entries.into_iter();
