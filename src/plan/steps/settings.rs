@@ -1,5 +1,7 @@
 //! The steps that put files, the kernel's settings and the user's units in place.
 
+use std::path::Path;
+
 use super::Builder;
 use crate::plan::file::{File, Tracking};
 use crate::plan::flavor::Setup;
@@ -7,6 +9,7 @@ use crate::plan::inputs::Skip;
 use crate::plan::resource::{Blame, CloudInitStage, Phase, Resource, TrustStore, Unit};
 use crate::plan::restarts::Restarts;
 use crate::plan::{azure, declared, environment, runtime, system};
+use crate::spec::Spec;
 
 impl Builder<'_> {
     /// Adds the steps that write the managed files, and returns those files.
@@ -15,12 +18,7 @@ impl Builder<'_> {
         let system = &inputs.spec.system;
         declared.extend(system::files(system, &store));
         if self.situation.skips(Skip::Volumes) {
-            let mounts = Vec::from_iter(inputs.spec.volumes.iter().flat_map(|it| &it.mount));
-            declared.retain(|file| {
-                !mounts
-                    .iter()
-                    .any(|it| std::path::Path::new(&file.path).starts_with(it.path()))
-            });
+            declared.retain(|file| !is_on_volume(inputs.spec, file));
         }
         self.allow_edits(&mut declared);
         let (late, early) =
@@ -133,4 +131,9 @@ impl Builder<'_> {
         let starts = declared::starts(self.inputs, false);
         self.add(Phase::Start, Some("units"), Blame::Node, starts);
     }
+}
+
+fn is_on_volume(spec: &Spec, file: &File) -> bool {
+    let mut mounts = (spec.volumes.iter()).flat_map(|it| it.mount.iter().chain(&it.bind));
+    mounts.any(|it| Path::new(&file.path).starts_with(it.path()))
 }

@@ -185,13 +185,14 @@ fn check_refuses_every_path_that_nodeboot_writes_under_each_flavor() {
 #[test]
 fn a_file_on_a_volume_is_not_written_while_volumes_are_skipped() {
     let machine = node(
-        "volumes = [{ device = '/dev/xvdb', mount = '/data' }]
-         files = [{ path = '/data/a', content = '' }, { path = '/database/a', content = '' }]",
+        "volumes = [{ device = '/dev/xvdb', mount = '/data', bind = ['/srv/bound'] }]
+         files = [{ path = '/data/a', content = '' }, { path = '/srv/bound/a', content = '' },
+                  { path = '/database/a', content = '' }]",
     );
     machine.nodeboot("run --skip volumes,start").exits(0);
     assert_eq!(
-        ["data/a", "database/a"].map(|it| machine.path(it).exists()),
-        [false, true]
+        ["data/a", "srv/bound/a", "database/a"].map(|it| machine.path(it).exists()),
+        [false, false, true]
     );
 }
 
