@@ -103,6 +103,8 @@ fn apply_settings(found: &mut Inspection, restarts: &Restarts) {
             Restart::AtItsStart | Restart::Never => {}
             _ if !is_installed(found, unit) => {}
             _ if requested.contains(unit) && is_masked(found, unit) => found.call(&["stop", unit]),
+            // systemd refuses even `try-restart` of a masked unit.
+            Restart::InBackground if is_masked(found, unit) => {}
             Restart::Now => found.call(&["try-restart", unit]),
             Restart::InBackground => found.call(&["try-restart", "--no-block", unit]),
         }

@@ -190,3 +190,16 @@ fn a_oneshot_service_runs_once_in_a_boot() {
         ["start a.service"]
     );
 }
+
+#[test]
+fn a_service_that_the_image_has_masked_is_not_restarted() {
+    let file = "files = [{ path = '/etc/a', content = '', restart = ['a.service'] }]";
+    for config in ["environment.a.A = '1'", file] {
+        let machine = Machine::new("");
+        machine.write("usr/lib/systemd/system/a.service", "[Unit]\n");
+        std::fs::create_dir_all(machine.path(FOLDER)).unwrap();
+        std::os::unix::fs::symlink("/dev/null", machine.path(FOLDER).join("a.service")).unwrap();
+        let calls = calls_for(&apply(&machine, config), "a");
+        assert!(!calls.concat().contains("restart"), "{config}: {calls:?}");
+    }
+}
