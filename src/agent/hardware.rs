@@ -16,7 +16,7 @@ pub async fn with_facts_of(platform: &dyn Platform, host: &Host, wanted: &[Fact]
     let nominal = || InstanceType::built_in(kind.as_ref()?).filter(|it| it.memory_mib > 0);
     let value = |fact: &Fact| match fact {
         Fact::Family => kind.as_deref().map(family),
-        Fact::Vcpus => Some(machine.cpus().to_string()),
+        Fact::Vcpus => machine.cpus().map(|it| it.to_string()),
         Fact::MemoryMib => (nominal()
             .map(|it| it.memory_mib.into())
             .or_else(|| machine.memory_mib()))
@@ -43,31 +43,22 @@ fn family(kind: &str) -> String {
 }
 
 fn accelerator(machine: &Inventory) -> Option<&'static str> {
-    machine
-        .list("/sys/bus/pci/devices")
-        .iter()
-        .find_map(|device| {
-            let read = |name: &str| {
-                machine
-                    .read(&format!("{device}/{name}"))
-                    .unwrap_or_default()
-            };
-            // Display controllers, and processing accelerators. These makers have other devices too.
-            let computes = || {
-                ["0x03", "0x12"]
-                    .iter()
-                    .any(|it| read("class").starts_with(it))
-            };
-            match read("vendor").trim() {
-                "0x10de" if computes() => Some("nvidia"),
-                "0x1002" if computes() => Some("amd"),
-                // Amazon's disks and interfaces have ids outside 7xxx.
-                "0x1d0f" if read("device").starts_with("0x7") => Some("neuron"),
-                "0x1da3" => Some("habana"),
-                "0x19e5" if read("class").starts_with("0x12") => Some("ascend"),
-                _ => None,
-            }
-        })
+    let devices = machine.list("/sys/bus/pci/devices");
+    devices.iter().find_map(|device| {
+        let read = |name: &str| (machine.read(&format!("{device}/{name}"))).unwrap_or_default();
+        // These makers have other devices too. Class 03 is for displays and 12 for accelerators.
+        // Amazon's disks and interfaces have ids outside 7xxx.
+        let (maker, attribute, starts): (_, _, &[_]) = match read("vendor").trim() {
+            "0x10de" => ("nvidia", "class", &["0x03", "0x12"]),
+            "0x1002" => ("amd", "class", &["0x03", "0x12"]),
+            "0x19e5" => ("ascend", "class", &["0x12"]),
+            "0x1d0f" => ("neuron", "device", &["0x7"]),
+            "0x1da3" => return Some("habana"),
+            _ => return None,
+        };
+        let value = read(attribute);
+        (starts.iter().any(|it| value.starts_with(it))).then_some(maker)
+    })
 }
 
 #[cfg(test)]

@@ -47,13 +47,13 @@ pub trait HostInventory {
     }
 
     /// The kernel lists them as `0-3,8`.
-    fn cpus(&self) -> u32 {
+    fn cpus(&self) -> Option<u32> {
         let count = |range: &str| {
             let (first, last) = range.split_once('-').unwrap_or((range, range));
             Some(u32::from(last.parse::<u16>().ok()?.checked_sub(first.parse().ok()?)?) + 1)
         };
-        let list = self.read("/sys/devices/system/cpu/online");
-        (list.and_then(|list| list.trim().split(',').map(count).sum())).unwrap_or(1)
+        let list = self.read("/sys/devices/system/cpu/online")?;
+        list.trim().split(',').map(count).sum()
     }
 
     fn memory_mib(&self) -> Option<u64> {

@@ -46,8 +46,9 @@ pub struct Containerd<'a> {
 impl<'a> Containerd<'a> {
     pub fn new(inputs: &'a Inputs<'a>, image: Image) -> Self {
         let host = inputs.host;
-        let uses_soci =
-            inputs.spec.containerd.soci && host.cpus() >= 4 && host.memory_mib() >= Some(7 << 10);
+        let uses_soci = inputs.spec.containerd.soci
+            && host.cpus() >= Some(4)
+            && host.memory_mib() >= Some(7 << 10);
         Self {
             inputs,
             image,

@@ -30,7 +30,6 @@ fn the_instance_documents_give_the_right_facts() {
         "id": "02aab8a4-74ef-476e-8182-f6d2ba4166a6",
         "type": "Standard_A3",
         "family": "A",
-        "vcpus": "1",
         "image": "Canonical:UbuntuServer:16.04.0-LTS:latest",
         "account": subscription,
         "region": "westus",

@@ -26,7 +26,6 @@ fn the_metadata_documents_give_the_right_facts() {
         "provider-id": "huaweicloud://ca9e8b7c-f2be-4b6d-a639-f10b4d994d04",
         "type": "s3.medium.2",
         "family": "s3",
-        "vcpus": "1",
         "image": "3a64bd37-955e-40cd-ab9e-129db56bc05d",
         "account": "6e8b0c94265645f39c5abbe63c4113c6",
         "region": "lt-test-1",
@@ -41,7 +40,6 @@ fn the_metadata_documents_give_the_right_facts() {
         "region": "ap-southeast-1",
         "zone": "ap-southeast-1b",
         "hostname": "k8s-a01",
-        "vcpus": "1",
     });
     assert_eq!(facts("meta_data-huawei-minimal"), expected);
 }

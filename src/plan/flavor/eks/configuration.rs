@@ -58,7 +58,7 @@ pub fn base(node: &EksNode) -> Result<Value, KeyProblem> {
         },
         "hairpinMode": "hairpin-veth",
         "kubeReserved": {
-            "cpu": format!("{}m", reserved_millicores(node.inputs.host.cpus())),
+            "cpu": format!("{}m", reserved_millicores(node.inputs.host.cpus().unwrap_or(1))),
             "ephemeral-storage": "1Gi",
             "memory": format!("{reserved_mib}Mi"),
         },

@@ -42,6 +42,13 @@ fn an_override_is_taken_where_every_condition_matches() {
 }
 
 #[test]
+fn a_count_of_processors_that_cannot_be_read_matches_nothing() {
+    let machine = node("");
+    std::fs::remove_file(machine.path("sys/devices/system/cpu/online")).unwrap();
+    assert!(!is_taken(&machine, "'instance.vcpus' = '<=2'"));
+}
+
+#[test]
 fn a_version_is_compared_as_far_as_the_pattern_goes() {
     let machine = Machine::eks(&crate::support::eks::whole_node_config(""));
     machine.set_versions("1.32.4", "2.1.0");
