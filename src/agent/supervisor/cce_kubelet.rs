@@ -63,11 +63,15 @@ pub fn is_gated(host: &Host) -> bool {
     systemd::is_enabled(host, RUN_UNIT) && !host.path(gate::KEY).exists()
 }
 
-/// Lets CCE's kubelet run, now or once it is installed. Says whether it was started. `cloud` is
-/// `None` where the failure is that the cloud is not known.
+/// Lets CCE's kubelet run, now or once it is installed. Says whether it may have started. `cloud`
+/// is `None` where the failure is that the cloud is not known.
 pub async fn release(host: &Host, cloud: Option<Cloud>, fate: Fate) -> bool {
     match fate {
-        Fate::Spared => tolerate(step("release kubelet", start(host)).await).unwrap_or_default(),
+        Fate::Spared => {
+            let started = tolerate(step("release kubelet", start(host)).await);
+            // systemd may have taken a job that it gave no answer for.
+            started.unwrap_or_else(|| host.path(gate::KEY).exists())
+        }
         Fate::Unknown if cloud.is_none_or(|it| it == Cloud::Cce) && is_gated(host) => {
             tolerate(exempt(host).await);
             false

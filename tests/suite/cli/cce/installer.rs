@@ -278,6 +278,23 @@ fn a_launch_that_is_abandoned_is_drained_first_with_cces_kubelet_left_running() 
 }
 
 #[test]
+fn a_launch_is_drained_even_if_systemd_does_not_confirm_the_start_of_cces_kubelet() {
+    let vm = installed(&[KUBELET, LIFECYCLE, &script("bad", "pre-kubelet", "false")].concat());
+    let usual = vm.read("testbed/bin/systemctl");
+    let unconfirmed = r#"[ "$*" != "start --no-block kubelet.service" ]"#;
+    vm.program(
+        "systemctl",
+        &usual.replace("\nexit 0", &format!("\n{unconfirmed}")),
+    );
+    vm.turn_ready();
+    vm.run_pod(Pod::named("web"));
+    run_as_unit(&vm).exits(1).says("start --no-block");
+    let callbacks = vm.cce().model().group.callbacks.clone();
+    assert_eq!(callbacks.last().unwrap(), "ready ABANDON");
+    assert!(vm.is_empty());
+}
+
+#[test]
 fn a_killed_run_that_enabled_the_units_has_neither_stopped_nor_gated_cces_kubelet() {
     let slow = script(
         "slow",
