@@ -11,7 +11,7 @@ use super::inspection::{Change, Inspection};
 use crate::host::state::State;
 use crate::host::systemd::{self, systemctl};
 use crate::host::{Host, files, progress, retry};
-use crate::plan::flavor::eks::{MARKER, NODEADM_RUN_UNIT};
+use crate::plan::flavor::eks::{MARKER, NODEADM_CONFIG_UNIT, NODEADM_RUN_UNIT};
 use crate::plan::resource::EksImageWait;
 use crate::plan::systemd::RUN_UNIT;
 
@@ -21,7 +21,7 @@ pub const RUN_UNIT_REACHED: &str = "/run/nodeboot/nodeadm-run-reached";
 /// Under nodeadm the kubelet follows each of these, and so all that they follow.
 pub const LEADERS: [&str; 7] = [
     NODEADM_RUN_UNIT,
-    "nodeadm-config.service",
+    NODEADM_CONFIG_UNIT,
     "cloud-init-local.service",
     "cloud-init.service",
     "cloud-init-network.service",

@@ -24,7 +24,10 @@ pub fn read<T: DeserializeOwned>(tree: &mut Node, problems: &mut Vec<Problem>) -
             .missing
             .and_then(|key| tree.nearest(&path).child(key));
         // A table that is wrong as a whole may be so only for lack of a value that was rejected.
-        let has_lost_value = matches!(&tree.nearest(&path).value, Value::Table(table) if table.values().any(Node::is_rejected));
+        let has_lost_value = match &tree.nearest(&path).value {
+            Value::Table(table) => table.values().any(Node::is_rejected),
+            _ => false,
+        };
         let follows = has_lost_value && problem.missing.is_none() && problem.known.is_empty();
         if !missing.is_some_and(Node::is_rejected) && !follows {
             let (path, invalid) = (path.clone(), problem.invalid);

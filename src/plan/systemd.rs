@@ -4,6 +4,7 @@ use std::fmt::Write;
 
 pub const RUN_UNIT: &str = "nodeboot.service";
 pub const WATCH_UNIT: &str = "nodeboot-watch.service";
+pub const FILES_UNIT: &str = "nodeboot-files.service";
 /// Left by a `watch` that has exited, so that a run which has work for it starts it again.
 pub const WATCH_EXITED: &str = "/run/nodeboot/watch-exited";
 

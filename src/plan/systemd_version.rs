@@ -47,6 +47,14 @@ pub fn program(host: &dyn HostInventory, name: &str) -> String {
     if !is_older_than(host, 239) {
         return name.to_owned();
     }
-    let mut paths = PROGRAM_FOLDERS.iter().map(|it| format!("{it}/{name}"));
-    (paths.find(|path| host.exists(path))).unwrap_or_else(|| format!("/usr/bin/{name}"))
+    path_of(host, name).unwrap_or_else(|| format!("/usr/bin/{name}"))
+}
+
+/// Where systemd finds a program.
+pub fn path_of(host: &dyn HostInventory, program: &str) -> Option<String> {
+    if program.starts_with('/') {
+        return host.exists(program).then(|| program.to_owned());
+    }
+    let mut paths = PROGRAM_FOLDERS.iter().map(|it| format!("{it}/{program}"));
+    paths.find(|path| !program.is_empty() && host.exists(path))
 }

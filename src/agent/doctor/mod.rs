@@ -23,15 +23,13 @@ pub use finding::{Finding, Outcome};
 use crate::host::{Host, systemd};
 use crate::input::Loaded;
 use crate::plan::environment::RESOLVER_UNIT;
-use crate::plan::systemd::{RUN_UNIT, WATCH_UNIT};
+use crate::plan::systemd::{FILES_UNIT, RUN_UNIT, WATCH_UNIT};
 use crate::plan::{self, End, Plan, flavor};
 use crate::spec::{DerivedFact, FlavorName, Secret, Spec, Stage};
 use image::Image;
 use order::{CLOUD_INIT_UNIT, Started};
 use programs::{Need, Programs};
 use units::Units;
-
-const FILES_UNIT: &str = "nodeboot-files.service";
 
 #[derive(Serialize)]
 pub struct Diagnosis {

@@ -5,10 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::image::{Image, file_name};
 use super::programs::has_minimum;
 use crate::plan::service::{self, PREFIXES};
-use crate::plan::systemd::{RUNTIME_FOLDER, UNIT_FOLDERS, template_of};
-
-/// What generators have made on a running machine, they will make again at the next boot.
-const GENERATED: [&str; 2] = ["/run/systemd/generator", "/run/systemd/generator.late"];
+use crate::plan::systemd::{GENERATED_FOLDERS, RUNTIME_FOLDER, UNIT_FOLDERS, template_of};
 
 pub struct Units<'a> {
     image: &'a Image<'a>,
@@ -36,8 +33,11 @@ impl<'a> Units<'a> {
         // What was put in /run by hand is gone after a reboot.
         let lasting = UNIT_FOLDERS.into_iter().filter(|it| *it != RUNTIME_FOLDER);
         let mut folders = Vec::from_iter(lasting);
-        folders.insert(1, GENERATED[0]);
-        folders.push(GENERATED[1]);
+        // What generators have made on a running machine, they will make again at the next boot.
+        let [early, usual, late] = GENERATED_FOLDERS;
+        folders.insert(1, usual);
+        folders.insert(0, early);
+        folders.push(late);
         let mut paths = BTreeMap::<String, Vec<String>>::new();
         for folder in &folders {
             for name in image.list(folder) {

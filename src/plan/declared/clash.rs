@@ -5,12 +5,21 @@ use std::path::Path;
 
 use super::{Entry, entries};
 use crate::plan::file::File;
-use crate::plan::flavor::{self, eks::NODEADM_RUN_UNIT};
+use crate::plan::flavor::eks::{NODEADM_CONFIG_UNIT, NODEADM_RUN_UNIT};
 use crate::plan::service::{OWN_NAMES, file_name};
-use crate::plan::{azure, environment, registries, system};
+use crate::plan::systemd::{FILES_UNIT, RUN_UNIT, WATCH_UNIT};
+use crate::plan::{azure, environment, flavor, registries, system};
 use crate::spec::file::template;
 use crate::spec::unit::UnitState;
 use crate::spec::{KeyProblem, Spec, ValueProblem};
+
+const OWN_UNITS: [&str; 5] = [
+    RUN_UNIT,
+    WATCH_UNIT,
+    FILES_UNIT,
+    NODEADM_CONFIG_UNIT,
+    NODEADM_RUN_UNIT,
+];
 
 /// Those that show on any image.
 pub fn problems(spec: &Spec) -> Vec<KeyProblem> {
@@ -18,11 +27,7 @@ pub fn problems(spec: &Spec) -> Vec<KeyProblem> {
     for (index, unit) in spec.units.iter().enumerate() {
         let (name, index) = (unit.name.as_str(), index.to_string());
         let mut refuse = |key, it: ValueProblem| problems.push(it.at(&["units", &index, key]));
-        let is_ours = flavor::gated_units().contains(&name)
-            || [NODEADM_RUN_UNIT, "nodeadm-config.service"].contains(&name)
-            || ["", "-watch", "-files"]
-                .map(|it| format!("nodeboot{it}.service"))
-                .contains(&name.to_owned());
+        let is_ours = flavor::gated_units().contains(&name) || OWN_UNITS.contains(&name);
         if is_ours
             && (unit.content.is_some() || unit.is_started() || unit.state == UnitState::Masked)
         {

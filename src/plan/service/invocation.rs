@@ -2,7 +2,7 @@
 
 use crate::document::shell::{self, Command};
 use crate::plan::inventory::HostInventory;
-use crate::plan::systemd_version::PROGRAM_FOLDERS;
+use crate::plan::systemd_version::path_of;
 
 /// Programs that start the rest of their command line.
 const LAUNCHERS: [&str; 17] = [
@@ -162,15 +162,6 @@ fn literal_words(command: &Command) -> Vec<String> {
         !(word.expands || awaits_value && command.words.get(at + 1).is_some_and(|it| it.expands))
     };
     Vec::from_iter(words.filter(is_known).map(|(_, it)| it.text.clone()))
-}
-
-/// Where systemd finds a program.
-fn path_of(host: &dyn HostInventory, program: &str) -> Option<String> {
-    if program.starts_with('/') {
-        return host.exists(program).then(|| program.to_owned());
-    }
-    let mut paths = PROGRAM_FOLDERS.iter().map(|it| format!("{it}/{program}"));
-    paths.find(|path| !program.is_empty() && host.exists(path))
 }
 
 pub fn file_name(path: &str) -> &str {

@@ -87,7 +87,10 @@ impl Caller {
     pub fn endpoint(&self, service: &str, region: &str) -> Result<Url> {
         let is_plain = |c: char| c.is_ascii_alphanumeric() || c == '-';
         ensure!(region.chars().all(is_plain), "{region:?} is not a region");
-        let name = service.to_uppercase().replace("SECRETS", "SECRETS_");
+        let name = match service {
+            "secretsmanager" => "SECRETS_MANAGER".to_owned(),
+            other => other.to_uppercase(),
+        };
         let url = self.endpoint_override(&name);
         let url = url.unwrap_or_else(|| {
             let fips = self.variables.is_true("AWS_USE_FIPS_ENDPOINT");

@@ -33,6 +33,7 @@ const PROVIDER_CONFIG: &str = "/etc/eks/image-credential-provider/config.json";
 /// Once this exists, the image's network helper leaves new interfaces to the network plugin.
 pub const MARKER: &str = "/run/nodeadm/init";
 const NETWORK_HELPER: &str = "udev-net-manager@.service";
+pub const NODEADM_CONFIG_UNIT: &str = "nodeadm-config.service";
 /// nodeadm's second unit, or the stand-in for it.
 pub const NODEADM_RUN_UNIT: &str = "nodeadm-run.service";
 pub const STAND_INS: &str = "/usr/lib/nodeboot/stand-ins/";
