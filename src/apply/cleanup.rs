@@ -129,6 +129,17 @@ fn inspect_stale(found: &mut Inspection, path: &str, entry: &Entry) -> Result<()
     if is_safe || !entry.is_of_whole_file() {
         return undo(found, path, entry);
     }
+    if let Some(cleaned) = entry.without_logins(found.file(path).unwrap_or_default().as_ref()) {
+        let original = Some(cleaned);
+        return undo(
+            found,
+            path,
+            &Entry {
+                original,
+                ..entry.clone()
+            },
+        );
+    }
     if !found.credentials.contains(path) {
         found.warnings.push(format!(
             "{path} has left the configuration, but is kept, because it is not known to be as \

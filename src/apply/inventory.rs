@@ -57,13 +57,14 @@ impl<'a> Inventory<'a> {
         (inside.map(|it| self.host.path(it)).filter(|it| it.exists())).unwrap_or(real)
     }
 
-    /// What the image had at this path, if nodeboot's own file is there now.
-    fn original(&self, path: &str) -> Option<Option<&Snapshot>> {
+    /// What this path would have without nodeboot, if that is not what it has now.
+    fn original(&self, path: &str) -> Option<Option<Snapshot>> {
         let entry = self.manifest.0.get(path)?;
         let current = Snapshot::of(&self.real(path)).ok()?;
-        entry
-            .wrote(current.as_ref())
-            .then_some(entry.original.as_ref())
+        if entry.wrote(current.as_ref()) {
+            return Some(entry.original.clone());
+        }
+        entry.without_logins(current.as_ref()).map(Some)
     }
 }
 
@@ -73,7 +74,7 @@ impl HostInventory for Inventory<'_> {
             return Some((*text).to_owned());
         }
         let bytes = match self.original(path) {
-            Some(original) => original?.bytes.clone(),
+            Some(original) => original?.bytes,
             None => files::read(&self.target(path)).ok()??,
         };
         Some(String::from_utf8_lossy(&bytes).into_owned())

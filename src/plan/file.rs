@@ -1,5 +1,7 @@
 //! A file that a Plan puts in place.
 
+use std::collections::BTreeSet;
+
 use serde_json::Value;
 
 use crate::spec::Secret;
@@ -23,8 +25,8 @@ pub struct File {
     pub owner: Option<Owner>,
     /// Its content was made from the file's own, which another program writes.
     pub is_amended: bool,
-    /// For such a file, what it was made from less the secrets that nodeboot had put in, if any.
-    pub without_secrets: Option<String>,
+    /// Where such a file gets registries' credentials, as JSON pointers.
+    pub logins: BTreeSet<String>,
     /// The configuration asks for it outright, so it may be anywhere. What was there before is
     /// always kept, and the folders that are made for it go when it does.
     pub is_declared: bool,
@@ -110,7 +112,7 @@ impl File {
             mode: None,
             owner: None,
             is_amended: false,
-            without_secrets: None,
+            logins: BTreeSet::new(),
             is_declared: false,
         }
     }

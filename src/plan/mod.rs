@@ -14,7 +14,7 @@ pub mod identity;
 pub mod inputs;
 pub mod inventory;
 pub mod masking;
-mod registries;
+pub mod registries;
 pub mod resource;
 pub mod restarts;
 pub mod runtime;

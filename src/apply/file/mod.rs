@@ -206,18 +206,11 @@ fn updated(
         entry.digests = earlier.into_iter().chain([latest]).collect();
     }
     if file.is_amended && !is_ours {
-        // Someone has edited nodeboot's version, and that must not come back with its secrets.
-        let cleaned = (file.without_secrets.as_ref())
-            .filter(|_| entry.masked.is_some() && current != entry.original);
-        entry.original = cleaned.map_or(current, |text| {
-            let earlier = entry.original.take().unwrap_or(Snapshot::new([], PUBLIC));
-            Some(Snapshot {
-                bytes: text.clone().into(),
-                link: None,
-                ..earlier
-            })
-        });
+        entry.original = entry.without_logins(current.as_ref()).or(current);
     }
+    // Until the write has been made, the file has the earlier ones.
+    entry.logins.retain(|_| !is_right);
+    entry.logins.extend(file.logins.iter().cloned());
     entry.read_by.clone_from(&file.read_by);
     entry.restarts.clone_from(&file.restarts);
     entry.has_owner = file.owner.is_some();

@@ -9,8 +9,9 @@ use ring::digest::{SHA256, digest as sha};
 use serde::{Deserialize, Serialize};
 
 use crate::host::Host;
-use crate::host::files::Snapshot;
+use crate::host::files::{PRIVATE, PUBLIC, Snapshot};
 use crate::host::state::{INSTANCE_FOLDER, Record, State};
+use crate::plan::registries::logins;
 
 /// By path. The files come along with an image, so it holds whichever instance wrote it.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -51,6 +52,9 @@ pub struct Entry {
     /// For a file with secrets, its text without them.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub masked: Option<String>,
+    /// Where an amended file may have credentials that nodeboot put in, as JSON pointers.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub logins: BTreeSet<String>,
     /// For a file that scripts may edit, the [`plan_digest`] of the text that they were given.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub planned: Option<String>,
@@ -64,6 +68,24 @@ impl Entry {
     /// Whether the file is as nodeboot wrote it.
     pub fn wrote(&self, file: Option<&Snapshot>) -> bool {
         file.is_some_and(|file| self.digests.contains(&digest(&file.bytes)))
+    }
+
+    /// What takes the original's place once someone has edited a file that has nodeboot's logins.
+    pub fn without_logins(&self, edited: Option<&Snapshot>) -> Option<Snapshot> {
+        let edited = edited.filter(|_| !self.logins.is_empty())?;
+        let original = self.original.clone().unwrap_or(Snapshot::new([], PUBLIC));
+        let [theirs, before] = [edited, &original].map(|it| String::from_utf8_lossy(&it.bytes));
+        let cleaned = logins::take_out(&theirs, &before, &self.logins)?;
+        Some(Snapshot {
+            bytes: cleaned.text.into(),
+            mode: if cleaned.is_private {
+                PRIVATE
+            } else {
+                original.mode
+            },
+            link: None,
+            ..original
+        })
     }
 }
 

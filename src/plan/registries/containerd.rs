@@ -4,7 +4,8 @@ use std::fmt::Write;
 
 use serde_json::{Value, json};
 
-use super::{Files, Logins, authority_files, authority_path, refusal};
+use super::logins::{Logins, places};
+use super::{Files, authority_files, authority_path, refusal};
 use crate::document::json::merge_patch;
 use crate::document::toml;
 use crate::plan::file::{Content, File};
@@ -52,11 +53,7 @@ pub fn files(
     }
     let mut logins = Logins::default();
     let configs = logins.configs(registries, RegistryHost::server);
-    let stripped = Logins::stripped(
-        &original,
-        &format!("/plugins/{plugin}/registry/configs"),
-        &configs,
-    );
+    let places = places(&format!("/plugins/{plugin}/registry/configs"), &configs);
     let mut ours = json!({ "config_path": folders });
     if configs != json!({}) {
         ours["configs"] = configs;
@@ -65,15 +62,13 @@ pub fn files(
         &mut config,
         &json!({ "plugins": { plugin: { "registry": ours } } }),
     );
-    let amend = || {
-        Ok((
-            logins.content(&config, as_toml)?,
-            stripped.as_ref().map(as_toml).transpose()?,
-        ))
-    };
-    let amended = (config != original).then(amend);
-    let files = host_files(registries, folder.trim_end_matches('/'));
-    Ok((files, amended.transpose()?, UNIT.to_owned()))
+    let amended = (config != original).then(|| logins.content(&config, as_toml));
+    Ok(Files {
+        own: host_files(registries, folder.trim_end_matches('/')),
+        amended: amended.transpose()?,
+        logins: places,
+        unit: UNIT.to_owned(),
+    })
 }
 
 fn has_older_settings(registry: &Value) -> bool {

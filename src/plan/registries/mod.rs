@@ -1,16 +1,16 @@
 //! `[registries]`, in the form that the flavor's runtime reads.
 
 mod containerd;
+pub mod logins;
 mod rancher;
 
-use serde_json::{Value, json};
+use std::collections::BTreeSet;
 
-use super::file::{Content, Encoding, File, HIDDEN, Piece};
+use super::file::{Content, File};
 use super::flavor::{Setup, configured_runtime};
 use super::inputs::Inputs;
-use super::masking::mask_document;
-use crate::spec::registry::{Credentials, Registries, RegistryHost};
-use crate::spec::{FlavorName, KeyProblem, Secret, Spec, ValueProblem, word};
+use crate::spec::registry::Registries;
+use crate::spec::{FlavorName, KeyProblem, Spec, ValueProblem, word};
 
 /// Adds their files to `setup`. The runtime's own configuration is amended, wherever it comes
 /// from, and so leaves `declared` if it was there.
@@ -38,31 +38,40 @@ pub(super) fn add(
         .to_owned(),
         None => inputs.host.read(path).unwrap_or_default(),
     };
-    let (files, amended, unit) = match &form {
+    let Files {
+        own,
+        amended,
+        logins,
+        unit,
+    } = match &form {
         Some(form) => rancher::files(inputs, form, &text)?,
         None => containerd::files(&inputs.spec.registries, setup.runtime_unit, &text)?,
     };
-    if let Some((content, without_secrets)) = amended {
+    if let Some(content) = amended {
         let planned = (in_setup.map(|at| setup.files.remove(at)))
             .or(in_declared.map(|at| declared.remove(at)));
         let mut file = planned.unwrap_or(File {
             is_amended: true,
-            without_secrets,
+            logins,
             ..File::declared(path, Content::Absent, Vec::new())
         });
         file.mode.take_if(|_| content.is_private());
         file.restarts.push(unit);
         setup.files.push(File { content, ..file });
     }
-    setup.files.extend(files);
+    setup.files.extend(own);
     Ok(())
 }
 
-/// The files of their own, what the runtime's configuration becomes if it changes, and its unit.
-type Files = (Vec<File>, Option<Amended>, String);
-
-/// With what it was made from, less any credentials that came from `[registries]`.
-type Amended = (Content, Option<String>);
+struct Files {
+    own: Vec<File>,
+    /// What the runtime's configuration becomes, if it changes.
+    amended: Option<Content>,
+    /// Where that has their credentials.
+    logins: BTreeSet<String>,
+    /// The unit that reads it.
+    unit: String,
+}
 
 /// Those that show on a usual image.
 pub(super) fn problems(spec: &Spec) -> Option<KeyProblem> {
@@ -122,79 +131,4 @@ fn authority_files(registries: &Registries, folder: &str) -> Vec<File> {
         Some(File::certificate(&path, registry.ca.as_ref()?))
     });
     files.collect()
-}
-
-/// The secrets of a document, each of which has a marker in its place until it is written.
-#[derive(Default)]
-struct Logins(Vec<Secret>);
-
-impl Logins {
-    /// By host, what both containerd and k3s have under `configs`.
-    fn configs(&mut self, registries: &Registries, name: fn(&RegistryHost) -> &str) -> Value {
-        let mut configs = json!({});
-        for (host, registry) in &registries.0 {
-            if let Some(Credentials { username, password }) = &registry.credentials {
-                let auth =
-                    json!({ "username": self.mark(username), "password": self.mark(password) });
-                configs[name(host)] = json!({ "auth": auth });
-            }
-        }
-        configs
-    }
-
-    fn mark(&mut self, secret: &Secret) -> String {
-        self.0.push(secret.clone());
-        marker(self.0.len() - 1)
-    }
-
-    /// `document` less the credentials that `ours` gives, if it has any of them at `place`.
-    fn stripped(document: &Value, place: &str, ours: &Value) -> Option<Value> {
-        let mut stripped = document.clone();
-        let theirs = stripped.pointer_mut(place)?.as_object_mut()?;
-        for (host, _) in ours
-            .as_object()?
-            .iter()
-            .filter(|it| it.1.get("auth").is_some())
-        {
-            let config = theirs.get_mut(host).and_then(Value::as_object_mut);
-            if config.is_some_and(|it| it.remove("auth").is_some() && it.is_empty()) {
-                theirs.remove(host);
-            }
-        }
-        (stripped != *document).then_some(stripped)
-    }
-
-    /// `render` writes strings in double quotes.
-    fn content(
-        self,
-        document: &Value,
-        render: fn(&Value) -> Result<String, KeyProblem>,
-    ) -> Result<Content, KeyProblem> {
-        let (text, hidden) = (render(document)?, mask_document(document));
-        if hidden == *document && self.0.is_empty() {
-            return Ok(Content::Text(text));
-        }
-        let mut found = Vec::new();
-        for (index, secret) in self.0.into_iter().enumerate() {
-            let quoted = format!("\"{}\"", marker(index));
-            found.extend(text.find(&quoted).map(|at| (at..at + quoted.len(), secret)));
-        }
-        found.sort_unstable_by_key(|(range, _)| range.start);
-        let between = |range| Piece::Text(text.get(range).map_or(String::new(), str::to_owned));
-        let (mut pieces, mut done) = (Vec::new(), 0);
-        for (range, secret) in found {
-            pieces.extend([
-                between(done..range.start),
-                Piece::Secret(secret, Encoding::Quoted),
-            ]);
-            done = range.end;
-        }
-        pieces.push(between(done..text.len()));
-        let masked = render(&hidden)?;
-        Ok(Content::Template { pieces, masked })
-    }
-}
-
-fn marker(index: usize) -> String {
-    format!("{HIDDEN}-{index}")
 }

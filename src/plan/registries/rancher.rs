@@ -3,7 +3,8 @@
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{Files, Logins, authority_files, authority_path, refusal};
+use super::logins::{Logins, places};
+use super::{Files, authority_files, authority_path, refusal};
 use crate::document::json::merge_patch;
 use crate::document::tree::Origin;
 use crate::document::yaml;
@@ -47,16 +48,16 @@ pub fn files(inputs: &Inputs, form: &RancherForm, text: &str) -> Result<Files, K
             form.path
         ));
     }
-    let stripped = Logins::stripped(&document, "/configs", &ours["configs"]);
     merge_patch(&mut document, &ours);
     let content = logins.content(&document, |it| Ok(format!("{it:#}\n")))?;
     let mut files = authority_files(registries, AUTHORITY_FOLDER);
     (files.iter_mut()).for_each(|file| file.restarts.push(form.unit.to_owned()));
-    Ok((
-        files,
-        Some((content, stripped.map(|it| format!("{it:#}\n")))),
-        form.unit.to_owned(),
-    ))
+    Ok(Files {
+        own: files,
+        amended: Some(content),
+        logins: places("/configs", &ours["configs"]),
+        unit: form.unit.to_owned(),
+    })
 }
 
 pub fn read(path: &str, text: &str) -> Result<Value, KeyProblem> {

@@ -70,6 +70,70 @@ fn an_edit_of_containerds_configuration_outlasts_the_credentials_that_were_in_it
     assert_eq!(mode(&machine, CONTAINERD), "0644");
 }
 
+fn logins(hosts: &[&str]) -> String {
+    let login = |host| {
+        format!(
+            "registries.'{host}'.credentials = {{ username = 'u', password = 'sesame-{host}' }}\n"
+        )
+    };
+    hosts.iter().map(login).collect()
+}
+
+#[test]
+fn credentials_leave_an_edited_file_whichever_changes_come_with_the_edit() {
+    let mirror = "registries.'c.io'.mirrors = ['https://m.example']";
+    let k3s = "etc/rancher/k3s/registries.yaml";
+    for (flavor, path, edit) in [
+        ("generic", CONTAINERD, "oom_score = -9\n"),
+        ("k3s", k3s, "# Edited.\n"),
+    ] {
+        for next in [
+            logins(&["b.io"]),
+            logins(&["c.io"]),
+            mirror.into(),
+            String::new(),
+        ] {
+            let machine = node("");
+            let credential = machine.read("testbed/kubeconfig");
+            let run = |config: &str| {
+                // The made-up systemd plays no k3s.
+                machine.write("var/lib/rancher/k3s/agent/kubelet.kubeconfig", &credential);
+                machine.turn_ready();
+                machine.configure(&format!("kubelet.flavor = '{flavor}'\n{config}"));
+                machine.nodeboot("run").exits(0);
+                machine.read(path)
+            };
+            let ours = run(&logins(&["a.io", "b.io"]));
+            machine.write(path, &format!("{edit}{ours}"));
+            assert!(!run(&next).contains("sesame-a.io"), "{flavor}: {next}");
+            let left = run("");
+            assert!(!left.contains("sesame"), "{next}: {left}");
+            assert!(flavor == "k3s" || left.contains(edit), "{next}: {left}");
+            assert_eq!(mode(&machine, path), "0644");
+        }
+    }
+}
+
+#[test]
+fn an_edited_file_gets_the_images_login_back_and_stays_private_for_it() {
+    let machine = node("");
+    let table = "[plugins.'io.containerd.grpc.v1.cri'.registry.configs.'a.io'.auth]";
+    machine.write(
+        CONTAINERD,
+        &format!("version = 2\n{table}\npassword = 'theirs'\n"),
+    );
+    apply(&machine, &logins(&["a.io"]));
+    machine.write(CONTAINERD, &(machine.read(CONTAINERD) + "# Edited.\n"));
+    apply(&machine, &logins(&["a.io"]));
+    apply(&machine, "");
+    let left = machine.read(CONTAINERD);
+    assert!(
+        left.contains("theirs") && !left.contains("sesame"),
+        "{left}"
+    );
+    assert_eq!(mode(&machine, CONTAINERD), "0600");
+}
+
 #[test]
 fn registries_cannot_go_into_a_file_that_is_given_by_reference() {
     let config = "registries.'a.io'.mirrors = ['https://m.example']
