@@ -192,7 +192,7 @@ fn updated(
     // Nor can one that ends with the boot.
     let original = original.filter(|_| !file.path.starts_with("/run/"));
     let mut entry = entry.unwrap_or(Entry {
-        is_original_clean: file.is_declared && !is_right,
+        is_original_clean: file.is_declared,
         original,
         ..Entry::default()
     });

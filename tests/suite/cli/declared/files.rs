@@ -200,7 +200,11 @@ fn a_file_on_a_volume_is_not_written_while_volumes_are_skipped() {
 fn the_images_private_file_comes_back_after_clear_or_having_had_the_same_text() {
     use std::os::unix::fs::PermissionsExt;
 
-    for (content, undo) in [("ours", "clear --yes"), ("theirs", "run")] {
+    for (content, undo) in [
+        ("ours", "clear --yes"),
+        ("theirs", "clear --yes"),
+        ("theirs", "run"),
+    ] {
         let machine = node("");
         machine.write("etc/ssh/sshd_config", "theirs");
         let private = std::fs::Permissions::from_mode(0o600);
