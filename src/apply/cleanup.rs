@@ -2,6 +2,7 @@
 //! image's own put back.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
 
 use anyhow::Result;
 
@@ -52,6 +53,10 @@ pub fn inspect(found: &mut Inspection, cleanup: &Cleanup) -> Result<()> {
     planned.extend(cleanup.files.iter().map(|it| (&it.path, &it.content)));
     let mut stale = found.manifest()?.0.clone();
     for (path, entry) in stale.extract_if(.., |path, _| planned.contains_key(path)) {
+        // A killed write may have been of a text that is no longer wanted.
+        if entry.masked.is_some() && !found.writes.contains_key(&path) {
+            write::remove_draft(found, &path)?;
+        }
         if let Some(Content::Lines(lines)) = planned.get(&path) {
             keep_lines(found, &path, &entry, lines)?;
         }
@@ -98,10 +103,7 @@ fn pass_on_respelt(
     files: &[File],
 ) -> Result<()> {
     let host = found.state.host.clone();
-    let real = |path: &str| {
-        let (folder, name) = path.rsplit_once('/')?;
-        Some(host.follow_links(folder)?.join(name))
-    };
+    let real = |path: &str| folders::real_path(&host, path);
     let mut planned = BTreeMap::new();
     planned.extend(
         files
@@ -110,9 +112,13 @@ fn pass_on_respelt(
     );
     for path in Vec::from_iter(stale.keys().cloned()) {
         let entries = &mut found.manifest()?.0;
-        if let Some(new) = real(&path).and_then(|it| entries.get_mut(*planned.get(&it)?))
+        if let Some(respelt) = real(&path).and_then(|it| planned.get(&it))
+            && let Some(new) = entries.get_mut(*respelt)
             && let Some(old) = stale.remove(&path)
         {
+            let made = folders::made_for(&path, old.folder.as_deref()).len();
+            let top = Path::new(respelt).ancestors().skip(1).take(made).last();
+            new.folder = top.map(|it| it.to_string_lossy().into_owned());
             (new.original, new.is_original_clean) = (old.original, old.is_original_clean);
             entries.remove(&path);
         }

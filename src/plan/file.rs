@@ -30,6 +30,8 @@ pub struct File {
     /// The configuration asks for it outright, so it may be anywhere. What was there before is
     /// always kept, and the folders that are made for it go when it does.
     pub is_declared: bool,
+    /// Earlier files of nodeboot's that are in its way are removed for it.
+    pub may_displace: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -114,6 +116,7 @@ impl File {
             is_amended: false,
             logins: BTreeSet::new(),
             is_declared: false,
+            may_displace: false,
         }
     }
 

@@ -1,12 +1,15 @@
-//! The folders that nodeboot has made for a file, and that go with the last file in them.
+//! The folders of the user's files: what is in their way, and those that go with their last file.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
-use anyhow::Result;
+use anyhow::{Result, bail};
+use walkdir::WalkDir;
 
-use super::write::Write;
+use super::write::{self, Write};
 use crate::apply::inspection::Inspection;
+use crate::host::Host;
+use crate::plan::file::File;
 
 /// The topmost folder above `path` that is nodeboot's, or is about to be.
 pub fn topmost(found: &mut Inspection, path: &str) -> Result<Option<String>> {
@@ -44,6 +47,7 @@ pub fn make_room(found: &mut Inspection, path: &str) -> Result<()> {
     let beneath = (entries.range(start.clone()..)).take_while(|it| it.0.starts_with(&start));
     let in_the_way = above.chain(beneath).filter(|it| it.1.original.is_none());
     for (other, entry) in Vec::from_iter(in_the_way.map(|it| (it.0.clone(), it.1.clone()))) {
+        write::remove_draft(found, &other)?;
         // After a kill, the new folder may be there already.
         let is_folder = found.state.host.path(&other).is_dir();
         let current = if is_folder { None } else { found.file(&other)? };
@@ -62,6 +66,55 @@ pub fn make_room(found: &mut Inspection, path: &str) -> Result<()> {
         found.manifest()?.0.remove(&other);
     }
     Ok(())
+}
+
+/// Fails, before anything is written, if what is left would keep a file from being at `path`.
+pub fn require_room(found: &Inspection, path: &str) -> Result<()> {
+    let host = &found.state.host;
+    let is_going = |it: &Path| {
+        found.stale_folders.contains(it) || found.writes.get(&*it.to_string_lossy()) == Some(&None)
+    };
+    let mut above = Path::new(path).ancestors().skip(1);
+    if let Some(nearest) = above.find(|it| host.path(it).exists())
+        && !host.path(nearest).is_dir()
+        && !is_going(nearest)
+    {
+        bail!(
+            "cannot write {path}, because {} is not a folder",
+            nearest.display()
+        );
+    }
+    let real = host.path(path);
+    if !real.is_dir() {
+        return Ok(());
+    }
+    let held = WalkDir::new(&real).min_depth(1).into_iter().flatten();
+    let mut held =
+        held.filter_map(|it| Some(Path::new(path).join(it.path().strip_prefix(&real).ok()?)));
+    match held.find(|it| !is_going(it)) {
+        Some(other) => bail!(
+            "cannot write {path}, because it is a folder that holds {}",
+            other.display()
+        ),
+        None => Ok(()),
+    }
+}
+
+/// Two paths that lead to one file would undo each other on every run.
+pub fn refuse_twins(host: &Host, files: &[File]) -> Result<()> {
+    let mut seen = BTreeMap::new();
+    for File { path, .. } in files.iter().filter(|it| it.is_declared) {
+        if let Some(other) = real_path(host, path).and_then(|it| seen.insert(it, path)) {
+            bail!("{other} and {path} are one file, by way of a link; remove one of them");
+        }
+    }
+    Ok(())
+}
+
+/// With the links among its folders followed.
+pub fn real_path(host: &Host, path: &str) -> Option<PathBuf> {
+    let (folder, name) = path.rsplit_once('/')?;
+    Some(host.follow_links(folder)?.join(name))
 }
 
 /// The folders from the file's own up to `top`.

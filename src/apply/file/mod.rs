@@ -35,9 +35,13 @@ pub async fn commit(found: &Inspection, files: &[File]) -> Result<()> {
 }
 
 pub async fn inspect(found: &mut Inspection, files: &[File]) -> Result<()> {
+    folders::refuse_twins(&found.state.host, files)?;
     for file in files {
-        if file.is_declared {
+        if file.may_displace {
             folders::make_room(found, &file.path)?;
+        }
+        if file.is_declared {
+            folders::require_room(found, &file.path)?;
         }
         match &file.content {
             Content::Absent => write::remove(found, &file.path)?,

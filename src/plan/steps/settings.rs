@@ -21,6 +21,8 @@ impl Builder<'_> {
             declared.retain(|file| !is_on_volume(inputs.spec, file));
         }
         self.allow_edits(&mut declared);
+        let is_whole = self.situation.is_repeatable();
+        (declared.iter_mut()).for_each(|file| file.may_displace = is_whole);
         let (late, early) =
             (declared.iter().cloned()).partition(|it| declared::lacks_owner(inputs, it));
         self.late_files = late;

@@ -1,6 +1,7 @@
 //! Changes to a configuration, or to its files, that could lose a file or leave a secret.
 
 use super::{CONTAINERD, apply, assert_refused, image, mode, node, put_object, put_parameter};
+use crate::support::Machine;
 
 fn file_at(path: &str) -> String {
     format!("files = [{{ path = '{path}', content = 'text' }}]")
@@ -188,4 +189,79 @@ fn check_refuses_what_the_flavor_or_the_runtime_could_not_take() {
         ),
         (format!("kubelet.flavor = 'cce'\n{from_ssm}"), "ssm /p"),
     ]);
+}
+
+#[test]
+fn a_draft_that_a_kill_left_goes_whatever_the_configuration_has_become() {
+    let private = "files = [{ path = '/etc/q', content = 'a', mode = '0600' }]";
+    for (first, draft, next) in [
+        (
+            file_at("/etc/q/a"),
+            "etc/q/.a.nodeboot-draft",
+            file_at("/etc/q"),
+        ),
+        (
+            file_at("/etc/q"),
+            "etc/.q.nodeboot-draft",
+            file_at("/etc/q/a"),
+        ),
+        (private.into(), "etc/.q.nodeboot-draft", private.into()),
+    ] {
+        let machine = node("");
+        apply(&machine, &first);
+        machine.write(draft, "sesame");
+        apply(&machine, &next);
+        assert!(!machine.path(draft).exists(), "{next}");
+    }
+}
+
+#[track_caller]
+fn assert_foreseen_and_harmless(machine: &Machine, config: &str, words: &str) {
+    machine.configure(config);
+    let before = image(machine);
+    machine.nodeboot("plan").says(words);
+    machine.nodeboot("run").exits(1).says(words);
+    assert_eq!(image(machine), before);
+}
+
+#[test]
+fn a_path_that_is_blocked_is_foreseen_and_costs_no_file() {
+    let machine = node("");
+    apply(&machine, &file_at("/etc/a/b"));
+    machine.write("etc/a/other", "");
+    assert_foreseen_and_harmless(&machine, &file_at("/etc/a"), "holds /etc/a/other");
+    let beneath = file_at("/etc/a/other/c/d");
+    assert_foreseen_and_harmless(&machine, &beneath, "/etc/a/other is not a folder");
+}
+
+#[test]
+fn two_paths_that_lead_to_one_file_are_refused() {
+    let machine = node("");
+    apply(&machine, "");
+    std::os::unix::fs::symlink("usr/lib", machine.path("lib")).unwrap();
+    let both =
+        "files = [{ path = '/lib/n/a', content = '1' }, { path = '/usr/lib/n/a', content = '2' }]";
+    assert_foreseen_and_harmless(&machine, both, "are one file");
+}
+
+#[test]
+fn a_partial_run_removes_no_file_to_make_room() {
+    let machine = node("");
+    apply(&machine, &file_at("/etc/a/b"));
+    machine.configure(&file_at("/etc/a"));
+    machine
+        .nodeboot("run --no-user-data")
+        .exits(1)
+        .says("holds /etc/a/b");
+    assert_eq!(machine.read("etc/a/b"), "text");
+}
+
+#[test]
+fn the_folder_of_a_respelt_path_goes_with_its_file() {
+    let machine = node("");
+    std::os::unix::fs::symlink("usr/lib", machine.path("lib")).unwrap();
+    for config in [file_at("/lib/n/a"), file_at("/usr/lib/n/a"), String::new()] {
+        apply(&machine, &config);
+    }
+    assert!(!machine.path("usr/lib/n").exists());
 }
