@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
-use super::{Entry, entries};
+use super::{Entry, copies, entries};
 use crate::plan::file::File;
 use crate::plan::flavor::eks::{NODEADM_CONFIG_UNIT, NODEADM_RUN_UNIT};
 use crate::plan::service::{OWN_NAMES, file_name};
@@ -59,7 +59,9 @@ pub fn problems(spec: &Spec) -> Vec<KeyProblem> {
         }
     }
     if !spec.files.is_empty() || !spec.units.is_empty() {
-        problems.extend(among(&entries(spec), &managed_paths(spec)));
+        let entries = entries(spec);
+        problems.extend(among(&entries, &managed_paths(spec)));
+        problems.extend(copies::problem(&entries));
     }
     problems
 }

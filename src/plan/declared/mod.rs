@@ -1,6 +1,7 @@
 //! `[[files]]` and `[[units]]`, as the files that they come to.
 
 pub mod clash;
+pub mod copies;
 pub mod overlay;
 
 use super::file::{Content, Encoding, File, HIDDEN, Piece};
@@ -90,7 +91,7 @@ pub(super) fn needs(spec: &Spec) -> Vec<Fact> {
 
 pub(super) fn files(spec: &Spec, facts: &Facts) -> Result<Vec<File>, Vec<KeyProblem>> {
     let (mut files, mut problems) = (Vec::new(), Vec::new());
-    for entry in entries(spec) {
+    for entry in copies::in_order(entries(spec)) {
         match content(&entry, facts) {
             Ok(content) => files.push(File {
                 content,

@@ -23,9 +23,7 @@ impl Builder<'_> {
         self.allow_edits(&mut declared);
         let is_whole = self.situation.is_repeatable();
         (declared.iter_mut()).for_each(|file| file.may_displace = is_whole);
-        let (late, early) =
-            (declared.iter().cloned()).partition(|it| declared::lacks_owner(inputs, it));
-        self.late_files = late;
+        let early = self.put_off_unowned(&declared);
         self.write(Phase::Files, "files", early);
         let kubelet_unit = self.node.map(|node| &node.kubelet.unit);
         let kernel = system::kernel(system, kubelet_unit);
@@ -49,6 +47,22 @@ impl Builder<'_> {
             self.add(Phase::CloudInit, Some("users"), Blame::Node, [wait]);
         }
         declared
+    }
+
+    /// Returns the files to write now. One that a reference reads is root's until its owner exists.
+    fn put_off_unowned(&mut self, declared: &[File]) -> Vec<File> {
+        let mut early = Vec::new();
+        for mut file in declared.iter().cloned() {
+            if declared::lacks_owner(self.inputs, &file) {
+                self.late_files.push(file.clone());
+                if !declared::copies::is_read(self.inputs.spec, &file.path) {
+                    continue;
+                }
+                (file.owner, file.restarts) = (None, Vec::new());
+            }
+            early.push(file);
+        }
+        early
     }
 
     fn flavor_files(&mut self, setup: &Setup) -> Vec<File> {

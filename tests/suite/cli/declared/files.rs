@@ -216,3 +216,23 @@ fn the_images_private_file_comes_back_after_clear_or_having_had_the_same_text() 
         assert_eq!(machine.read("etc/ssh/sshd_config"), "theirs");
     }
 }
+
+#[test]
+fn a_file_may_copy_another_in_any_order_and_before_that_ones_owner_exists() {
+    let (user, group) = (geteuid(), getegid());
+    let make_user = format!("echo late:x:{user}:{group}::/: >> etc/passwd");
+    let config = |text: &str| {
+        file("/etc/a", "content.file = '/etc/b'")
+            + &file("/etc/b", "content.file = '/etc/c'")
+            + &file("/etc/c", &format!("content = '{text}'\nowner = 'late'"))
+            + &script("user", "pre-kubelet", &make_user)
+    };
+    let machine = node("");
+    for text in ["first", "second"] {
+        apply(&machine, &config(text));
+        assert_eq!(machine.read("etc/a"), text);
+    }
+    let round =
+        file("/etc/a", "content.file = '/etc/b'") + &file("/etc/b", "content.file = '/etc/a'");
+    assert_refused(&[(round, "loop")]);
+}
