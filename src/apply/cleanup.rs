@@ -21,12 +21,12 @@ use crate::plan::systemd::{template_of, unit_paths};
 
 pub async fn apply(state: &State, cleanup: &Cleanup) -> Result<()> {
     let mut found = Inspection::new(state)?;
-    let started = found.queue.started.len();
+    let attempted = found.queue.attempted.len();
     inspect(&mut found, cleanup)?;
     let undoing = async {
         // A unit whose file has gone can no longer be named.
         unit::call_all(&found).await?;
-        if found.queue.started.len() < started {
+        if found.queue.attempted.len() < attempted {
             found.queue.save(state).await?;
         }
         registration::keep_only(state, cleanup.kubelet_unit.as_ref()).await?;
@@ -82,7 +82,8 @@ pub fn inspect(found: &mut Inspection, cleanup: &Cleanup) -> Result<()> {
 /// the image's own reasons, and is left out.
 fn no_longer_started(found: &mut Inspection, planned: &[String]) -> Result<BTreeSet<String>> {
     let mut stops = BTreeSet::new();
-    let dropped = (found.queue.started).extract_if(.., |name| !planned.contains(name));
+    found.queue.started.retain(|name| planned.contains(name));
+    let dropped = (found.queue.attempted).extract_if(.., |name| !planned.contains(name));
     for name in Vec::from_iter(dropped) {
         let files = [Some(name.clone()), template_of(&name)]
             .into_iter()

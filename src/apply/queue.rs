@@ -17,7 +17,10 @@ pub struct Queue {
     /// The same, where the configuration has asked for the restart.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub requested: BTreeSet<String>,
-    /// Those of `[[units]]` that have been started in this boot.
+    /// Those of `[[units]]` that systemd has been asked to start in this boot.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub attempted: BTreeSet<String>,
+    /// Those of them that it has started.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub started: BTreeSet<String>,
     /// Units that were stopped for a mount, in the order in which they are to start.

@@ -14,6 +14,11 @@ use crate::plan::systemd::{GENERATED_FOLDERS, template_of, unit_paths};
 
 pub async fn apply(state: &State, unit: &Unit) -> Result<()> {
     let mut found = Inspection::new(state)?;
+    if let Unit::StartDeclared { name, .. } = unit
+        && found.queue.attempted.insert(name.clone())
+    {
+        found.queue.save(state).await?;
+    }
     inspect(&mut found, unit);
     if let Some(why) = found.failure {
         bail!(why);

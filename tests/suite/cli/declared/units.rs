@@ -203,3 +203,16 @@ fn a_service_that_the_image_has_masked_is_not_restarted() {
         assert!(!calls.concat().contains("restart"), "{config}: {calls:?}");
     }
 }
+
+#[test]
+fn a_unit_whose_start_failed_is_stopped_once_it_is_no_longer_to_be_started() {
+    let machine = node(&unit("a", "before-kubelet = true"));
+    let usual = machine.read("testbed/bin/systemctl");
+    machine.program(
+        "systemctl",
+        "#!/bin/sh\n[ \"$*\" != 'restart a.service' ]\n",
+    );
+    machine.nodeboot("run").exits(1).says("a.service");
+    machine.program("systemctl", &usual);
+    assert!(has(&apply(&machine, &unit("a", "")), "stop a.service"));
+}
