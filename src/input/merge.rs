@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::document::tree::{Node, Table, Value};
+use crate::document::tree::{Node, Value};
 use crate::spec::file::FilePath;
 use crate::spec::volume::SELECTOR_KEYS;
 use crate::spec::{SOURCE_KEYS, Secret, Taint};
@@ -24,12 +24,9 @@ fn merge_at(base: &mut Node, later: Node, path: &str) {
             if has_disks && SELECTOR_KEYS.iter().any(|key| entries.contains_key(*key)) {
                 table.retain(|key, _| !SELECTOR_KEYS.contains(&key.as_str()));
             }
-            // The mode that suited some text must not lay open a secret that takes its place.
-            let is_text = |file: &Table| file.get("content").map(|it| it.text().is_some());
-            if path == "/files/*"
-                && is_text(table) == Some(true)
-                && is_text(&entries) == Some(false)
-            {
+            // The mode that suited other content must not lay open a secret that takes its place.
+            let has_reference = entries.get("content").is_some_and(|it| it.text().is_none());
+            if path == "/files/*" && has_reference && table.contains_key("content") {
                 table.remove("mode");
             }
             for (key, value) in entries {

@@ -35,20 +35,20 @@ fn a_path_that_is_respelt_through_a_link_keeps_its_file_and_its_original() {
 }
 
 #[test]
-fn a_reference_that_replaces_text_does_not_take_its_mode() {
-    let machine = node("");
-    put_object(
-        &machine,
-        "b/a",
-        "files = [{ path = '/etc/a', content = '', mode = '0644' }]",
-    );
-    put_parameter(&machine, "/p", "sesame");
-    let own = "files = [{ path = '/etc/a', content.ssm = '/p' }]";
-    apply(
-        &machine,
-        &format!("include = [{{ url = 's3://b/a' }}]\n{own}"),
-    );
-    assert_eq!(mode(&machine, "etc/a"), "0600");
+fn a_reference_that_replaces_other_content_does_not_take_its_mode() {
+    for content in ["''", "{ url = 's3://b/public' }"] {
+        let machine = node("");
+        let earlier =
+            format!("files = [{{ path = '/etc/a', content = {content}, mode = '0644' }}]");
+        put_object(&machine, "b/a", earlier);
+        put_parameter(&machine, "/p", "sesame");
+        let own = "files = [{ path = '/etc/a', content.ssm = '/p' }]";
+        apply(
+            &machine,
+            &format!("include = [{{ url = 's3://b/a' }}]\n{own}"),
+        );
+        assert_eq!(mode(&machine, "etc/a"), "0600", "{content}");
+    }
 }
 
 #[test]
