@@ -89,9 +89,12 @@ pub struct Cleaned {
 /// nothing, or if `edited` cannot be read.
 pub fn take_out(edited: &str, original: &str, places: &BTreeSet<String>) -> Option<Cleaned> {
     let is_containerds = places.first()?.starts_with("/plugins/");
-    let parse = |text: &str| match is_containerds {
-        true => toml::to_json(text.trim_start_matches('\u{feff}')),
-        false => rancher::read("", text).ok(),
+    let parse = |text: &str| {
+        if is_containerds {
+            toml::to_json(text.trim_start_matches('\u{feff}'))
+        } else {
+            rancher::read("", text).ok()
+        }
     };
     let (before, original) = (parse(edited)?, parse(original).unwrap_or_default());
     let mut document = before.clone();
@@ -103,9 +106,10 @@ pub fn take_out(edited: &str, original: &str, places: &BTreeSet<String>) -> Opti
         );
     }
     let changed = (document != before).then_some(document)?;
-    let text = match is_containerds {
-        true => toml::from_json(&changed).ok()?,
-        false => format!("{changed:#}\n"),
+    let text = if is_containerds {
+        toml::from_json(&changed).ok()?
+    } else {
+        format!("{changed:#}\n")
     };
     let is_private = mask_document(&changed) != changed;
     Some(Cleaned { text, is_private })
