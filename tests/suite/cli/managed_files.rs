@@ -169,7 +169,7 @@ fn an_outposts_lines_leave_the_hosts_file_and_no_others_do() {
 #[test]
 fn a_plain_vms_service_gets_its_environment_and_loses_it_again() {
     let machine = Machine::new("[environment.docker]\nHTTPS_PROXY = 'http://proxy.example'");
-    machine.write("usr/lib/systemd/system/docker.service", "");
+    machine.write("usr/lib/systemd/system/docker.service", "[Service]\n");
     let file = "etc/systemd/system/docker.service.d/environment.conf";
     let calls = ["daemon-reload", "try-restart --no-block docker.service"];
     machine.nodeboot("run").exits(0);
