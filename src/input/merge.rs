@@ -25,8 +25,8 @@ fn merge_at(base: &mut Node, later: Node, path: &str) {
                 table.retain(|key, _| !SELECTOR_KEYS.contains(&key.as_str()));
             }
             // The mode that suited other content must not lay open a secret that takes its place.
-            let has_reference = entries.get("content").is_some_and(|it| it.text().is_none());
-            if path == "/files/*" && has_reference && table.contains_key("content") {
+            if path == "/files/*" && is_new_reference(table.get("content"), entries.get("content"))
+            {
                 table.remove("mode");
             }
             for (key, value) in entries {
@@ -40,6 +40,11 @@ fn merge_at(base: &mut Node, later: Node, path: &str) {
         (Value::List(list), Value::List(items)) if is_keyed(path) => merge_keyed(list, items, path),
         (_, value) => *base = Node { value, ..later },
     }
+}
+
+fn is_new_reference(earlier: Option<&Node>, later: Option<&Node>) -> bool {
+    let read = |node: &Node| <Secret as serde::Deserialize>::deserialize(node).ok();
+    (earlier.zip(later)).is_some_and(|(old, new)| new.text().is_none() && read(old) != read(new))
 }
 
 /// Two references to a secret do not merge into one with both a file and a command.

@@ -68,35 +68,46 @@ pub fn make_room(found: &mut Inspection, path: &str) -> Result<()> {
     Ok(())
 }
 
-/// Fails, before anything is written, if what is left would keep a file from being at `path`.
-pub fn require_room(found: &Inspection, path: &str) -> Result<()> {
-    let host = &found.state.host;
+/// Fails, before anything is written, if what is left would keep `file` from its path.
+pub fn require_room(found: &mut Inspection, file: &File) -> Result<()> {
+    let Some((other, why)) = obstacle(found, &file.path) else {
+        return Ok(());
+    };
+    let is_ours = found.manifest()?.0.contains_key(&*other.to_string_lossy());
+    let advice = if is_ours && !file.may_displace {
+        "; that file is nodeboot's, and only a whole run from the usual sources removes it"
+    } else {
+        ""
+    };
+    bail!("cannot write {}, because {why}{advice}", file.path)
+}
+
+/// What is in the way of a file at `path`, and how.
+fn obstacle(found: &Inspection, path: &str) -> Option<(PathBuf, String)> {
+    let (host, path) = (&found.state.host, Path::new(path));
     let is_going = |it: &Path| {
         found.stale_folders.contains(it) || found.writes.get(&*it.to_string_lossy()) == Some(&None)
     };
-    let mut above = Path::new(path).ancestors().skip(1);
-    if let Some(nearest) = above.find(|it| host.path(it).exists())
+    let mut above = path.ancestors().skip(1);
+    if let Some(nearest) = above.find(|it| host.path(it).symlink_metadata().is_ok())
         && !host.path(nearest).is_dir()
         && !is_going(nearest)
     {
-        bail!(
-            "cannot write {path}, because {} is not a folder",
-            nearest.display()
-        );
+        let why = format!("{} is not a folder, nor a link to one", nearest.display());
+        return Some((nearest.to_owned(), why));
     }
     let real = host.path(path);
     if !real.is_dir() {
-        return Ok(());
+        return None;
     }
     let held = WalkDir::new(&real).min_depth(1).into_iter().flatten();
-    let mut held =
-        held.filter_map(|it| Some(Path::new(path).join(it.path().strip_prefix(&real).ok()?)));
+    let mut held = held.filter_map(|it| Some(path.join(it.path().strip_prefix(&real).ok()?)));
     match held.find(|it| !is_going(it)) {
-        Some(other) => bail!(
-            "cannot write {path}, because it is a folder that holds {}",
-            other.display()
-        ),
-        None => Ok(()),
+        Some(other) => {
+            let why = format!("it is a folder that holds {}", other.display());
+            Some((other, why))
+        }
+        None => (!is_going(path)).then(|| (path.to_owned(), "it is a folder".to_owned())),
     }
 }
 

@@ -41,7 +41,7 @@ pub async fn inspect(found: &mut Inspection, files: &[File]) -> Result<()> {
             folders::make_room(found, &file.path)?;
         }
         if file.is_declared {
-            folders::require_room(found, &file.path)?;
+            folders::require_room(found, file)?;
         }
         match &file.content {
             Content::Absent => write::remove(found, &file.path)?,

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use crate::host::Host;
 use crate::host::files::{PRIVATE, PUBLIC, Snapshot};
 use crate::host::state::{INSTANCE_FOLDER, Record, State};
-use crate::plan::registries::logins;
+use crate::plan::registries::edited;
 
 /// By path. The files come along with an image, so it holds whichever instance wrote it.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -75,7 +75,7 @@ impl Entry {
         let edited = edited.filter(|_| !self.logins.is_empty())?;
         let original = self.original.clone().unwrap_or(Snapshot::new([], PUBLIC));
         let [theirs, before] = [edited, &original].map(|it| String::from_utf8_lossy(&it.bytes));
-        let cleaned = logins::take_out(&theirs, &before, &self.logins)?;
+        let cleaned = edited::take_out(&theirs, &before, &self.logins)?;
         Some(Snapshot {
             bytes: cleaned.text.into(),
             mode: if cleaned.is_private {

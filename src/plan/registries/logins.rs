@@ -1,11 +1,9 @@
-//! Registries' credentials in a runtime's configuration: putting them in, and taking them out.
+//! Putting registries' credentials in a runtime's configuration.
 
 use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
 
-use super::rancher;
-use crate::document::toml;
 use crate::plan::file::{Content, Encoding, HIDDEN, Piece};
 use crate::plan::masking::mask_document;
 use crate::spec::registry::{Credentials, Registries, RegistryHost};
@@ -76,54 +74,4 @@ pub(super) fn places(pointer: &str, configs: &Value) -> BTreeSet<String> {
     with_login
         .map(|(host, _)| format!("{pointer}/{host}"))
         .collect()
-}
-
-/// A configuration that someone has edited, without nodeboot's credentials.
-pub struct Cleaned {
-    pub text: String,
-    /// It has other secrets.
-    pub is_private: bool,
-}
-
-/// Gives each of `places` the credentials that it has in `original`, if any. `None` if that changes
-/// nothing, or if `edited` cannot be read.
-pub fn take_out(edited: &str, original: &str, places: &BTreeSet<String>) -> Option<Cleaned> {
-    let is_containerds = places.first()?.starts_with("/plugins/");
-    let parse = |text: &str| {
-        if is_containerds {
-            toml::to_json(text.trim_start_matches('\u{feff}'))
-        } else {
-            rancher::read("", text).ok()
-        }
-    };
-    let (before, original) = (parse(edited)?, parse(original).unwrap_or_default());
-    let mut document = before.clone();
-    for place in places {
-        restore(
-            &mut document,
-            place,
-            original.pointer(&format!("{place}/auth")),
-        );
-    }
-    let changed = (document != before).then_some(document)?;
-    let text = if is_containerds {
-        toml::from_json(&changed).ok()?
-    } else {
-        format!("{changed:#}\n")
-    };
-    let is_private = mask_document(&changed) != changed;
-    Some(Cleaned { text, is_private })
-}
-
-/// A host that is left with no setting goes too.
-fn restore(document: &mut Value, place: &str, theirs: Option<&Value>) -> Option<()> {
-    let (pointer, host) = place.rsplit_once('/')?;
-    let configs = document.pointer_mut(pointer)?.as_object_mut()?;
-    let config = configs.get_mut(host)?.as_object_mut()?;
-    config.remove("auth")?;
-    config.extend(theirs.map(|auth| ("auth".to_owned(), auth.clone())));
-    if config.is_empty() {
-        configs.remove(host);
-    }
-    Some(())
 }

@@ -1,7 +1,8 @@
 //! `[registries]`, in the form that the flavor's runtime reads.
 
 mod containerd;
-pub mod logins;
+pub mod edited;
+mod logins;
 mod rancher;
 
 use std::collections::BTreeSet;

@@ -35,6 +35,20 @@ fn a_path_that_is_respelt_through_a_link_keeps_its_file_and_its_original() {
 }
 
 #[test]
+fn a_reference_that_a_later_source_repeats_keeps_its_mode() {
+    let machine = node("");
+    let earlier = "files = [{ path = '/etc/a', content.ssm = '/p', mode = '0755' }]";
+    put_object(&machine, "b/a", earlier);
+    put_parameter(&machine, "/p", "sesame");
+    let own = "files = [{ path = '/etc/a', content.ssm = '/p' }]";
+    apply(
+        &machine,
+        &format!("include = [{{ url = 's3://b/a' }}]\n{own}"),
+    );
+    assert_eq!(mode(&machine, "etc/a"), "0755");
+}
+
+#[test]
 fn a_reference_that_replaces_other_content_does_not_take_its_mode() {
     for content in ["''", "{ url = 's3://b/public' }"] {
         let machine = node("");
@@ -113,6 +127,24 @@ fn credentials_leave_an_edited_file_whichever_changes_come_with_the_edit() {
             assert_eq!(mode(&machine, path), "0644");
         }
     }
+}
+
+#[test]
+fn credentials_leave_a_file_that_has_been_migrated_to_a_later_schema() {
+    let machine = node("");
+    apply(&machine, &logins(&["a.io"]));
+    let migrated = (machine
+        .read(CONTAINERD)
+        .replace("version = 2", "version = 3"))
+    .replace("io.containerd.grpc.v1.cri", "io.containerd.cri.v1.images");
+    machine.write(CONTAINERD, &migrated);
+    apply(&machine, &logins(&["a.io"]));
+    apply(&machine, "");
+    let left = machine.read(CONTAINERD);
+    assert!(
+        left.contains("version = 3") && !left.contains("sesame"),
+        "{left}"
+    );
 }
 
 #[test]
@@ -232,6 +264,14 @@ fn a_path_that_is_blocked_is_foreseen_and_costs_no_file() {
     assert_foreseen_and_harmless(&machine, &file_at("/etc/a"), "holds /etc/a/other");
     let beneath = file_at("/etc/a/other/c/d");
     assert_foreseen_and_harmless(&machine, &beneath, "/etc/a/other is not a folder");
+    std::fs::create_dir(machine.path("etc/empty")).unwrap();
+    assert_foreseen_and_harmless(&machine, &file_at("/etc/empty"), "because it is a folder");
+    std::os::unix::fs::symlink("missing", machine.path("etc/link")).unwrap();
+    assert_foreseen_and_harmless(
+        &machine,
+        &file_at("/etc/link/a"),
+        "/etc/link is not a folder",
+    );
 }
 
 #[test]
@@ -252,7 +292,7 @@ fn a_partial_run_removes_no_file_to_make_room() {
     machine
         .nodeboot("run --no-user-data")
         .exits(1)
-        .says("holds /etc/a/b");
+        .says("holds /etc/a/b; that file is nodeboot's, and only a whole run");
     assert_eq!(machine.read("etc/a/b"), "text");
 }
 
