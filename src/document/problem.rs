@@ -83,8 +83,8 @@ impl Problem {
 
     /// For a source that has run through its [`Budget`](super::tree::Budget).
     pub fn too_many_values(origin: &Origin) -> Self {
-        let message = "this holds too many values, counting each use of a YAML alias";
-        Self::new(origin, message, "keep only what describes this node")
+        let fix = "keep only what describes this node";
+        Self::new(origin, "this holds too many values", fix)
     }
 
     /// Finds where in `tree` a problem was written.
@@ -152,9 +152,39 @@ impl std::error::Error for BadConfiguration {}
 pub fn nearest<'a>(typed: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     let plain = |word: &str| word.to_ascii_lowercase().replace(['-', '_'], "");
     let typed = plain(&typed.chars().take(64).collect::<String>());
-    (known.into_iter())
-        .map(|word| (strsim::damerau_levenshtein(&typed, &plain(word)), word))
+    (known.into_iter().map(|word| (plain(word), word)))
+        .filter(|(plain, _)| plain.chars().count().abs_diff(typed.chars().count()) <= 3)
+        .map(|(plain, word)| (strsim::damerau_levenshtein(&typed, &plain), word))
         .filter(|(distance, word)| *distance <= (word.len() / 3).min(3))
         .min()
         .map(|(_, word)| word)
+}
+
+/// The likely cause of a syntax error on a line that was pasted from a page or a chat.
+pub fn look_alike(line: &str, origin: &Origin) -> Option<Problem> {
+    if line.trim_start().starts_with("```") {
+        let fix = "take out the lines with ```, and keep what is between them";
+        return Some(Problem::new(
+            origin,
+            "this is the fence of a Markdown code block",
+            fix,
+        ));
+    }
+    // Within quotes they are text.
+    let mut outside = line.split(['"', '\'']).step_by(2).flat_map(str::chars);
+    outside.find_map(|character| {
+        let (name, fix) = match character {
+            '\u{a0}' | '\u{2007}' | '\u{202f}' => ("a no-break space", "type a plain space"),
+            '\u{2000}'..='\u{200a}' | '\u{3000}' => ("an unusual space", "type a plain space"),
+            '\u{200b}'..='\u{200f}' | '\u{2060}' | '\u{feff}' => {
+                ("an invisible character", "type the line again")
+            }
+            '\u{2018}' | '\u{2019}' | '\u{201c}' | '\u{201d}' => {
+                ("a curly quote", "type a straight one")
+            }
+            _ => return None,
+        };
+        let message = format!("this line has {name}, U+{:04X}", u32::from(character));
+        Some(Problem::new(origin, message, fix))
+    })
 }

@@ -3,7 +3,7 @@
 use toml::de::{DeTable, DeValue};
 use toml_parser::lexer::TokenKind;
 
-use super::problem::{MOST_PROBLEMS, Problem};
+use super::problem::{MOST_PROBLEMS, Problem, look_alike};
 use super::tree::{Budget, Lines, Node, Origin, Value};
 use super::typed;
 
@@ -30,12 +30,17 @@ pub fn parse(
         },
     };
     if !errors.is_empty() {
+        let first_line = origin.line + 1;
         // The parser's own rendering quotes the line, which may hold a secret.
         let mut found: Vec<Problem> = (errors.iter().take(MOST_PROBLEMS))
             .map(|error| {
                 let origin = lines.origin_of(error.span().map_or(0, |span| span.start));
                 let fix = "mend the TOML here; strings need quotes, and a key comes once";
-                Problem::new(&origin, error.message(), fix)
+                let line = text
+                    .lines()
+                    .nth(origin.line - first_line)
+                    .unwrap_or_default();
+                look_alike(line, &origin).unwrap_or(Problem::new(&origin, error.message(), fix))
             })
             .collect();
         found.dedup_by_key(|problem| problem.origin.line);

@@ -188,7 +188,9 @@ impl Builder<'_> {
         if self.budget.spend(weight) {
             Ok(())
         } else {
-            Err(Problem::too_many_values(origin))
+            let mut problem = Problem::too_many_values(origin);
+            problem.invalid.message += ", counting each use of a YAML alias";
+            Err(problem)
         }
     }
 

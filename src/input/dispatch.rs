@@ -8,7 +8,7 @@ use super::formats::{cce, instance_group, machine_pool, placement_group, rke};
 use super::notes::Notes;
 use super::syntax::{self, Syntax};
 use super::{native, nodeconfig, yaml};
-use crate::document::problem::Problem;
+use crate::document::problem::{Problem, look_alike};
 use crate::document::tree::{Node, Value};
 
 const MOST_DOCUMENTS: usize = 256;
@@ -25,7 +25,7 @@ struct Kind {
     layers: fn(Node, &mut Notes) -> Vec<Node>,
 }
 
-const KINDS: [Kind; 4] = [
+const KINDS: [Kind; 5] = [
     Kind {
         name: "NodeConfig",
         groups: &["node.eks.aws"],
@@ -43,6 +43,12 @@ const KINDS: [Kind; 4] = [
         groups: &["ec2.aws.upbound.io", "ec2.aws.m.upbound.io"],
         is_exclusive: true,
         layers: |document, notes| vec![placement_group::layer(document, notes)],
+    },
+    Kind {
+        name: "MachinePool",
+        groups: &["hive.openshift.io"],
+        is_exclusive: true,
+        layers: |document, notes| vec![machine_pool::hive_layer(document, notes)],
     },
     Kind {
         name: "Node",
@@ -120,7 +126,9 @@ impl Reader {
             (_, Syntax::Unknown(line)) => {
                 let fix = format!("{FORMATS}; start a script with #!; check that base64 is whole");
                 let message = "this is not TOML, YAML, JSON, Terraform, MIME or cloud-init's";
-                notes.refuse(&origin.below(line), message, fix);
+                let (origin, typed) = (origin.below(line), text.lines().nth(line - 1));
+                let cause = look_alike(typed.unwrap_or_default(), &origin);
+                (notes.problems).push(cause.unwrap_or(Problem::new(&origin, message, fix)));
             }
         }
     }
@@ -150,8 +158,8 @@ impl Reader {
             (Some(kind), _) if group.is_none_or(|group| kind.groups.contains(&group)) => {
                 self.object(kind, document, notes);
             }
-            // Kubernetes' own Node is only a bystander.
-            (Some(kind), _) if group != Some("v1") => {
+            // Kubernetes' own Node and Cluster API's MachinePool are only bystanders.
+            (Some(kind), _) if !matches!(group, Some("v1" | "cluster.x-k8s.io")) => {
                 let message = format!("this {} is of another API group", kind.name);
                 let fix = format!("nodeboot reads that of {}", kind.groups.join(" or "));
                 notes.refuse(&document.origin, message, fix);
@@ -213,13 +221,29 @@ fn is_near(typed: &str, kind: &str) -> bool {
 /// The items of a plain list, a `List`, or a list of one kind such as `InstanceGroupList`.
 fn take_items(document: &mut Node) -> Option<Vec<Node>> {
     let kind = document.child("kind").and_then(Node::text);
-    let list = if kind.is_some_and(|kind| kind.ends_with("List")) {
-        document.child_mut("items")?
-    } else {
-        document
+    let kind = kind
+        .and_then(|it| it.strip_suffix("List"))
+        .map(str::to_owned);
+    let version = document.child("apiVersion").cloned();
+    let list = match kind {
+        Some(_) => document.child_mut("items")?,
+        None => document,
     };
-    match &mut list.value {
-        Value::List(items) => Some(std::mem::take(items)),
-        _ => None,
+    let Value::List(items) = &mut list.value else {
+        return None;
+    };
+    // An API server leaves these out of the items of a list that has one kind.
+    let kind = kind.filter(|it| !it.is_empty());
+    for item in items.iter_mut().filter(|it| it.child("kind").is_none()) {
+        if let Some(kind) = &kind {
+            item.put(&["kind"], Node::string(kind, &item.origin.clone()));
+            let version = version
+                .clone()
+                .filter(|_| item.child("apiVersion").is_none());
+            version
+                .into_iter()
+                .for_each(|it| item.put(&["apiVersion"], it));
+        }
     }
+    Some(std::mem::take(items))
 }

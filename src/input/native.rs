@@ -20,6 +20,15 @@ pub fn claims(document: &Node) -> bool {
 }
 
 pub fn layer(layer: Node, notes: &mut Notes) -> Option<Node> {
+    if let Some(settings) = layer
+        .child("settings")
+        .filter(|it| matches!(it.value, Value::Table(_)))
+    {
+        let message = "these are Bottlerocket's settings, which nodeboot does not read";
+        let fix = "give a NodeConfig, or nodeboot's own keys such as [cluster] and [kubelet]";
+        notes.refuse(&settings.origin, message, fix);
+        return None;
+    }
     if let Some(version) = layer.child("version")
         && !matches!(version.value, Value::Integer(VERSION))
     {

@@ -179,12 +179,19 @@ impl<'a> Entity<'a> {
     }
 }
 
+fn is_start_of_part(line: &[u8]) -> bool {
+    let starts = ["#!", "#cloud-", "apiVersion:", "["];
+    header_name(line).is_some_and(|it| it == "content-type")
+        || starts.iter().any(|it| line.starts_with(it.as_bytes()))
+}
+
 /// The parts of a multipart's body, each with the number of lines above it.
 pub fn split<'a>(
     body: &'a [u8],
     boundary: &str,
     place: &Place<'_>,
     flaws: &mut Vec<Problem>,
+    lost: &mut Vec<Problem>,
 ) -> Result<Vec<(usize, &'a [u8])>, Problem> {
     let delimiter = format!("--{boundary}");
     let mut parts = Vec::new();
@@ -194,6 +201,13 @@ pub fn split<'a>(
         let before = read;
         read += line.len();
         count += 1;
+        // Whatever follows the closing boundary is a comment, even if it is a whole part.
+        if is_closed && is_start_of_part(line) {
+            let fix = "take the final -- off every boundary but the last";
+            let message = "this comes after the closing boundary, where nothing is read";
+            lost.push(place.problem(count, message, fix));
+            break;
+        }
         let rest = line.trim_ascii_end().strip_prefix(delimiter.as_bytes());
         let Some(rest @ (b"" | b"--")) = rest else {
             continue;
@@ -202,8 +216,8 @@ pub fn split<'a>(
             let fix = "take the final -- off every boundary but the last";
             let message = "a part begins after the closing boundary, where nothing is read";
             let problem = place.problem(count, message, fix);
-            let lost = String::from_utf8_lossy(body.get(read..).unwrap_or_default());
-            if lost.to_ascii_lowercase().contains(NODEBOOT_TYPE) {
+            let unread = String::from_utf8_lossy(body.get(read..).unwrap_or_default());
+            if unread.to_ascii_lowercase().contains(NODEBOOT_TYPE) {
                 return Err(problem);
             }
             flaws.push(problem);

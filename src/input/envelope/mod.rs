@@ -61,7 +61,7 @@ pub fn open(name: &str, bytes: &[u8], warnings: &mut Vec<String>) -> Result<Vec<
     if opener.has_own_part && !opener.flaws.is_empty() {
         return Err(opener.flaws.swap_remove(0));
     }
-    warnings.extend(opener.flaws.iter().map(Problem::to_string));
+    warnings.extend((opener.flaws.iter().chain(&opener.lost)).map(Problem::to_string));
     // Without another part for cloud-init, nodeboot does not wait to hear of that.
     if (opener.parts.iter()).any(|part| part.recipient == Recipient::CloudInit) {
         let message = "this script is empty, so cloud-init cannot run it and the boot fails";
@@ -130,10 +130,13 @@ fn too_large(place: &Place<'_>) -> Problem {
 struct Opener {
     parts: Vec<Part>,
     flaws: Vec<Problem>,
+    /// Text that no reader of MIME would see.
+    lost: Vec<Problem>,
     has_own_part: bool,
     /// cloud-init tries to run these too, and fails.
     empty_scripts: Vec<Origin>,
-    entities: usize,
+    /// How many parts have been met, and how many multiparts.
+    entities: [usize; 2],
     inflated: usize,
     kept: usize,
 }
@@ -185,12 +188,13 @@ impl Opener {
 
     /// Headers, a blank line and a body.
     fn entity(&mut self, bytes: &[u8], place: Place<'_>) -> Result<(), Problem> {
-        self.entities += 1;
-        if self.entities > MOST_PARTS {
+        let entity = mime::Entity::parse(bytes, &place)?;
+        let count = &mut self.entities[usize::from(entity.boundary.is_some())];
+        *count += 1;
+        if *count > MOST_PARTS {
             let message = format!("there are more than {MOST_PARTS} parts");
             return Err(place.problem(1, message, "join some of them"));
         }
-        let entity = mime::Entity::parse(bytes, &place)?;
         let mut place = Place {
             line: place.line + entity.header_lines,
             recipient: Some(entity.recipient()),
@@ -207,7 +211,7 @@ impl Opener {
             return self.content(body, place);
         };
         let place = place.deeper()?;
-        let parts = mime::split(body, boundary, &place, &mut self.flaws)?;
+        let parts = mime::split(body, boundary, &place, &mut self.flaws, &mut self.lost)?;
         for (index, (line, bytes)) in parts.into_iter().enumerate() {
             let mut inner = place.clone();
             inner.number.push(index + 1);

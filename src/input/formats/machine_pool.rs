@@ -1,11 +1,13 @@
-//! The OpenShift installer's AWS MachinePool: bare, or inside an install-config.
+//! The OpenShift installer's AWS MachinePool: bare, inside an install-config, or as Hive has it.
 
 use super::field::Field;
-use super::shape::Shape::{self, Caseless, List, OneOf, Open, Text};
-use super::shape::{COUNT, TEXT_MAP, TEXTS};
+use super::kubernetes::{self, EFFECT, METADATA};
+use super::shape::Shape::{self, Any, Caseless, List, Loose, OneOf, Required, Text};
+use super::shape::{COUNT, REQUIRED_TEXT, TEXT_MAP, TEXTS};
 use super::{append, convert, copy, expect_root_size};
-use crate::document::tree::Node;
+use crate::document::tree::{Node, Value};
 use crate::input::notes::Notes;
+use crate::spec::LabelKey;
 
 /// On an install-config: the name of the pool that this machine belongs to.
 const POOL_ANNOTATION: &str = "nodeboot/machine-pool";
@@ -15,9 +17,12 @@ const MOST_SECURITY_GROUPS: usize = 10;
 const POOL: Shape = Caseless(&[
     ("type amiID iamRole iamProfile", Text),
     ("zones additionalSecurityGroupIDs", TEXTS),
+    ("cpuOptions hostPlacement", Any),
+    // Only Hive's has these.
+    ("subnets spotMarketOptions userTags", Any),
     (
         "rootVolume",
-        Caseless(&[("iops size", COUNT), ("type kmsKeyARN", Text)]),
+        Caseless(&[("iops size throughput", COUNT), ("type kmsKeyARN", Text)]),
     ),
     (
         "metadataService",
@@ -27,24 +32,44 @@ const POOL: Shape = Caseless(&[
 const AUTHENTICATION: Shape = OneOf(&["", "Required", "Optional"]);
 
 /// A pool with its name, as an entry of `compute`.
-const NAMED_POOL: Shape = Open(&[("name", Text), ("platform", Open(&[("aws", POOL)]))]);
+const NAMED_POOL: Shape = Loose(&[("name", Text), ("platform", Loose(&[("aws", POOL)]))]);
 
-const INSTALL_CONFIG: Shape = Open(&[
-    ("metadata", Open(&[("annotations", TEXT_MAP)])),
+const INSTALL_CONFIG: Shape = Loose(&[
+    ("metadata", Loose(&[("annotations", TEXT_MAP)])),
     ("compute", List(&NAMED_POOL)),
     ("controlPlane", NAMED_POOL),
-    ("platform", Open(&[("aws", PLATFORM)])),
+    ("platform", Loose(&[("aws", PLATFORM)])),
 ]);
-const PLATFORM: Shape = Open(&[("defaultMachinePlatform", POOL), ("amiID", Text)]);
+const PLATFORM: Shape = Loose(&[("defaultMachinePlatform", POOL), ("amiID", Text)]);
+
+const HIVE: Shape = Loose(&[("metadata", METADATA), ("spec", Required(&HIVE_SPEC))]);
+const HIVE_SPEC: Shape = Loose(&[
+    ("platform", Required(&Loose(&[("aws", POOL)]))),
+    ("labels", TEXT_MAP),
+    (
+        "taints",
+        List(&Loose(&[
+            ("key", REQUIRED_TEXT),
+            ("value", Text),
+            ("effect", EFFECT),
+        ])),
+    ),
+]);
+
+/// In any letter case, as the installer takes it.
+fn child<'a>(document: &'a Node, key: &str) -> Option<&'a Node> {
+    let Value::Table(table) = &document.value else {
+        return None;
+    };
+    Some(table.iter().find(|it| it.0.eq_ignore_ascii_case(key))?.1)
+}
 
 fn has_any(document: &Node, keys: &str) -> bool {
-    keys.split(' ').any(|key| document.child(key).is_some())
+    keys.split(' ').any(|key| child(document, key).is_some())
 }
 
 fn is_install_config(document: &Node) -> bool {
-    let aws = document
-        .child("platform")
-        .and_then(|platform| platform.child("aws"));
+    let aws = child(document, "platform").and_then(|platform| child(platform, "aws"));
     has_any(document, "baseDomain compute controlPlane")
         || aws.is_some_and(|aws| has_any(aws, "defaultMachinePlatform region"))
 }
@@ -68,6 +93,23 @@ pub fn layer(document: Node, notes: &mut Notes) -> Node {
             fill(&[aws_of(root)], layer)
         } else {
             fill(std::slice::from_ref(root), layer)
+        }
+    })
+}
+
+pub fn hive_layer(document: Node, notes: &mut Notes) -> Node {
+    convert(document, &HIVE, notes, |root, layer, _| {
+        kubernetes::identify(root);
+        let spec = root.at("spec");
+        fill(&[aws_of(&spec)], layer);
+        // The machine API puts on the Node those that a kubelet may not.
+        for (key, value) in spec.at("labels").entries() {
+            if key.parse::<LabelKey>().is_ok() {
+                kubernetes::label(&value, key, value.text().unwrap_or_default(), layer);
+            }
+        }
+        if spec.at("taints").is_set() {
+            kubernetes::taints(&spec.at("taints"), layer);
         }
     })
 }

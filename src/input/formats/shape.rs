@@ -32,6 +32,8 @@ pub enum Shape {
     Caseless(Keys),
     /// These keys, among others that are not looked into.
     Open(Keys),
+    /// The same, in any letter case.
+    Loose(Keys),
     Required(&'static Shape),
 }
 
@@ -78,7 +80,10 @@ impl Shape {
                     shape.check(value, &subkey(key, name), notes);
                 }
             }
-            (Self::Closed(keys) | Self::Caseless(keys) | Self::Open(keys), Value::Table(table)) => {
+            (
+                Self::Closed(keys) | Self::Caseless(keys) | Self::Open(keys) | Self::Loose(keys),
+                Value::Table(table),
+            ) => {
                 self.check_keys(keys, table, key, notes);
                 for name in missing(keys, table) {
                     let message = format!("`{name}` is missing");
@@ -98,7 +103,7 @@ impl Shape {
             Self::Flag => bool::deserialize(node).map(drop),
             Self::Whole(..) | Self::WholeOrText => i64::deserialize(node).map(drop),
             Self::List(_) => Vec::<String>::deserialize(node).map(drop),
-            Self::Map(_) | Self::Closed(_) | Self::Caseless(_) | Self::Open(_) => {
+            Self::Map(_) | Self::Closed(_) | Self::Caseless(_) | Self::Open(_) | Self::Loose(_) => {
                 serde_json::Map::deserialize(node).map(drop)
             }
             _ => String::deserialize(node).map(drop),
@@ -106,13 +111,13 @@ impl Shape {
     }
 
     fn check_keys(&self, keys: Keys, table: &mut Table, key: &str, notes: &mut Notes) {
-        if let Self::Caseless(_) = self {
+        if let Self::Caseless(_) | Self::Loose(_) = self {
             respell_keys(keys, table);
         }
         for (name, value) in table {
             match named(keys).find(|(known, _)| known == name) {
                 Some((_, shape)) => shape.check(value, &subkey(key, name), notes),
-                None if matches!(self, Self::Open(_)) => {}
+                None if matches!(self, Self::Open(_) | Self::Loose(_)) => {}
                 None if notes.problems.len() >= MOST_PROBLEMS => value.value = Value::Rejected,
                 None => {
                     let known: Vec<&str> = named(keys).map(|(name, _)| name).collect();
