@@ -23,6 +23,7 @@ SECTIONS {
         *(.text.*4plan7service* .text.*7kubeadm* .text.*7rancher* .text.*8existing* .text.*9additions*)
         *(.text.*agent5fetch* .text.*9expansion* .text.*8hardware* .text.*8layering*7include* .text.*8layering*6branch* .text.*9condition*)
         *(.text.*10registries* .text.*8registry* .text.*5clash* .text.*5apply6kernel* .text.*3aws5store* .text.*4spec6remote* .text.*8template*)
+        *(.text.*5rules7kubelet* .text.*5rules10containerd* .text.*5rules5types* .text.*5rules5table* .text.*5rules7mending* .text.*script_syntax*)
         *(.text.*bundle* .text.*3tar* .text.*tar..*)
         *(.text.*failure_path* .text.*5apply5clear* .text.*7masking* .text.*hyper6server* .text.*hyper..server*)
         *(.text.*5apply6script* .text.*4host7process* .text.*5tokio7process* .text.*4host5block*)

@@ -55,7 +55,9 @@ pub mod server {
 }
 
 pub mod simulation {
-    pub use crate::rehearsal::simulation::{Configuration, Request, Simulation};
+    pub use crate::rehearsal::configuration::Configuration;
+    pub use crate::rehearsal::shape::Request;
+    pub use crate::rehearsal::simulation::Simulation;
 }
 
 pub mod spec {

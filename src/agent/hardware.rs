@@ -14,7 +14,9 @@ pub async fn with_facts_of(platform: &dyn Platform, host: &Host, wanted: &[Fact]
     let (mut facts, machine) = (platform.facts(wanted).await?, Inventory::as_it_is(host));
     let kind = facts.get(&Fact::Type).map(str::to_owned);
     let nominal = || InstanceType::built_in(kind.as_ref()?).filter(|it| it.memory_mib > 0);
+    let lacks_architecture = facts.get(&Fact::Architecture).is_none();
     let value = |fact: &Fact| match fact {
+        Fact::Architecture => lacks_architecture.then(|| host.architecture.clone()),
         Fact::Family => kind.as_deref().map(family),
         Fact::Vcpus => machine.cpus().map(|it| it.to_string()),
         Fact::MemoryMib => (nominal()

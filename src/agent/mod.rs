@@ -3,7 +3,7 @@
 
 pub mod boot;
 pub mod bundle;
-mod derived_facts;
+pub mod derived_facts;
 pub mod doctor;
 mod drain;
 pub mod failure;
@@ -21,6 +21,7 @@ mod provisioning;
 pub mod recorder;
 pub mod report;
 pub mod resolve;
+mod script_syntax;
 pub mod sources;
 pub mod supervisor;
 pub mod units;

@@ -4,6 +4,7 @@ use std::ffi::OsString;
 use std::fs::{self, File};
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 
 use crate::apply::cloud_init;
 use crate::host::{Host, files};
@@ -33,7 +34,7 @@ fn file(path: &Path) -> Source {
 }
 
 /// Reads one byte past the limit, and no further.
-fn read(path: &Path, opened: io::Result<File>) -> Source {
+fn read(path: &Path, opened: io::Result<impl Read>) -> Source {
     let bytes = opened.and_then(|file| {
         let mut bytes = Vec::new();
         file.take(SIZE_LIMIT as u64 + 1).read_to_end(&mut bytes)?;
@@ -45,7 +46,7 @@ fn read(path: &Path, opened: io::Result<File>) -> Source {
     }
 }
 
-/// A file from the command line. A pipe can be read only once, so that is done at once.
+/// A file from the command line, or `-` for stdin. A pipe can be read only once, so that is done at once.
 #[derive(Clone)]
 pub struct NamedFile {
     path: PathBuf,
@@ -54,11 +55,18 @@ pub struct NamedFile {
 
 impl From<OsString> for NamedFile {
     fn from(path: OsString) -> Self {
+        static STDIN: OnceLock<Source> = OnceLock::new();
         let path = PathBuf::from(path);
-        let piped = path
-            .metadata()
-            .is_ok_and(|found| !found.is_file())
-            .then(|| read(&path, File::open(&path)));
+        let piped = if path == Path::new("-") {
+            Some(
+                STDIN
+                    .get_or_init(|| read(Path::new("stdin"), Ok(io::stdin())))
+                    .clone(),
+            )
+        } else {
+            let is_piped = path.metadata().is_ok_and(|found| !found.is_file());
+            is_piped.then(|| read(&path, File::open(&path)))
+        };
         Self { path, piped }
     }
 }

@@ -1,6 +1,7 @@
 //! The arguments that several commands share.
 
 use std::ffi::OsString;
+use std::net::{Ipv4Addr, Ipv6Addr};
 use std::path::PathBuf;
 use std::rc::Rc;
 
@@ -14,11 +15,11 @@ use crate::agent::units;
 use crate::host::Host;
 use crate::input::BadConfiguration;
 use crate::plan;
+use crate::plan::inventory::Version;
 use crate::platform::{self, Endpoints, Platform};
-use crate::rehearsal::clouds::Scenario;
-use crate::rehearsal::simulation::Request;
+use crate::rehearsal::shape::Request;
 use crate::spec::remote::ObjectUrl;
-use crate::spec::{Cloud, Fetched, Span};
+use crate::spec::{Cloud, DerivedFact, Fact, Facts, Fetched, Span, ValueProblem};
 
 /// Someone is waiting for the answer, and the network is up.
 const TIMEOUT: Span = Span::seconds(10);
@@ -153,26 +154,102 @@ pub struct Wipe {
 }
 
 #[derive(Args)]
+pub struct Strict {
+    /// Exit 2 if there is any warning
+    #[arg(long)]
+    strict: bool,
+}
+
+impl Strict {
+    pub fn judge(&self, warnings: usize) -> Result<(), BadConfiguration> {
+        if self.strict && warnings > 0 {
+            let why = format!("there are {warnings} warning(s), and --strict allows none");
+            return Err(BadConfiguration::new(why));
+        }
+        Ok(())
+    }
+}
+
+#[derive(Args)]
+pub struct ProgramVersions {
+    /// The version of the node's kubelet, such as 1.34
+    #[arg(long, value_name = "VERSION", value_parser = whole_version)]
+    kubelet_version: Option<String>,
+    /// The version of the node's containerd, such as 2.1
+    #[arg(long, value_name = "VERSION", value_parser = whole_version)]
+    containerd_version: Option<String>,
+}
+
+/// With three numbers, as a program prints it.
+fn whole_version(text: &str) -> Result<String, &'static str> {
+    let version: Version = text.parse()?;
+    let patch = Version::find_in(text).map_or(0, |[_, _, patch]| patch);
+    Ok(format!("{version}.{patch}"))
+}
+
+impl ProgramVersions {
+    pub fn facts(&self) -> Facts {
+        let given = [
+            (DerivedFact::KubeletVersion, &self.kubelet_version),
+            (DerivedFact::ContainerdVersion, &self.containerd_version),
+        ];
+        (given.into_iter())
+            .filter_map(|(fact, it)| Some((fact.into(), it.clone()?)))
+            .collect()
+    }
+}
+
+#[derive(Args)]
 pub struct SimulatedMachine {
     /// The cloud to simulate
     #[arg(long, default_value = "aws")]
     platform: Cloud,
-    /// The simulated machine's type
-    #[arg(long, value_name = "TYPE")]
-    instance_type: Option<String>,
+    #[command(flatten)]
+    versions: ProgramVersions,
+    /// Give the machine this fact, such as tag.team=search; repeat it for several
+    #[arg(long = "fact", value_name = "NAME=VALUE", value_parser = fact_and_value)]
+    facts: Vec<(Fact, String)>,
+}
+
+fn fact_and_value(text: &str) -> Result<(Fact, String), String> {
+    let (name, value) = text.split_once('=').ok_or("write it as NAME=VALUE")?;
+    let fact = (name.parse()).map_err(|it: ValueProblem| it.to_string().replace(['{', '}'], ""))?;
+    let value = match fact {
+        Fact::Derived(DerivedFact::KubeletVersion | DerivedFact::ContainerdVersion) => {
+            whole_version(value)?
+        }
+        Fact::Ipv4 => (value.parse::<Ipv4Addr>().map_err(|it| it.to_string())?).to_string(),
+        Fact::Ipv6 => (value.parse::<Ipv6Addr>().map_err(|it| it.to_string())?).to_string(),
+        Fact::Tag(_) | Fact::PlacementGroup | Fact::SecurityGroups => value.to_owned(),
+        _ => one_word(value)?,
+    };
+    Ok((fact, value))
+}
+
+/// nodeboot would take anything else for a metadata service that is not ready, and wait.
+pub fn one_word(text: &str) -> Result<String, &'static str> {
+    let word = text.trim();
+    let is_plain = !word.is_empty() && word.chars().all(|it| it.is_ascii_graphic());
+    (is_plain.then(|| word.to_owned())).ok_or("it must be one word")
 }
 
 impl SimulatedMachine {
-    pub fn request(self, scenario: Scenario, runs_scripts: bool) -> Request {
-        let Self {
-            platform: cloud,
-            instance_type,
-        } = self;
-        Request {
-            cloud,
-            instance_type,
-            scenario,
-            runs_scripts,
+    pub fn request(&self, instance_type: Option<&String>) -> Result<Request, BadConfiguration> {
+        let (mut facts, of_type) = (
+            self.versions.facts(),
+            instance_type.map(|it| (Fact::Type, it.clone())),
+        );
+        for (fact, value) in self.facts.iter().cloned().chain(of_type) {
+            if facts.get(&fact).is_some_and(|it| it != value) {
+                return Err(BadConfiguration::new(format!(
+                    "the flags give {fact} two values"
+                )));
+            }
+            facts.extend([(fact, value)]);
         }
+        Ok(Request {
+            facts,
+            ..Request::on(self.platform)
+        })
     }
 }

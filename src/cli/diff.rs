@@ -6,12 +6,11 @@ use anyhow::Result;
 use clap::{Args, ValueHint};
 use serde_json::Value;
 
-use super::arguments::{Includes, SimulatedMachine};
+use super::arguments::{Includes, SimulatedMachine, one_word};
 use super::changes;
 use crate::agent::sources::NamedFile;
-use crate::rehearsal::clouds::Scenario;
 use crate::rehearsal::comparison::compare;
-use crate::rehearsal::simulation::Configuration;
+use crate::rehearsal::fitting;
 use crate::spec::Spec;
 
 #[derive(Args)]
@@ -22,6 +21,9 @@ pub struct Diff {
     /// The configuration that it is given
     #[arg(value_hint = ValueHint::AnyPath)]
     new: NamedFile,
+    /// The simulated machine's type
+    #[arg(long, value_name = "TYPE", value_parser = one_word)]
+    instance_type: Option<String>,
     #[command(flatten)]
     machine: SimulatedMachine,
     #[command(flatten)]
@@ -31,11 +33,11 @@ pub struct Diff {
 impl Diff {
     pub async fn execute(self) -> Result<String> {
         let (request, given) = (
-            self.machine.request(Scenario::Boot, false),
+            self.machine.request(self.instance_type.as_ref())?,
             self.includes.read()?,
         );
-        let old = Configuration::for_machine(vec![self.old], given.clone(), &request).await?;
-        let new = Configuration::for_machine(vec![self.new], given, &request).await?;
+        let old = fitting::configuration(vec![self.old], given.clone(), &request).await?;
+        let new = fitting::configuration(vec![self.new], given, &request).await?;
         let scratch = tempfile::Builder::new().prefix("nodeboot-").tempdir()?;
         let root = scratch.path().canonicalize()?;
         let preview = compare(&request, &old, &new, &root).await?;

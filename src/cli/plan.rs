@@ -4,7 +4,7 @@ use anyhow::Result;
 use clap::Args;
 use serde::Serialize;
 
-use super::arguments::{Sources, Wipe};
+use super::arguments::{Sources, Strict, Wipe};
 use super::changes::{self, row};
 use crate::agent::options::Options;
 use crate::agent::preview::Preview;
@@ -24,6 +24,8 @@ pub struct Plan {
     /// Print only what would change, with each file's changes as a diff
     #[arg(long, conflicts_with = "json")]
     diff: bool,
+    #[command(flatten)]
+    strict: Strict,
     #[command(flatten)]
     wipe: Wipe,
     #[command(flatten)]
@@ -83,13 +85,17 @@ impl Plan {
             ..self.sources.options()?
         };
         let preview = Preview::of(&options).await?;
-        if self.diff {
-            Ok(changes::describe(&preview))
+        super::print(&if self.diff {
+            changes::describe(&preview)
         } else if self.json {
-            super::json(&Shown::of(&preview))
+            super::json(&Shown::of(&preview))?
         } else {
-            Ok(Shown::of(&preview).text())
-        }
+            Shown::of(&preview).text()
+        });
+        // A failure that is foreseen is worse than any warning.
+        let failures = usize::from(preview.found.failure.is_some());
+        self.strict.judge(preview.warnings.len() + failures)?;
+        Ok(String::new())
     }
 }
 

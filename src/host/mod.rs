@@ -40,6 +40,8 @@ pub struct Host {
     pub variables: Variables,
     pub trusted: Trusted,
     pub workers: Workers,
+    /// As EC2 spells it.
+    pub architecture: String,
     writer: Arc<Mutex<()>>,
 }
 
@@ -74,6 +76,7 @@ impl Host {
             variables: Variables::of_process(),
             trusted: Trusted::default(),
             workers: Workers::THREADS,
+            architecture: std::env::consts::ARCH.replace("aarch64", "arm64"),
             writer: Arc::default(),
         }
     }

@@ -89,7 +89,7 @@ pub struct Loaded {
     pub remarks: Vec<String>,
     /// The call that was foreseen in a script.
     pub foreseen_call: Option<Call>,
-    /// Warnings of what scripts give nodeboot that cannot be foreseen.
+    /// Warnings that are given only before launch, such as of a call that cannot be foreseen.
     pub doubts: Vec<String>,
     pub choices: Choices,
     /// No include or override could mend the problems.
@@ -153,6 +153,12 @@ pub fn load(sources: &[Source], context: Context, rules: &Rules) -> Loaded {
     // CCE's kubelet does not wait for cloud-init.
     if (loaded.spec.kubelet.iter()).all(|kubelet| kubelet.flavor != FlavorName::Cce) {
         scripts.warn_of_waits(&mut notes);
+    }
+    match handover {
+        Handover::Foreseen => loaded.problems.append(&mut notes.mistakes),
+        Handover::Saved(_) => {
+            (notes.warnings).extend(notes.mistakes.iter().map(Problem::to_string))
+        }
     }
     (loaded.warnings, loaded.unused) = (notes.warnings, notes.unused);
     loaded

@@ -3,12 +3,13 @@
 //! Left where they were, a second taint list would replace the first, and no label in a flag
 //! would be checked.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::merge::{identity, merge};
 use super::notes::Notes;
 use crate::document::problem::Problem;
 use crate::document::tree::{Budget, Node, Value};
+use crate::spec::Taint;
 use crate::spec::kubelet::Flag;
 
 /// Of one label or taint in a flag's list, once it is a value of its own.
@@ -35,7 +36,10 @@ pub fn normalize_kubelet_flags(layer: &mut Node, notes: &mut Notes) {
     let mut taints = Vec::new();
     for (key, node) in found {
         match node.value {
-            Value::List(list) => taints.extend(list),
+            Value::List(list) => {
+                notes.mistakes.extend(rival_taint(&list));
+                taints.extend(list);
+            }
             _ => {
                 let origin = node.origin.clone();
                 let kubelet = Node::table([(key, node)], &origin);
@@ -50,6 +54,25 @@ pub fn normalize_kubelet_flags(layer: &mut Node, notes: &mut Notes) {
         addition.push(&["kubelet", "taints"], taint);
     }
     merge(layer, addition);
+}
+
+/// Only the last of them is kept, and whoever wrote one list meant them all.
+fn rival_taint(list: &[Node]) -> Option<Problem> {
+    let mut seen = BTreeMap::new();
+    list.iter().find_map(|node| {
+        let taint: Taint = node.text()?.parse().ok()?;
+        let earlier = seen
+            .insert(taint.identity(), taint.clone())
+            .filter(|it| *it != taint)?;
+        let message = format!(
+            "a Node cannot have both the taints {earlier} and {taint}, so the first is lost"
+        );
+        Some(Problem::new(
+            &node.origin,
+            message,
+            "keep one, or give each a key of its own",
+        ))
+    })
 }
 
 fn from_flag(node: &Node) -> Option<(&'static str, Node)> {

@@ -26,6 +26,8 @@ pub struct UnclaimedHook {
 #[derive(Default)]
 pub struct Notes {
     pub problems: Vec<Problem>,
+    /// Problems with which nodes have booted, so that a node only warns of them.
+    pub mistakes: Vec<Problem>,
     pub warnings: Vec<String>,
     pub unused: Vec<Unused>,
     pub unclaimed_hooks: Vec<UnclaimedHook>,

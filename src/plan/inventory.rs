@@ -1,6 +1,8 @@
 //! What a Plan may know of the machine's image and hardware.
 
+use std::fmt;
 use std::path::PathBuf;
+use std::str::FromStr;
 
 use super::systemd::unit_paths;
 use crate::spec::{DerivedFact, Facts};
@@ -81,5 +83,26 @@ impl Version {
             let mut numbers = word.split('.').map(|number| number.parse().ok());
             Some([numbers.next()??, numbers.next()??, numbers.next()??])
         })
+    }
+}
+
+impl FromStr for Version {
+    type Err = &'static str;
+
+    /// Takes `1.34`, and `v1.34.3-eks-1` too.
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let mut numbers = text
+            .trim_start_matches('v')
+            .split('.')
+            .map(|it| it.parse().ok());
+        let both = numbers.next().flatten().zip(numbers.next().flatten());
+        (both.map(|(major, minor)| Self(major, minor)))
+            .ok_or("write two or three numbers, as in 1.34 or 2.1.4")
+    }
+}
+
+impl fmt::Display for Version {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}.{}", self.0, self.1)
     }
 }

@@ -9,6 +9,7 @@ pub mod expect;
 pub mod file;
 pub mod flavor;
 pub mod gate;
+mod go;
 pub mod guard;
 pub mod identity;
 pub mod inputs;
@@ -17,6 +18,7 @@ pub mod masking;
 pub mod registries;
 pub mod resource;
 pub mod restarts;
+pub mod rules;
 pub mod runtime;
 pub mod service;
 pub mod steps;
@@ -101,8 +103,10 @@ pub fn needs(spec: &Spec) -> Vec<Fact> {
         let flavor = flavor::named(kubelet.flavor);
         needs.extend(identity::needs(&kubelet, flavor.default_name()));
         needs.extend(flavor.needs(spec, &kubelet));
-        if flavor.drop_in_reader().is_some() && !kubelet.config.is_empty() {
-            needs.insert(DerivedFact::KubeletVersion.into());
+        let version = DerivedFact::KubeletVersion.into();
+        let has_drop_in = flavor.drop_in_reader().is_some() && !kubelet.config.is_empty();
+        if !needs.contains(&version) && (has_drop_in || rules::need_kubelet_version(spec)) {
+            needs.insert(version);
         }
     }
     needs.extend(declared::needs(spec));
@@ -120,6 +124,7 @@ pub fn make(inputs: Inputs) -> Result<Plan, Vec<KeyProblem>> {
     let mut clashes = declared::clash::with_planned(inputs.spec, setup.files.iter());
     let mut declared = all_declared.clone();
     clashes.extend(registries::add(&inputs, &mut setup, &mut declared).err());
+    clashes.extend(rules::on_node(&inputs));
     if !clashes.is_empty() {
         return Err(clashes);
     }

@@ -44,11 +44,15 @@ pub struct FastForward {
 /// Time passes at its real pace until this is dropped.
 pub struct RealTime(FastForward);
 
+/// Waits are skipped until this is dropped.
+pub struct VirtualTime(FastForward);
+
 impl FastForward {
     /// Call it once, before any program is started.
-    pub fn switch_on(&self) {
+    pub fn switch_on(&self) -> VirtualTime {
         self.programs.set(Some(0));
         tokio::time::pause();
+        VirtualTime(self.clone())
     }
 
     /// Every timer that falls due in this span fires at its end.
@@ -64,6 +68,14 @@ impl FastForward {
             tokio::time::resume();
         }
         RealTime(self.clone())
+    }
+}
+
+impl Drop for VirtualTime {
+    fn drop(&mut self) {
+        if self.0.programs.take() == Some(0) {
+            tokio::time::resume();
+        }
     }
 }
 

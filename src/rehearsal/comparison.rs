@@ -5,7 +5,9 @@ use std::path::Path;
 use anyhow::{Result, ensure};
 
 use super::clouds::CloudEvent;
-use super::simulation::{Configuration, Request, Simulation};
+use super::configuration::Configuration;
+use super::shape::Request;
+use super::simulation::Simulation;
 use crate::agent::preview::Preview;
 
 /// `root`, an empty folder, is the machine.
@@ -21,7 +23,7 @@ pub async fn compare(
     // Each is first planned under its own name, which messages then have.
     let mut warnings = Vec::new();
     for configuration in [old, new] {
-        simulation.name_files(configuration, request.scenario)?;
+        simulation.name_files(configuration)?;
         warnings = Preview::of(&simulation.options).await?.warnings;
     }
     simulation.configure(old)?;

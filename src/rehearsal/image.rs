@@ -3,10 +3,10 @@
 use anyhow::Result;
 use nix::unistd::{getegid, geteuid};
 
-use super::machine::{CONTAINERD_VERSION, KUBELET_VERSION, Machine};
+use super::machine::Machine;
 use crate::plan::flavor::eks::CREDENTIAL_PROVIDER;
-use crate::platform::aws::capacity::InstanceType;
-use crate::spec::{Environment, FlavorName, Spec};
+use crate::plan::runtime::NVIDIA_RUNTIME;
+use crate::spec::{DerivedFact, Environment, Fact, FlavorName, Spec};
 
 /// A machine that is to play several flavors gets the image of the last that needs one.
 pub fn install(machine: &Machine, flavors: &[FlavorName]) -> Result<()> {
@@ -25,42 +25,47 @@ pub fn install(machine: &Machine, flavors: &[FlavorName]) -> Result<()> {
     if !flavors.contains(&FlavorName::Eks) {
         return Ok(());
     }
-    machine.add_link("/etc/eks/kubelet-version.txt", KUBELET_VERSION)?;
-    machine.add_link("/etc/eks/containerd-version.txt", CONTAINERD_VERSION)?;
+    machine.add_link(
+        "/etc/eks/kubelet-version.txt",
+        machine.shape.get(DerivedFact::KubeletVersion),
+    )?;
+    machine.add_link(
+        "/etc/eks/containerd-version.txt",
+        machine.shape.get(DerivedFact::ContainerdVersion),
+    )?;
+    if machine.shape.get(Fact::Accelerator) == "nvidia" {
+        machine.add_link(NVIDIA_RUNTIME, "")?;
+    }
     machine.add_link("/etc/eks/pause.tar", "")?;
     machine.add_link(CREDENTIAL_PROVIDER, "")
 }
 
-/// How the names of types with an accelerator begin, and its PCI vendor, class and device.
-const ACCELERATORS: [(&str, [&str; 3]); 7] = [
-    ("g4ad", ["0x1002", "0x038000", "0x7362"]),
-    ("dl1", ["0x1da3", "0x120000", "0x1000"]),
-    ("inf", ["0x1d0f", "0x088000", "0x7264"]),
-    ("trn", ["0x1d0f", "0x088000", "0x7164"]),
-    ("g", NVIDIA),
-    ("p", NVIDIA),
-    ("Standard_N", NVIDIA),
+/// Each maker's PCI vendor, class and device.
+const ACCELERATORS: [(&str, [&str; 3]); 5] = [
+    ("amd", ["0x1002", "0x038000", "0x7362"]),
+    ("ascend", ["0x19e5", "0x120000", "0xd100"]),
+    ("habana", ["0x1da3", "0x120000", "0x1000"]),
+    ("neuron", ["0x1d0f", "0x088000", "0x7264"]),
+    ("nvidia", ["0x10de", "0x030200", "0x2237"]),
 ];
-const NVIDIA: [&str; 3] = ["0x10de", "0x030200", "0x2237"];
 
-pub fn install_hardware(machine: &Machine, instance_type: &str) -> Result<()> {
-    let accelerator = ACCELERATORS
-        .iter()
-        .find(|it| instance_type.starts_with(it.0));
-    for (name, value) in ["vendor", "class", "device"]
-        .iter()
-        .zip(accelerator.iter().flat_map(|it| it.1))
-    {
+pub fn install_hardware(machine: &Machine) -> Result<()> {
+    let shape = &machine.shape;
+    let accelerator = (ACCELERATORS.iter()).find(|it| it.0 == shape.get(Fact::Accelerator));
+    let values = accelerator.iter().flat_map(|it| it.1);
+    for (name, value) in ["vendor", "class", "device"].iter().zip(values) {
         machine.write(&format!("/sys/bus/pci/devices/0000:00:1e.0/{name}"), value)?;
     }
-    if let Some(known) = InstanceType::built_in(instance_type).filter(|it| it.vcpus > 0) {
+    if let Ok(count @ 1..) = shape.get(Fact::Vcpus).parse::<u16>() {
         machine.write(
             "/sys/devices/system/cpu/online",
-            &format!("0-{}", known.vcpus - 1),
+            &format!("0-{}", count - 1),
         )?;
+    }
+    if let Ok(mib) = shape.get(Fact::MemoryMib).parse::<u32>() {
         machine.write(
             "/proc/meminfo",
-            &format!("MemTotal: {} kB", u64::from(known.memory_mib) << 10),
+            &format!("MemTotal: {} kB", u64::from(mib) << 10),
         )?;
     }
     Ok(())

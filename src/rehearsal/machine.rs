@@ -1,5 +1,6 @@
 //! The programs of a rehearsal's machine. None that could reach outside it is really run.
 
+use std::cell::RefCell;
 use std::convert::Infallible;
 use std::os::unix::fs::symlink;
 use std::path::Path;
@@ -17,6 +18,7 @@ use super::disks::SimulatedDisks;
 use super::fault::{Fault, Faults};
 use super::scripts::{self, NotRun, Real};
 use super::server::Server;
+use super::shape::Shape;
 use crate::apply::cloud_init;
 use crate::apply::node::registration;
 use crate::host::process::script::Script;
@@ -24,20 +26,21 @@ use crate::host::process::{Output, Program, RealRunner, Runner, await_program};
 use crate::host::{Host, files, progress};
 use crate::plan::flavor::gated_units;
 use crate::plan::gate;
+use crate::spec::DerivedFact;
 
 /// Long enough to see in the waterfall. A real kubelet takes ten seconds or more.
 const TIME_TO_READY: Duration = Duration::from_millis(400);
-
-pub const KUBELET_VERSION: &str = "v1.35.0";
-pub const CONTAINERD_VERSION: &str = "2.1.0";
 
 pub struct Machine {
     /// For its paths only.
     pub files: Host,
     pub disks: SimulatedDisks,
     pub cluster: Server<Cluster>,
+    pub shape: Shape,
     pub runs_scripts: bool,
     pub kubelet_started: Notify,
+    /// The arguments of each.
+    pub systemd_calls: RefCell<Vec<String>>,
     pub faults: Faults,
     pub fast_forward: FastForward,
 }
@@ -128,13 +131,16 @@ impl Runner for Machine {
         let mut output = Output::default();
         let has = |word: &str| program.args.iter().any(|arg| arg == word);
         if has("--version") {
-            let is_runtime = program.name.ends_with("containerd");
-            (if is_runtime {
-                CONTAINERD_VERSION
+            let version = if program.name.ends_with("containerd") {
+                DerivedFact::ContainerdVersion
             } else {
-                KUBELET_VERSION
-            })
-            .clone_into(&mut output.stdout);
+                DerivedFact::KubeletVersion
+            };
+            self.shape.get(version).clone_into(&mut output.stdout);
+        }
+        if program.name == "systemctl" {
+            let words = Vec::from_iter(program.args.iter().map(|it| it.to_string_lossy()));
+            self.systemd_calls.borrow_mut().push(words.join(" "));
         }
         if program.name == "modprobe" {
             let names = program.args.iter().filter_map(|it| it.to_str());

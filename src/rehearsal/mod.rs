@@ -4,8 +4,10 @@ mod clock;
 pub mod clouds;
 pub mod cluster;
 pub mod comparison;
+pub mod configuration;
 mod disks;
 pub mod fault;
+pub mod fitting;
 mod image;
 mod injection;
 mod machine;
@@ -14,6 +16,7 @@ mod references;
 pub mod scenario;
 mod scripts;
 pub mod server;
+pub mod shape;
 pub mod simulation;
 
 #[cfg(test)]

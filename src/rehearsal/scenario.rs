@@ -5,14 +5,18 @@ use std::future::pending;
 use std::path::Path;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Result, bail};
 use futures_util::future::{FutureExt, LocalBoxFuture, try_join_all};
+use serde::Serialize;
 use tokio::time::sleep;
 
 use super::clouds::{CloudEvent, Scenario};
 use super::cluster::Pod;
+use super::configuration::Configuration;
 use super::fault::named::{NamedFault, Part};
-use super::simulation::{Configuration, Request, Simulation};
+use super::server;
+use super::shape::Request;
+use super::simulation::Simulation;
 use crate::agent::recorder::REFRESH;
 use crate::agent::report::{BOOT, NOTICE, Report, RunResult};
 use crate::agent::watch::Watcher;
@@ -20,6 +24,7 @@ use crate::host::progress::Outcome;
 use crate::host::{Host, retry};
 use crate::input::BadConfiguration;
 use crate::lifecycle::hooks::longest_life;
+use crate::plan;
 use crate::spec::{Spec, Transition};
 
 /// Long enough for any passing fault to let a notice through.
@@ -30,25 +35,43 @@ const POLL: Duration = Duration::from_secs(2);
 /// Whoever watches a rehearsal. Each run leaves a report under the scratch folder.
 pub trait Observer {
     fn run_begins(&self, title: &str, report: &'static str);
-    fn run_ends(&self, hooks: &[HookAccount]);
+    fn run_ends(&self, hooks: Vec<HookAccount>);
+    /// Of something that no run could warn of.
+    fn warn(&self, warning: &str);
 }
 
 /// What a hook that was open got in one run.
+#[derive(Serialize)]
 pub struct HookAccount {
     pub name: String,
     pub heartbeats: usize,
     pub result: Option<String>,
 }
 
-/// Plays the scenario with `root`, an empty folder, as the machine. With faults it is played on
-/// virtual time.
+/// What nodeboot asked of each, in order.
+#[derive(Default, Serialize)]
+pub struct Calls {
+    systemd: Vec<String>,
+    cloud: Vec<String>,
+    cluster: Vec<String>,
+}
+
+pub struct Played {
+    pub simulation: Simulation,
+    pub made_up: Vec<String>,
+    pub calls: Calls,
+    pub outcome: Result<()>,
+}
+
+/// Plays the scenario with `root`, an empty folder, as the machine. With faults, or a disk that
+/// can never come, it is played on virtual time.
 pub async fn play(
     request: &Request,
     faults: &[NamedFault],
     configuration: &Configuration,
     root: &Path,
     observer: &dyn Observer,
-) -> Result<()> {
+) -> Result<Played> {
     let (spec, scenario) = (&configuration.loaded.spec, request.scenario);
     for fault in faults {
         if let Some(lacking) = fault.lacks(request.cloud, scenario, spec) {
@@ -57,11 +80,12 @@ pub async fn play(
         }
     }
     let mut simulation = Simulation::new(request, &[configuration], root)?;
-    simulation.name_files(configuration, scenario)?;
-    if !faults.is_empty() {
+    simulation.name_files(configuration)?;
+    let has_long_waits = !faults.is_empty() || simulation.machine.shape.lacks_disks_for(spec);
+    let _virtual_time = has_long_waits.then(|| {
         simulation.do_without_threads();
-        simulation.machine.fast_forward.switch_on();
-    }
+        simulation.machine.fast_forward.switch_on()
+    });
     let play = Play {
         simulation: &simulation,
         spec,
@@ -69,21 +93,26 @@ pub async fn play(
         faults,
         observer,
     };
-    simulation.with_kubelet(play.all()).await?;
-    let has_missed = |it: &&NamedFault| {
-        simulation
-            .machine
-            .faults
-            .has_missed(it.fault(request.cloud))
+    let outcome = (simulation.with_kubelet(play.all()).await).and_then(|()| play.require_strikes());
+    let summaries = |all: Vec<server::Request>| all.iter().map(server::Request::summary).collect();
+    let calls = Calls {
+        systemd: simulation.machine.systemd_calls.take(),
+        cloud: summaries(simulation.cloud.requests()),
+        cluster: summaries(simulation.machine.cluster.requests()),
     };
-    if let Some(fault) = faults.iter().find(has_missed) {
-        let why = format!(
-            "the fault {} met nothing that it could strike",
-            fault.name()
-        );
-        bail!(BadConfiguration::new(why));
-    }
-    Ok(())
+    let mut shape = simulation.machine.shape.clone();
+    let needs = plan::needs(spec);
+    let tested = configuration.loaded.choices.tested.iter();
+    shape.list(
+        tested.filter(|it| !needs.contains(it)).cloned().collect(),
+        request,
+    );
+    Ok(Played {
+        made_up: [shape.made_up, configuration.made_up(request)].concat(),
+        simulation,
+        calls,
+        outcome,
+    })
 }
 
 /// A run's report. The simulated cloud-init is only its files, so its step is marked here.
@@ -126,6 +155,20 @@ impl Play<'_> {
         }
     }
 
+    /// A rehearsal must not pass because a fault was never met.
+    fn require_strikes(&self) -> Result<()> {
+        let Simulation {
+            machine, options, ..
+        } = self.simulation;
+        match (self.faults.iter()).find(|it| machine.faults.has_missed(it.fault(options.cloud))) {
+            Some(fault) => bail!(BadConfiguration::new(format!(
+                "the fault {} met nothing that it could strike",
+                fault.name()
+            ))),
+            None => Ok(()),
+        }
+    }
+
     fn faults_in(&self, part: Part) -> impl Iterator<Item = &NamedFault> {
         (self.faults.iter()).filter(move |it| {
             it.part(self.simulation.options.cloud, self.scenario, self.spec) == part
@@ -148,6 +191,12 @@ impl Play<'_> {
         if self.scenario == Scenario::WarmPool {
             self.power_on("Warming", self.trigger(CloudEvent::Warm)?)
                 .await?;
+            if self.spec.lifecycle.is_none() {
+                self.observer.warn(
+                    "there is no [lifecycle], so nothing parks this machine: it goes into service \
+                     while it is in the pool",
+                );
+            }
             self.simulation.machine.disks.stop_and_start()?;
             title = "Stopped, then started into service";
         }
@@ -189,7 +238,13 @@ impl Play<'_> {
         self.simulation.machine.cluster.model().pods =
             vec![Pod::named("web-1"), Pod::named("web-2"), daemon];
         let watcher = Watcher::new(&self.simulation.options).await?;
-        let mut watcher = watcher.context("there is no [lifecycle]")?;
+        let Some(mut watcher) = watcher.filter(|_| self.spec.lifecycle.is_some()) else {
+            self.observer.warn(&format!(
+                "{title}: nothing would happen, because there is no [lifecycle]: no cordon, no \
+                 drain and no pre-terminate script"
+            ));
+            return Ok(());
+        };
         let open = self.trigger(event)?;
         let patience = NOTICE_TIMEOUT * u32::from(!self.faults.is_empty());
         let watching = async {
@@ -270,7 +325,7 @@ impl Play<'_> {
                 result: own.clone().find_map(|(_, result)| result.clone()),
             }
         });
-        self.observer.run_ends(&Vec::from_iter(accounts));
+        self.observer.run_ends(accounts.collect());
         outcome
     }
 }

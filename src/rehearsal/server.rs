@@ -40,6 +40,14 @@ impl Request {
         self.headers.get(name)?.to_str().ok()
     }
 
+    /// What it asks for, with no value that could be a secret.
+    pub fn summary(&self) -> String {
+        let named =
+            ["Action", "LifecycleHookName", "LifecycleActionResult"].map(|it| self.parameter(it));
+        let words = [self.method.clone(), self.path.clone()].into_iter();
+        Vec::from_iter(words.chain(named.into_iter().flatten())).join(" ")
+    }
+
     /// A parameter of the query, or of a form in the body.
     pub fn parameter(&self, name: &str) -> Option<String> {
         let mut pairs = url::form_urlencoded::parse(self.query.as_bytes())

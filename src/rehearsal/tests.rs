@@ -1,7 +1,8 @@
 use tempfile::TempDir;
 
-use super::clouds::Scenario;
-use super::simulation::{Configuration, Request, Simulation};
+use super::configuration::Configuration;
+use super::shape::Request;
+use super::simulation::Simulation;
 use crate::agent::preview::Preview;
 use crate::apply::inspection::Change;
 use crate::plan::resource::Volumes;
@@ -15,12 +16,7 @@ fn launched(text: &str) -> (TempDir, Simulation) {
     std::fs::write(&file, text).unwrap();
     let configuration =
         Configuration::read(vec![file.path().as_os_str().to_owned().into()]).unwrap();
-    let request = Request {
-        cloud: Cloud::Aws,
-        instance_type: None,
-        scenario: Scenario::Boot,
-        runs_scripts: false,
-    };
+    let request = Request::on(Cloud::Aws);
     let mut simulation = Simulation::new(&request, &[&configuration], root.path()).unwrap();
     simulation.configure(&configuration).unwrap();
     (root, simulation)

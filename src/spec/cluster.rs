@@ -107,6 +107,10 @@ impl ServiceCidr {
         self.0.addr().is_ipv6()
     }
 
+    pub fn contains(self, address: IpAddr) -> bool {
+        self.0.contains(&address)
+    }
+
     /// The tenth address, where clusters put their DNS service.
     pub fn dns(self) -> IpAddr {
         match self.0.network() {

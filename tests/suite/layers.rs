@@ -37,7 +37,7 @@ const EFFECTS: [&str; 24] = [
     "print!(",
     "println!(",
     "dbg!(",
-    "tracing",
+    "tracing::",
     "tokio",
     "nix::",
     "reqwest",
@@ -225,5 +225,5 @@ fn the_checks_see_through_braces_and_relative_paths() {
         effects("plan", "use super::host::progress;"),
         ["crate::host"]
     );
-    assert_eq!(effects("plan", "tracing::warn!(\"x\")"), ["tracing"]);
+    assert_eq!(effects("plan", "tracing::warn!(\"x\")"), ["tracing::"]);
 }

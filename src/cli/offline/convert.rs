@@ -29,7 +29,7 @@ pub fn execute(loaded: &Loaded, as_mime: bool) -> Result<String> {
             tracing::warn!("the script keeps its call, whose settings win; take the call out");
         }
         let user_data = envelope::compose(&native, &loaded.others_parts);
-        size::warn(&user_data);
+        size::warning(&user_data).inspect(|it| tracing::warn!("{it}"));
         return Ok(user_data);
     }
     if !loaded.others_parts.is_empty() {

@@ -6,25 +6,19 @@ mod size;
 
 use anyhow::Result;
 
-use super::arguments::Includes;
 use crate::agent::offline::{self, Checked};
 use crate::agent::sources::{self, NamedFile};
 use crate::input::{self, BadConfiguration, Loaded};
+use crate::plan::rules;
 use crate::spec::{Fetched, Spec};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// Validate configuration offline, reporting every problem with its file, line and fix
-    Check {
-        /// Layered in the order given
-        #[arg(required = true, value_hint = clap::ValueHint::AnyPath)]
-        files: Vec<NamedFile>,
-        #[command(flatten)]
-        includes: Includes,
-    },
+    Check(check::Check),
     /// Print any accepted input as native TOML, and on stderr the fields that have no effect
     Convert {
-        /// Layered in the order given
+        /// Layered in the order given; - is stdin
         #[arg(required = true, value_hint = clap::ValueHint::AnyPath)]
         files: Vec<NamedFile>,
         /// Print MIME user data, which also keeps any parts for cloud-init
@@ -39,9 +33,7 @@ impl Command {
     /// Returns what goes to stdout. Notes for the user go through `tracing`.
     pub fn execute(self) -> Result<String> {
         match self {
-            Self::Check { files, includes } => {
-                check::execute(&load(&files, &includes.read()?)?.loaded)
-            }
+            Self::Check(check) => check.execute(),
             Self::Convert { files, mime } => {
                 convert::execute(&load(&files, &Fetched::default())?.loaded, mime)
             }
@@ -50,27 +42,33 @@ impl Command {
     }
 }
 
-/// Configuration that is valid as far as it goes.
+/// Configuration that is valid as far as it goes. Its programs' rules are left to the caller.
 pub(super) fn load(files: &[NamedFile], given: &Fetched) -> Result<Checked> {
     let checked = sound(&sources::named(files), given)?;
-    if !checked.loaded.found && !checked.loaded.has_cloud_init_parts {
-        return Err(BadConfiguration::new("no configuration was found in these files").into());
-    }
+    require_found(&checked.loaded)?;
     Ok(checked)
 }
 
 /// The same, of sources that may hold nothing.
 pub(super) fn sound(sources: &[input::Source], given: &Fetched) -> Result<Checked> {
-    let checked = offline::check(sources, given);
-    let loaded = &checked.loaded;
-    let warnings = loaded.warnings.iter().chain(&loaded.doubts).cloned();
-    for warning in warnings.chain(offline::unread_includes(loaded)) {
-        tracing::warn!("{warning}");
-    }
-    if !loaded.problems.is_empty() {
-        return Err(BadConfiguration::of(&loaded.problems).into());
-    }
+    let checked = offline::check(sources, given, None);
+    checked
+        .warnings()
+        .iter()
+        .for_each(|it| tracing::warn!("{it}"));
+    require_sound(&checked.loaded)?;
     Ok(checked)
+}
+
+fn require_sound(loaded: &Loaded) -> Result<(), BadConfiguration> {
+    (loaded.problems.is_empty().then_some(())).ok_or_else(|| BadConfiguration::of(&loaded.problems))
+}
+
+fn require_found(loaded: &Loaded) -> Result<(), BadConfiguration> {
+    let has_any = loaded.found || loaded.has_cloud_init_parts;
+    (has_any.then_some(())).ok_or(BadConfiguration::new(
+        "no configuration was found in these files",
+    ))
 }
 
 /// What the user should know of a valid configuration, a line for each thing.
@@ -93,5 +91,8 @@ pub fn schema() -> Result<String> {
     let settings = schemars::generate::SchemaSettings::draft07();
     let mut schema = settings.into_generator().into_root_schema_for::<Spec>();
     schema.insert("title".to_owned(), "nodeboot configuration".into());
+    if let Some(config) = schema.pointer_mut("/definitions/Kubelet/properties/config") {
+        config["properties"] = rules::kubelet::schema::properties();
+    }
     Ok(serde_json::to_string_pretty(&schema)? + "\n")
 }

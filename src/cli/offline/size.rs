@@ -8,19 +8,17 @@ use flate2::bufread::GzEncoder;
 
 use crate::spec::Cloud;
 
-pub fn warn(user_data: &str) {
-    let Some(limits) = passed(user_data.len()) else {
-        return;
-    };
+pub fn warning(user_data: &str) -> Option<String> {
+    let limits = passed(user_data.len())?;
     let mut packed = Vec::new();
     let mut encoder = GzEncoder::new(user_data.as_bytes(), Compression::default());
     let packed = encoder.read_to_end(&mut packed).unwrap_or(user_data.len());
     let outcome = passed(packed).map_or("which fits".to_owned(), |limits| format!("past {limits}"));
-    tracing::warn!(
+    Some(format!(
         "as MIME user data this is {} bytes, past the limit of {limits}; \
          with gzip it is about {packed} bytes, {outcome}",
         user_data.len()
-    );
+    ))
 }
 
 fn passed(bytes: usize) -> Option<String> {

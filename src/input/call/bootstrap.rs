@@ -48,6 +48,12 @@ pub(super) fn flag_of(variable: &str) -> String {
     format!("--{}", variable.to_ascii_lowercase().replace('_', "-"))
 }
 
+/// `name` has no dashes before it.
+pub fn has_flag(name: &str) -> bool {
+    let flag = format!("--{name}");
+    VARIABLES.iter().any(|it| flag_of(it) == flag) || WITHOUT_EFFECT.contains(&flag.as_str())
+}
+
 pub(super) fn containerd_file(arguments: &[String]) -> Option<String> {
     let path = Arguments::of(arguments).get("containerd-config-file");
     path.map(str::to_owned)
@@ -188,12 +194,6 @@ impl Translation<'_> {
         }
         if let Some(flags) = self.arguments.get("kubelet-extra-args") {
             spec.push(&["kubelet", "flags"], self.text(flags));
-            // The kubelet takes no cgroup for its reservations beside a list of processors.
-            for key in ["kubeReservedCgroup", "systemReservedCgroup"] {
-                if flags.contains("--reserved-cpus") {
-                    spec.put(&["kubelet", "config", key], self.text(""));
-                }
-            }
         }
         match self.arguments.get("local-disks") {
             None | Some("none") => {}

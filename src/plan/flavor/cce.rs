@@ -19,6 +19,10 @@ impl Flavor for Cce {
         false
     }
 
+    fn has_plain_kubelet(&self) -> bool {
+        false
+    }
+
     fn setup(
         &self,
         inputs: &Inputs,

@@ -4,7 +4,7 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use serde_json::{Value, json};
 
-use super::{Flavor, KUBELET_UNIT, Setup, existing, missing};
+use super::{Flavor, KUBELET_UNIT, KubeletDefaults, Setup, existing, missing};
 use crate::document::json::merge_patch;
 use crate::plan::file::{Content, File, HIDDEN, JsonSecret, SecretKind};
 use crate::plan::identity::{self, Identity};
@@ -90,6 +90,13 @@ impl Flavor for Generic {
         None
     }
 
+    fn kubelet_defaults(&self, _: &Kubelet, _: Version) -> Option<KubeletDefaults> {
+        Some(KubeletDefaults {
+            config: defaults(),
+            reserves_by_size: false,
+        })
+    }
+
     fn setup(
         &self,
         inputs: &Inputs,
@@ -139,6 +146,18 @@ fn warn_of_later_command(inputs: &Inputs) {
     }
 }
 
+fn defaults() -> Value {
+    json!({
+        "apiVersion": "kubelet.config.k8s.io/v1beta1",
+        "kind": "KubeletConfiguration",
+        "authentication": { "x509": { "clientCAFile": AUTHORITY } },
+        "cgroupDriver": "systemd",
+        "clusterDomain": "cluster.local",
+        "containerRuntimeEndpoint": "unix:///run/containerd/containerd.sock",
+        "rotateCertificates": true,
+    })
+}
+
 fn configuration(
     inputs: &Inputs,
     cluster: &Cluster,
@@ -150,15 +169,7 @@ fn configuration(
     let has_stub_resolver = inputs.host.contains("/etc/resolv.conf", "127.0.0.53")
         || (inputs.host.link_target("/etc/resolv.conf"))
             .is_some_and(|it| it.ends_with("stub-resolv.conf"));
-    let mut config = json!({
-        "apiVersion": "kubelet.config.k8s.io/v1beta1",
-        "kind": "KubeletConfiguration",
-        "authentication": { "x509": { "clientCAFile": AUTHORITY } },
-        "cgroupDriver": "systemd",
-        "clusterDomain": "cluster.local",
-        "containerRuntimeEndpoint": "unix:///run/containerd/containerd.sock",
-        "rotateCertificates": true,
-    });
+    let mut config = defaults();
     let where_known = json!({
         "clusterDNS": cluster.service_cidr.map(|range| [range.dns()]),
         "failSwapOn": inputs.spec.has_swap().then_some(false),

@@ -53,6 +53,21 @@ pub trait Flavor {
         Some(("kubelet", Version(1, 29)))
     }
 
+    /// Whether its kubelet is Kubernetes' own program, and so has the rules that nodeboot knows.
+    fn has_plain_kubelet(&self) -> bool {
+        true
+    }
+
+    /// `None` where a distribution gives the kubelet the rest of its settings.
+    fn kubelet_defaults(&self, _kubelet: &Kubelet, _version: Version) -> Option<KubeletDefaults> {
+        None
+    }
+
+    /// Whether it keeps this flag of the user's from a kubelet that would exit on it.
+    fn leaves_out(&self, _flag: &str, _version: Version) -> bool {
+        false
+    }
+
     /// What names the node if nothing else does.
     fn default_name(&self) -> Fact {
         Fact::Hostname
@@ -75,6 +90,13 @@ pub trait Flavor {
         inputs: &Inputs,
         kubelet: &Kubelet,
     ) -> Result<(Identity, Setup), Vec<KeyProblem>>;
+}
+
+/// What nodeboot gives the kubelet on any machine, beneath the user's own settings.
+pub struct KubeletDefaults {
+    pub config: serde_json::Value,
+    /// It adds a `kubeReserved` that follows the machine.
+    pub reserves_by_size: bool,
 }
 
 pub fn named(name: FlavorName) -> &'static dyn Flavor {

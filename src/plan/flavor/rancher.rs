@@ -38,6 +38,10 @@ impl Flavor for Rancher {
         Some((self.name, Version(1, 32)))
     }
 
+    fn has_plain_kubelet(&self) -> bool {
+        false
+    }
+
     fn setup(
         &self,
         inputs: &Inputs,

@@ -9,11 +9,10 @@ use super::{Files, authority_files, authority_path, refusal};
 use crate::document::json::merge_patch;
 use crate::document::toml;
 use crate::plan::file::{Content, File};
-use crate::plan::runtime::{CONFIG, CRI, IMAGES, UNIT, as_toml};
+use crate::plan::inventory::Version;
+use crate::plan::runtime::{CONFIG, CRI, HOSTS_FOLDER, IMAGES, UNIT, as_toml, has_inline_hosts};
 use crate::spec::registry::{Mirror, Registries, Registry, RegistryHost};
 use crate::spec::{AbsolutePath, KeyProblem};
-
-pub const USUAL_FOLDER: &str = "/etc/containerd/certs.d";
 
 /// `text` is containerd's configuration as it would otherwise be.
 pub fn files(
@@ -37,7 +36,8 @@ pub fn files(
         _ => "cri",
     };
     let theirs = &config["plugins"][plugin]["registry"];
-    if has_older_settings(theirs) {
+    // The image's containerd may be of either line, and 1.7 is the stricter.
+    if has_inline_hosts(theirs, Version(1, 7)) {
         let message = format!(
             "{CONFIG} has registry.mirrors or a registry's tls, and containerd will not run pods \
              with those and these"
@@ -45,7 +45,7 @@ pub fn files(
         return Err(refusal(message, "move those settings to [registries]"));
     }
     let folders = theirs["config_path"].as_str().filter(|it| !it.is_empty());
-    let folders = folders.unwrap_or(USUAL_FOLDER).to_owned();
+    let folders = folders.unwrap_or(HOSTS_FOLDER).to_owned();
     let folder = folders.split(':').next().unwrap_or_default();
     if folder.parse::<AbsolutePath>().is_err() {
         let message = format!("config_path in {CONFIG} is not an absolute path");
@@ -69,11 +69,6 @@ pub fn files(
         logins: places,
         unit: UNIT.to_owned(),
     })
-}
-
-fn has_older_settings(registry: &Value) -> bool {
-    let entries = |key: &str| registry[key].as_object().into_iter().flatten();
-    entries("mirrors").next().is_some() || entries("configs").any(|(_, it)| it["tls"].is_object())
 }
 
 pub fn host_files(registries: &Registries, folder: &str) -> Vec<File> {

@@ -112,7 +112,7 @@ fn given_by_reference(path: &str) -> KeyProblem {
 
 /// Where their own files go, on an image that does not say otherwise.
 pub(super) fn usual_paths(spec: &Spec) -> Vec<String> {
-    let mut files = containerd::host_files(&spec.registries, containerd::USUAL_FOLDER);
+    let mut files = containerd::host_files(&spec.registries, super::runtime::HOSTS_FOLDER);
     files.extend(authority_files(&spec.registries, rancher::AUTHORITY_FOLDER));
     files.into_iter().map(|file| file.path).collect()
 }

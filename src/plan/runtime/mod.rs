@@ -1,6 +1,7 @@
 //! containerd's configuration, in the schema that its version and the user's own keys call for.
 
 mod base_spec;
+mod yielding;
 
 use std::time::Duration;
 
@@ -15,20 +16,26 @@ use crate::document::json::{merge_patch, pretty};
 use crate::document::toml;
 use crate::spec::{DerivedFact, KeyProblem, ValueProblem};
 
+pub(super) use yielding::{has_inline_hosts, pulls_by_transfer};
+
 pub const UNIT: &str = "containerd.service";
 pub const SOCKET: &str = "/run/containerd/containerd.sock";
 pub const SOCI_SOCKET: &str = "/run/soci-snapshotter-grpc/soci-snapshotter-grpc.sock";
 pub const CONFIG: &str = "/etc/containerd/config.toml";
+pub(super) const ROOT: &str = "/var/lib/containerd";
+pub(super) const STATE: &str = "/run/containerd";
+pub(super) const CNI_FOLDER: &str = "/opt/cni/bin";
+pub(super) const HOSTS_FOLDER: &str = "/etc/containerd/certs.d";
 const BASE_SPEC: &str = "/etc/containerd/base-runtime-spec.json";
 const SOCI_DROP_IN: &str = "/etc/systemd/system/containerd.service.d/10-soci-snapshotter.conf";
 const SOCI_CONFIG: &str = "/etc/soci-snapshotter-grpc/config.toml";
 const SOCI_UNIT: &str = "soci-snapshotter.service";
-const NVIDIA_RUNTIME: &str = "/usr/bin/nvidia-container-runtime";
+pub const NVIDIA_RUNTIME: &str = "/usr/bin/nvidia-container-runtime";
 
 /// Schema 3 divides schema 2's one plugin in two.
 pub(super) const CRI: &str = "io.containerd.grpc.v1.cri";
 pub(super) const IMAGES: &str = "io.containerd.cri.v1.images";
-const RUNTIME: &str = "io.containerd.cri.v1.runtime";
+pub(super) const RUNTIME: &str = "io.containerd.cri.v1.runtime";
 
 /// Where a flavor's image keeps what containerd needs.
 pub struct Image {
@@ -58,7 +65,8 @@ impl<'a> Containerd<'a> {
 
     pub fn files(&self) -> Result<Vec<File>, KeyProblem> {
         let own = &self.inputs.spec.containerd;
-        let (config, base_spec) = (self.defaults(self.schema()?), base_spec::stock());
+        let schema = schema(&own.config, self.version())?;
+        let (config, base_spec) = (self.defaults(schema), base_spec::stock());
         let as_json = |spec: &Value| Ok(pretty(spec));
         let mut files = vec![
             file(CONFIG, config, &own.config, as_toml)?,
@@ -94,24 +102,8 @@ impl<'a> Containerd<'a> {
         })
     }
 
-    /// containerd 2 migrates schema 2 as it loads it, so nothing needs converting here.
-    fn schema(&self) -> Result<u8, KeyProblem> {
-        let own = &self.inputs.spec.containerd.config;
-        let has = |plugin| {
-            own.get("plugins")
-                .is_some_and(|all| all.get(plugin).is_some())
-        };
-        let wants_3 = has(IMAGES) || has(RUNTIME) || own.get("version") == Some(&3.into());
-        match Version::of(self.inputs.facts, DerivedFact::ContainerdVersion) {
-            Version(2.., _) if wants_3 || own.is_empty() => Ok(3),
-            Version(major, minor) if wants_3 => {
-                let message =
-                    format!("this is schema 3, which containerd {major}.{minor} cannot read");
-                let fix = format!("write version = 2 and plugins.\"{CRI}\", or use a newer image");
-                Err(ValueProblem::new(message, fix).at(&["containerd", "config"]))
-            }
-            _ => Ok(2),
-        }
+    fn version(&self) -> Version {
+        Version::of(self.inputs.facts, DerivedFact::ContainerdVersion)
     }
 
     fn defaults(&self, schema: u8) -> Value {
@@ -123,7 +115,7 @@ impl<'a> Containerd<'a> {
         let kubelet = Version::of(self.inputs.facts, DerivedFact::KubeletVersion);
         let mut runtime = json!({
             "enable_cdi": kubelet >= Version(1, 32),
-            "cni": { "bin_dir": "/opt/cni/bin", "conf_dir": "/etc/cni/net.d" },
+            "cni": yielding::cni(self.inputs.spec, self.version()),
             "containerd": {
                 "default_runtime_name": name,
                 "runtimes": { name: {
@@ -134,7 +126,7 @@ impl<'a> Containerd<'a> {
             },
         });
         let (soci, sandbox) = (self.uses_soci, self.image.sandbox_image);
-        let registry = json!({ "config_path": "/etc/containerd/certs.d:/etc/docker/certs.d" });
+        let registry = json!({ "config_path": yielding::hosts_folders(self.inputs.spec, self.version(), soci) });
         let mut unpacking = json!({
             "discard_unpacked_layers": true,
             "snapshotter": soci.then_some("soci"),
@@ -157,13 +149,31 @@ impl<'a> Containerd<'a> {
     } });
         let mut config = json!({
             "version": schema,
-            "root": "/var/lib/containerd",
-            "state": "/run/containerd",
+            "root": ROOT,
+            "state": STATE,
             "grpc": { "address": SOCKET },
         });
         let where_due = json!({ "plugins": plugins, "proxy_plugins": soci.then_some(proxy) });
         merge_patch(&mut config, &where_due);
         config
+    }
+}
+
+/// containerd 2 migrates schema 2 as it loads it, so nothing needs converting here.
+pub(super) fn schema(own: &Map<String, Value>, version: Version) -> Result<u8, KeyProblem> {
+    let has = |plugin| {
+        own.get("plugins")
+            .is_some_and(|all| all.get(plugin).is_some())
+    };
+    let wants_3 = has(IMAGES) || has(RUNTIME) || own.get("version") == Some(&3.into());
+    match version {
+        Version(2.., _) if wants_3 || own.is_empty() => Ok(3),
+        _ if wants_3 => {
+            let message = format!("this is schema 3, which containerd {version} cannot read");
+            let fix = format!("write version = 2 and plugins.\"{CRI}\", or use a newer image");
+            Err(ValueProblem::new(message, fix).at(&["containerd", "config"]))
+        }
+        _ => Ok(2),
     }
 }
 

@@ -24,12 +24,38 @@ pub struct InstanceType {
     pub is_xen: bool,
 }
 
+/// What else a type has, which a node sees for itself and a rehearsal must be told.
+pub struct Equipment {
+    pub architecture: &'static str,
+    pub local_disks: usize,
+    /// Of each.
+    pub local_gb: u64,
+    /// Its maker.
+    pub accelerator: Option<&'static str>,
+}
+
+impl Equipment {
+    pub fn of(name: &str) -> Option<Self> {
+        let mut columns = columns(name)?.skip(5);
+        let (architecture, (count, size)) = (columns.next()?, columns.next()?.split_once('x')?);
+        Some(Self {
+            architecture,
+            local_disks: count.parse().ok()?,
+            local_gb: size.parse().ok()?,
+            accelerator: columns.next().filter(|it| *it != "-"),
+        })
+    }
+}
+
+fn columns(name: &str) -> Option<impl Iterator<Item = &'static str>> {
+    let found = TYPES.split_once(&format!("\n{name} "));
+    let (_, rest) = found.filter(|_| !name.contains([' ', '\n']))?;
+    Some(rest.lines().next()?.split(' '))
+}
+
 impl InstanceType {
     pub fn built_in(name: &str) -> Option<Self> {
-        let (_, rest) = TYPES
-            .split_once(&format!("\n{name} "))
-            .filter(|_| !name.contains([' ', '\n']))?;
-        let mut columns = rest.lines().next()?.split(' ');
+        let mut columns = columns(name)?;
         Some(Self {
             enis: columns.next()?.parse().ok()?,
             addresses_per_eni: columns.next()?.parse().ok()?,

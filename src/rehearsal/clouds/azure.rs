@@ -12,6 +12,7 @@ use crate::rehearsal::server::{Model, Reply, Request};
 use crate::spec::Fact;
 
 pub const ASSET_TAG: &str = "7783-7084-3265-9085-8269-3286-77";
+pub const SIZE: &str = "Standard_D4ds_v5";
 pub const VM_NAME: &str = "workers_10";
 pub const NODE_NAME: &str = "workers00000a";
 pub const PROVIDER_ID: &str = "azure:///subscriptions/aaaa0000-bbbb-1111-cccc-2222dddd3333\
@@ -81,7 +82,7 @@ impl Default for Azure {
             "userData": "",
             "vmId": "5c08b38e-4d57-4c23-ac45-aca61037f084",
             "vmScaleSetName": "workers",
-            "vmSize": "Standard_D4ds_v5",
+            "vmSize": SIZE,
             "zone": "2",
         });
         let interface = json!({ "ipv4": { "ipAddress": [{ "privateIpAddress": "10.0.0.5" }] } });
@@ -116,6 +117,16 @@ impl Azure {
                 if let Some((region, zone)) = value.rsplit_once('-') {
                     (compute["location"], compute["zone"]) = (region.into(), zone.into());
                 }
+            }
+            Fact::Account => compute["subscriptionId"] = value.into(),
+            Fact::ResourceGroup => compute["resourceGroupName"] = value.into(),
+            Fact::ScaleSet => compute["vmScaleSetName"] = value.into(),
+            Fact::Environment => compute["azEnvironment"] = value.into(),
+            Fact::ProviderId => compute["resourceId"] = value.trim_start_matches("azure://").into(),
+            Fact::Ipv4 | Fact::Ipv6 => {
+                let family = if *fact == Fact::Ipv4 { "ipv4" } else { "ipv6" };
+                let addresses = json!({ "ipAddress": [{ "privateIpAddress": value }] });
+                self.instance["network"]["interface"][0][family] = addresses;
             }
             Fact::Tag(name) => {
                 let tags = compute["tagsList"].as_array_mut().into_iter();

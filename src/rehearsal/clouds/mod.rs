@@ -53,6 +53,14 @@ impl Scenario {
     }
 }
 
+pub fn usual_type(cloud: Cloud) -> &'static str {
+    match cloud {
+        Cloud::Aws => ec2::INSTANCE_TYPE,
+        Cloud::Azure => azure::SIZE,
+        Cloud::Cce => cce::FLAVOR,
+    }
+}
+
 /// Whether nodeboot calls any API of the cloud's in a rehearsal, beside its metadata service.
 pub fn has_api(cloud: Cloud) -> bool {
     match cloud {
@@ -160,6 +168,14 @@ impl SimulatedCloud {
             Self::Ec2(server) => server.client(),
             Self::Azure(server) => server.client(),
             Self::Cce(server) => server.client(),
+        }
+    }
+
+    pub fn requests(&self) -> Vec<super::server::Request> {
+        match self {
+            Self::Ec2(server) => server.requests(),
+            Self::Azure(server) => server.requests(),
+            Self::Cce(server) => server.requests(),
         }
     }
 

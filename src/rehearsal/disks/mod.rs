@@ -3,6 +3,7 @@
 //! Programs that work on an image are really run where they are installed. Those that need a
 //! kernel, or are missing, have stand-ins.
 
+mod attaching;
 mod fake_superblock;
 mod kernel;
 mod stacking;
@@ -17,17 +18,14 @@ use std::process::ExitStatus;
 use anyhow::{Context, Result};
 
 use super::clock::FastForward;
+use super::shape::Shape;
 use crate::host::process::{Output, Program, RealRunner, Runner};
 use crate::host::progress;
-use crate::plan::resource::Volumes;
-use crate::spec::Spec;
-use crate::spec::volume::{InstanceStore, Selector};
+use crate::spec::{Cloud, Spec};
+use attaching::Attached;
 use kernel::Kernel;
 use stacking::Stacks;
 
-const EBS: &str = "Amazon Elastic Block Store";
-const INSTANCE_STORE: &str = "Amazon EC2 NVMe Instance Storage";
-const AZURE_REMOTE: &str = "MSFT NVMe Accelerator v1.0";
 /// An odd size, so that no `size` selector means it.
 const USUAL_SIZE: u64 = 1000 << 20;
 /// mkfs would really write a good part of a gigabyte to a larger image.
@@ -69,82 +67,21 @@ pub struct SimulatedDisks {
 }
 
 impl SimulatedDisks {
-    /// Makes, under `root`, a root disk and a blank disk for everything that `specs` select.
-    pub fn attach(root: &Path, specs: &[&Spec]) -> Result<Self> {
-        let mut disks = Self {
-            kernel: Kernel::boot(root)?,
+    /// Makes, under `root`, the machine's own disks and a blank one for all that `specs` name.
+    pub fn attach(root: &Path, specs: &[&Spec], cloud: Cloud, shape: &Shape) -> Result<Self> {
+        let kernel = Kernel::boot(root)?;
+        let Attached {
+            data,
+            instance_store,
+        } = attaching::all(&kernel, specs, cloud, shape)?;
+        Ok(Self {
+            kernel,
             stacks: Stacks::default(),
-            data: Vec::new(),
-            instance_store: Vec::new(),
+            data,
+            instance_store,
             runs_programs: Cell::new(true),
             faked: RefCell::default(),
-        };
-        let root_bytes = specs
-            .iter()
-            .find_map(|spec| spec.expect.root_size)
-            .map_or(20 << 30, |size| size.0);
-        let root_disk = disks.add_nvme(root_bytes, EBS, None)?;
-        disks.kernel.mount_root(&root_disk)?;
-        let mut attached = Vec::new();
-        for spec in specs {
-            let selectors = Volumes::of(spec, None).selectors();
-            for selector in selectors.iter().filter(|it| !attached.contains(*it)) {
-                disks.add_for(selector)?;
-            }
-            attached.extend(selectors);
-        }
-        Ok(disks)
-    }
-
-    fn add_for(&mut self, selector: &Selector) -> Result<()> {
-        match selector {
-            Selector::Device(path) => {
-                let name = self.add_nvme(USUAL_SIZE, EBS, None)?;
-                self.kernel.link(path.as_str(), &name)?;
-            }
-            Selector::VolumeId(id) => {
-                let serial = id.as_str().replacen("vol-", "vol", 1);
-                self.add_nvme(USUAL_SIZE, EBS, Some(serial))?;
-            }
-            Selector::Serial(serial) => {
-                self.add_nvme(USUAL_SIZE, EBS, Some(serial.to_string()))?;
-            }
-            Selector::Lun(lun) => {
-                let name = self.add_nvme(USUAL_SIZE, AZURE_REMOTE, Some(format!("lun{lun}")))?;
-                let namespace = (u32::from(*lun) + 2).to_string();
-                self.kernel.set(&name, "nsid", &namespace)?;
-            }
-            Selector::Size(size, count) => {
-                for _ in 0..*count {
-                    self.add_nvme(size.0, EBS, None)?;
-                }
-            }
-            Selector::InstanceStore(layout) => {
-                let count = match layout {
-                    InstanceStore::Raid10 => 4,
-                    InstanceStore::Raid0 | InstanceStore::Each => 2,
-                    InstanceStore::Single | InstanceStore::No => 1,
-                };
-                for _ in 0..count {
-                    let serial = format!("AWS{:017X}", self.instance_store.len() + 1);
-                    let name = self.add_nvme(USUAL_SIZE, INSTANCE_STORE, Some(serial))?;
-                    self.instance_store.push(name);
-                }
-            }
-        }
-        Ok(())
-    }
-
-    fn add_nvme(&mut self, size: u64, model: &str, serial: Option<String>) -> Result<String> {
-        let index = self.kernel.next_minor();
-        // Far from the first names, which a configuration may give as device paths.
-        let name = format!("nvme{}n1", if index == 0 { 0 } else { index + 100 });
-        self.kernel.add(&name, size)?;
-        let serial = serial.unwrap_or_else(|| format!("vol0{:016x}", index + 1));
-        self.kernel.set(&name, "device/model", model)?;
-        self.kernel.set(&name, "device/serial", &serial)?;
-        self.data.extend((index > 0).then(|| name.clone()));
-        Ok(name)
+        })
     }
 
     /// Runs or stands in for a storage program. Gives the program back if it is not one.
@@ -213,12 +150,6 @@ impl SimulatedDisks {
             _ => {}
         }
         Ok(String::new())
-    }
-
-    /// They are made with EC2's model name.
-    pub fn brand_local_disks(&self, model: &str) -> Result<()> {
-        (self.instance_store.iter())
-            .try_for_each(|name| self.kernel.set(name, "device/model", model))
     }
 
     /// Shows the data disks to the kernel, or hides them.

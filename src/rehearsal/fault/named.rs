@@ -119,6 +119,9 @@ impl NamedFault {
         let would_run =
             |stage| stage != Stage::Failed && (has_notice || stage != Stage::PreTerminate);
         match self.fault(cloud) {
+            _ if self.part(cloud, scenario, spec) == Part::Notice && spec.lifecycle.is_none() => {
+                Some("a [lifecycle], without which nothing is done about a notice")
+            }
             Fault::AbsentDisks | Fault::OccupiedDisk | Fault::Tool(..) => {
                 (Volumes::of(spec, None).selectors().is_empty()).then_some("a volume")
             }

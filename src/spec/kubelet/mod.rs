@@ -268,9 +268,15 @@ checked_text!(
 );
 
 impl Flag {
-    /// Its value, if this is the flag `name`. The kubelet reads `_` in a name as `-`.
+    /// Without its first dashes. The kubelet reads `_` in a name as `-`.
+    pub fn name(&self) -> String {
+        let word = self.as_str().split('=').next().unwrap_or_default();
+        word.trim_start_matches('-').replace('_', "-")
+    }
+
+    /// Its value, if this is the flag `name`.
     pub fn value_of(&self, name: &str) -> Option<&str> {
-        let (own, value) = self.as_str().split_once('=')?;
-        (own.trim_start_matches('-').replace('_', "-") == name).then_some(value)
+        let (_, value) = self.as_str().split_once('=')?;
+        (self.name() == name).then_some(value)
     }
 }

@@ -15,10 +15,9 @@ fn passes(command: &str, text: &str) -> Ran {
 fn the_cloud_init_examples_are_valid_and_boot() {
     let (_, block) = RUNCMD.split_once("content: |\n").unwrap();
     let (written, _) = block.split_once("\nruncmd:").unwrap();
-    for text in [RUNCMD, written, MULTIPART] {
-        assert_eq!(passes("check", text).stderr, "");
-    }
+    passes("check", RUNCMD).says("nothing was read");
     for text in [written, MULTIPART] {
+        assert_eq!(passes("check", text).stderr, "");
         passes("rehearse", text).says("team=search");
     }
 }

@@ -1,6 +1,7 @@
 //! The commands, as an unprivileged user runs them.
 
 mod azure;
+mod before_launch;
 mod cce;
 mod clear;
 mod compatibility;

@@ -243,9 +243,10 @@ fn every_scenario_is_played_or_refused(cloud: Cloud) {
         Cloud::Azure => "lun = 0\nmount = '/b'\n[[volumes]]\ninstance-store = true",
         Cloud::Cce => "volume-id = '62f0d06b-808d-480d-8f9a-0c1d2e3f4a5b'",
     };
+    let lifecycle = LIFECYCLE.replace("30ms", "100ms");
     std::fs::write(
         &config,
-        format!("{KUBELET}{LIFECYCLE}[[volumes]]\n{volume}\nmount = '/a'"),
+        format!("{KUBELET}{lifecycle}[[volumes]]\n{volume}\nmount = '/a'"),
     )
     .unwrap();
     for (scenario, can_happen, words) in [

@@ -5,7 +5,7 @@ use nodeboot::testing::server::Reply;
 use nodeboot::testing::spec::Cloud;
 use serde_json::{Value, json};
 
-use super::sample;
+use super::{ARCHITECTURE, sample};
 use crate::support::{CLUSTER, LIFECYCLE, Vm, eventually};
 
 fn document(name: &str) -> Value {
@@ -30,6 +30,7 @@ fn the_instance_documents_give_the_right_facts() {
         "id": "02aab8a4-74ef-476e-8182-f6d2ba4166a6",
         "type": "Standard_A3",
         "family": "A",
+        "architecture": ARCHITECTURE,
         "image": "Canonical:UbuntuServer:16.04.0-LTS:latest",
         "account": subscription,
         "region": "westus",

@@ -4,7 +4,7 @@ use nodeboot::testing::server::Reply;
 use nodeboot::testing::spec::{Cloud, Fact};
 use serde_json::{Value, json};
 
-use super::sample;
+use super::{ARCHITECTURE, sample};
 use crate::support::{Ran, Vm, eventually, nodeboot};
 
 fn document(name: &str) -> Value {
@@ -26,6 +26,7 @@ fn the_metadata_documents_give_the_right_facts() {
         "provider-id": "huaweicloud://ca9e8b7c-f2be-4b6d-a639-f10b4d994d04",
         "type": "s3.medium.2",
         "family": "s3",
+        "architecture": ARCHITECTURE,
         "image": "3a64bd37-955e-40cd-ab9e-129db56bc05d",
         "account": "6e8b0c94265645f39c5abbe63c4113c6",
         "region": "lt-test-1",
@@ -40,6 +41,7 @@ fn the_metadata_documents_give_the_right_facts() {
         "region": "ap-southeast-1",
         "zone": "ap-southeast-1b",
         "hostname": "k8s-a01",
+        "architecture": ARCHITECTURE,
     });
     assert_eq!(facts("meta_data-huawei-minimal"), expected);
 }

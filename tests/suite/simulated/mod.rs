@@ -6,7 +6,7 @@ mod waits;
 
 use std::time::Duration;
 
-use nodeboot::testing::clouds::{CloudEvent, Scenario, SimulatedCloud};
+use nodeboot::testing::clouds::{CloudEvent, SimulatedCloud};
 use nodeboot::testing::ec2::{Ec2, api_error};
 use nodeboot::testing::server::{Reply, Server};
 use nodeboot::testing::simulation::{Configuration, Request, Simulation};
@@ -29,12 +29,7 @@ fn launched_with(cloud: Cloud, text: &str) -> (TempDir, Simulation) {
     std::fs::write(&file, text).unwrap();
     let configuration =
         Configuration::read(vec![file.path().as_os_str().to_owned().into()]).unwrap();
-    let request = Request {
-        cloud,
-        instance_type: None,
-        scenario: Scenario::Boot,
-        runs_scripts: false,
-    };
+    let request = Request::on(cloud);
     let mut simulation = Simulation::new(&request, &[&configuration], root.path()).unwrap();
     simulation.configure(&configuration).unwrap();
     simulation.cloud.trigger(CloudEvent::Launch).unwrap();

@@ -24,6 +24,10 @@ const DEPARTED_FLAGS: [(&str, Version); 3] = [
     ("pod-infra-container-image", Version(1, 35)),
 ];
 
+pub fn has_departed(flag: &str, version: Version) -> bool {
+    (DEPARTED_FLAGS.iter()).any(|(name, since)| *name == flag && version >= *since)
+}
+
 pub fn environment(node: &EksNode, drop_in: Option<&Value>) -> Result<String, KeyProblem> {
     let mut words = own_flags(node, drop_in.is_some())?;
     words.extend(users_flags(node, drop_in));
@@ -111,18 +115,8 @@ fn address<'a>(node: &EksNode<'a>) -> Result<Option<&'a str>, KeyProblem> {
 }
 
 fn users_flags(node: &EksNode, drop_in: Option<&Value>) -> Vec<String> {
-    let mut flags = Vec::new();
-    for flag in &node.kubelet.flags {
-        let name = flag.as_str().trim_start_matches('-').split('=').next();
-        let is_gone =
-            |(gone, since): &&(&str, Version)| name == Some(gone) && node.version >= *since;
-        match DEPARTED_FLAGS.iter().find(is_gone) {
-            Some((name, _)) => node
-                .inputs
-                .warn(format!("--{name} is left out: this kubelet lacks it")),
-            None => flags.push(flag.to_string()),
-        }
-    }
+    let kept = (node.kubelet.flags.iter()).filter(|it| !has_departed(&it.name(), node.version));
+    let mut flags = Vec::from_iter(kept.map(ToString::to_string));
     let labels = (node.identity.labels.iter())
         .filter(|(key, _)| node.kubelet.labels.contains_key(*key))
         .map(|(key, value)| format!("{key}={value}"));

@@ -2,26 +2,14 @@
 
 use serde_json::{Value, json};
 
-use super::{AUTHORITY, EksNode};
+use super::EksNode;
+use super::defaults::{self, API_VERSION, EVICTION_MIB};
 use crate::document::json::merge_patch;
-use crate::plan::inventory::Version;
 use crate::plan::runtime;
 use crate::spec::eks::ReserveFor;
 use crate::spec::{KeyProblem, MaxPods, ValueProblem};
 
-const API_VERSION: &str = "kubelet.config.k8s.io/v1beta1";
-const EVICTION_MIB: u64 = 100;
-
-const CIPHER_SUITES: [&str; 8] = [
-    "TLS_ECDHE_ECDSA_WITH_AES_128_GCM_SHA256",
-    "TLS_ECDHE_ECDSA_WITH_AES_256_GCM_SHA384",
-    "TLS_ECDHE_ECDSA_WITH_CHACHA20_POLY1305",
-    "TLS_ECDHE_RSA_WITH_AES_128_GCM_SHA256",
-    "TLS_ECDHE_RSA_WITH_AES_256_GCM_SHA384",
-    "TLS_ECDHE_RSA_WITH_CHACHA20_POLY1305",
-    "TLS_RSA_WITH_AES_128_GCM_SHA256",
-    "TLS_RSA_WITH_AES_256_GCM_SHA384",
-];
+const MIB_FOR_A_POD: u64 = 11;
 
 pub fn base(node: &EksNode) -> Result<Value, KeyProblem> {
     let (in_force, calculated) = (node.identity.max_pods, node.inputs.facts.max_pods());
@@ -34,58 +22,19 @@ pub fn base(node: &EksNode) -> Result<Value, KeyProblem> {
         ReserveFor::InstanceType => calculated,
     };
     let reserved_mib = reserved_memory(node, reserved_for.unwrap_or_default())?;
-    let mut config = json!({
-        "apiVersion": API_VERSION,
-        "kind": "KubeletConfiguration",
-        "address": "0.0.0.0",
-        "authentication": {
-            "anonymous": { "enabled": false },
-            "webhook": { "enabled": true, "cacheTTL": "2m0s" },
-            "x509": { "clientCAFile": AUTHORITY },
-        },
-        "authorization": {
-            "mode": "Webhook",
-            "webhook": { "cacheAuthorizedTTL": "5m0s", "cacheUnauthorizedTTL": "30s" },
-        },
-        "cgroupDriver": "systemd",
-        "cgroupRoot": "/",
-        "clusterDomain": "cluster.local",
-        "containerRuntimeEndpoint": format!("unix://{}", runtime::SOCKET),
-        "evictionHard": {
-            "memory.available": format!("{EVICTION_MIB}Mi"),
-            "nodefs.available": "10%",
-            "nodefs.inodesFree": "5%",
-        },
-        "hairpinMode": "hairpin-veth",
+    let mut config = defaults::of(node.kubelet, node.version);
+    let soci = format!("unix://{}", runtime::SOCI_SOCKET);
+    let where_due = json!({
+        "clusterDNS": node.cluster.services.dns.map(|address| [address]),
+        "failSwapOn": node.inputs.spec.has_swap().then_some(false),
+        "imageServiceEndpoint": node.containerd.uses_soci.then_some(soci),
         "kubeReserved": {
             "cpu": format!("{}m", reserved_millicores(node.inputs.host.cpus().unwrap_or(1))),
             "ephemeral-storage": "1Gi",
             "memory": format!("{reserved_mib}Mi"),
         },
-        "kubeReservedCgroup": "/runtime",
-        "logging": { "verbosity": 2 },
-        "protectKernelDefaults": true,
-        "readOnlyPort": 0,
-        "serializeImagePulls": false,
-        "serverTLSBootstrap": true,
-        "systemReservedCgroup": "/system",
-        "tlsCipherSuites": CIPHER_SUITES,
-    });
-    let since = |minor| node.version >= Version(1, minor);
-    let soci = format!("unix://{}", runtime::SOCI_SOCKET);
-    let where_due = json!({
-        "clusterDNS": node.cluster.services.dns.map(|address| [address]),
-        "failSwapOn": node.inputs.spec.has_swap().then_some(false),
-        "featureGates": {
-            "RotateKubeletServerCertificate": true,
-            "DynamicResourceAllocation": since(33).then_some(true),
-            "MutableCSINodeAllocatableCount": since(34).then_some(true),
-        },
-        "imageServiceEndpoint": node.containerd.uses_soci.then_some(soci),
         "maxPods": max_pods,
         "providerID": node.identity.provider_id,
-        "shutdownGracePeriod": since(34).then_some("2m30s"),
-        "shutdownGracePeriodCriticalPods": since(34).then_some("30s"),
     });
     merge_patch(&mut config, &where_due);
     Ok(config)
@@ -115,7 +64,7 @@ fn reserved_millicores(cpus: u32) -> u32 {
 }
 
 fn reserved_memory(node: &EksNode, pods: u32) -> Result<u64, KeyProblem> {
-    let reserved = 255 + 11 * u64::from(pods);
+    let reserved = 255 + MIB_FOR_A_POD * u64::from(pods);
     let own = node.kubelet.config.get("kubeReserved");
     let is_overridden = own.is_some_and(|own| own.get("memory").is_some())
         || node.kubelet.flag("kube-reserved").is_some();
@@ -131,6 +80,14 @@ fn reserved_memory(node: &EksNode, pods: u32) -> Result<u64, KeyProblem> {
     }
     if left < total / 4 {
         node.inputs.warn(format!("{message}; {fix}"));
+    } else if let Some(limit) = node.identity.max_pods
+        && let unused = MIB_FOR_A_POD * u64::from(pods.saturating_sub(limit))
+        && unused > total / 8
+    {
+        node.inputs.warn(format!(
+            "{unused} MiB of {total} is kept back for pods that the limit of {limit} forbids; set \
+             kubeReserved.memory, or reserve-for = \"max-pods\" under [eks]"
+        ));
     }
     Ok(reserved)
 }

@@ -3,11 +3,12 @@
 mod access;
 mod command;
 mod configuration;
+mod defaults;
 
 use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 
-use super::{Flavor, KUBELET_UNIT, Setup, generic, missing};
+use super::{Flavor, KUBELET_UNIT, KubeletDefaults, Setup, generic, missing};
 use crate::document::json::pretty;
 use crate::plan::file::{Content, File};
 use crate::plan::identity::{self, Identity};
@@ -110,6 +111,17 @@ impl Flavor for Eks {
         let paths = own.into_iter().chain(runtime::paths(spec.containerd.soci));
         let hosts = spec.eks.outpost.then_some("/etc/hosts");
         paths.chain(hosts).map(str::to_owned).collect()
+    }
+
+    fn kubelet_defaults(&self, kubelet: &Kubelet, version: Version) -> Option<KubeletDefaults> {
+        Some(KubeletDefaults {
+            config: defaults::of(kubelet, version),
+            reserves_by_size: true,
+        })
+    }
+
+    fn leaves_out(&self, flag: &str, version: Version) -> bool {
+        command::has_departed(flag, version)
     }
 
     fn default_name(&self) -> Fact {

@@ -14,6 +14,7 @@ use crate::rehearsal::clock::Clock;
 use crate::rehearsal::server::{Model, Reply, Request};
 use crate::spec::Fact;
 
+pub const FLAVOR: &str = "s6.xlarge.2";
 pub const SERVER_ID: &str = "0d4c5e2a-7b1f-4c38-9a60-3e8f21b7c954";
 pub const NODE_NAME: &str = "workers-7k2mx";
 const PROJECT: &str = "5f1c0a7e9b3d4e62a8c4d0b6e2f91a37";
@@ -62,7 +63,7 @@ impl Default for Cce {
             clock: Clock::default(),
             group: Group::default(),
         };
-        cce.set(&Fact::Type, "s6.xlarge.2");
+        cce.set(&Fact::Type, FLAVOR);
         cce.set(&Fact::Ipv4, "10.0.0.5");
         cce
     }
@@ -80,6 +81,7 @@ impl Cce {
             Fact::Ipv4 => item("local-ipv4"),
             Fact::SecurityGroups => item("security-groups"),
             Fact::Id => self.document["uuid"] = value.into(),
+            Fact::Account => self.document["project_id"] = value.into(),
             Fact::Zone => self.document["availability_zone"] = value.into(),
             Fact::Region => self.document["region_id"] = value.into(),
             Fact::Hostname => self.document["hostname"] = format!("{value}.novalocal").into(),

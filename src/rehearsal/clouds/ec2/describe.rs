@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 
 use super::{Ec2, NODE_NAME};
 use crate::rehearsal::server::{Reply, Request};
+use crate::spec::DerivedFact;
 
 pub struct Described {
     /// Empty, as it is just after a launch, gives an element with no text.
@@ -29,6 +30,28 @@ impl Default for Described {
                 "certificateAuthority": { "data": STANDARD.encode(authority) },
                 "kubernetesNetworkConfig": { "ipFamily": "ipv4", "serviceIpv4Cidr": "10.100.0.0/16" },
             }),
+        }
+    }
+}
+
+impl Described {
+    pub(super) fn set(&mut self, fact: DerivedFact, value: &str) {
+        let cluster = &mut self.cluster;
+        match fact {
+            DerivedFact::PrivateDnsName => value.clone_into(&mut self.private_dns_name),
+            DerivedFact::ClusterEndpoint => cluster["endpoint"] = value.into(),
+            DerivedFact::ClusterCa => cluster["certificateAuthority"]["data"] = value.into(),
+            DerivedFact::ClusterServiceCidr if value.contains(':') => {
+                cluster["kubernetesNetworkConfig"] =
+                    json!({ "ipFamily": "ipv6", "serviceIpv6Cidr": value });
+            }
+            DerivedFact::ClusterServiceCidr => {
+                cluster["kubernetesNetworkConfig"]["serviceIpv4Cidr"] = value.into();
+            }
+            DerivedFact::OutpostClusterId => {
+                (cluster["id"], cluster["outpostConfig"]) = (value.into(), json!({}));
+            }
+            _ => {}
         }
     }
 }

@@ -20,6 +20,8 @@ use crate::spec::{Fact, Facts};
 pub const INSTANCE_ID: &str = "i-0123456789abcdef0";
 pub const NODE_NAME: &str = "ip-10-0-0-5.eu-west-1.compute.internal";
 pub const INSTANCE_TYPE: &str = "m5.large";
+pub const REGION: &str = "eu-west-1";
+pub const ADDRESS: &str = "10.0.0.5";
 const ROLE: &str = "node";
 const MAC: &str = "0e:00:11:22:33:44";
 
@@ -51,11 +53,11 @@ impl Default for Ec2 {
             (Fact::Image, "ami-0aa11bb22cc33dd44"),
             (Fact::Architecture, "x86_64"),
             (Fact::Account, "111122223333"),
-            (Fact::Region, "eu-west-1"),
+            (Fact::Region, REGION),
             (Fact::Zone, "eu-west-1b"),
             (Fact::ZoneId, "euw1-az2"),
             (Fact::Hostname, NODE_NAME),
-            (Fact::Ipv4, "10.0.0.5"),
+            (Fact::Ipv4, ADDRESS),
             (Fact::CapacityType, "on-demand"),
             (Fact::Role, ROLE),
             (Fact::Profile, ROLE),
@@ -83,7 +85,10 @@ impl Default for Ec2 {
 
 impl Ec2 {
     pub fn set(&mut self, fact: Fact, value: &str) {
-        self.facts.extend([(fact, value.to_owned())]);
+        match fact {
+            Fact::Derived(derived) => self.described.set(derived, value),
+            _ => self.facts.extend([(fact, value.to_owned())]),
+        }
     }
 
     pub fn give_spot_notice(&mut self, within: Duration) {

@@ -54,8 +54,8 @@ fn each_flag_of_bootstrap_sh_that_has_an_effect_becomes_its_native_key() {
         (extra, "/kubelet/flags", json!(["--v=4"])),
         (
             "--kubelet-extra-args --reserved-cpus=0",
-            "/kubelet/config/kubeReservedCgroup",
-            json!(""),
+            "/kubelet/flags",
+            json!(["--reserved-cpus=0"]),
         ),
         ("--use-max-pods false", "/kubelet/max-pods", json!(110)),
         (

@@ -7,7 +7,7 @@ use std::path::Path;
 use std::rc::Rc;
 use std::time::Duration;
 
-use nodeboot::testing::clouds::{Scenario, SimulatedCloud};
+use nodeboot::testing::clouds::SimulatedCloud;
 use nodeboot::testing::input::BadConfiguration;
 use nodeboot::testing::simulation::{Configuration, Request, Simulation};
 use tokio::sync::{Notify, watch};
@@ -39,12 +39,7 @@ impl Machine {
         let whole = own.clone() + CLUSTER;
         fs::write(&file, &whole).unwrap();
         let configuration = Configuration::read(vec![file.into_os_string().into()]).unwrap();
-        let request = Request {
-            cloud: setup.cloud,
-            instance_type: None,
-            scenario: Scenario::Boot,
-            runs_scripts: false,
-        };
+        let request = Request::on(setup.cloud);
         let mut simulation = Simulation::new(&request, &[&configuration], root).unwrap();
         simulation.do_without_threads();
         simulation.machine.disks.runs_programs.set(false);
