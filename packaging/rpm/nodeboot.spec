@@ -36,6 +36,7 @@ cp -a "%{tree}/." "%{buildroot}"
 /usr/share/fish/vendor_completions.d/nodeboot.fish
 /usr/share/zsh/site-functions/_nodeboot
 %doc /usr/share/man/man1/*
+%doc /usr/share/man/man5/*
 %doc /usr/share/doc/nodeboot
 %license /usr/share/licenses/nodeboot
 

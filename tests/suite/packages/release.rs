@@ -10,7 +10,7 @@ use crate::testbed::provided;
 /// As the rpm and the deb call them.
 const ARCHITECTURES: [(&str, &str); 2] = [("x86_64", "amd64"), ("aarch64", "arm64")];
 
-const CONTENTS: [&str; 12] = [
+const CONTENTS: [&str; 13] = [
     "lib/nodeboot/before-removal",
     "lib/systemd/system/nodeboot.service",
     "lib/systemd/system/nodeboot-files.service",
@@ -22,6 +22,7 @@ const CONTENTS: [&str; 12] = [
     "share/fish/vendor_completions.d/nodeboot.fish",
     "share/man/man1/nodeboot.1.gz",
     "share/man/man1/nodeboot-rehearse.1.gz",
+    "share/man/man5/nodeboot.toml.5.gz",
     "share/nodeboot/schema.json",
 ];
 

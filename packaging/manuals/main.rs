@@ -1,6 +1,8 @@
 //! Writes the man pages, shell completions and JSON Schema into a folder that stands for
 //! `/usr/share`. It is an example target so that the generators stay out of the binary.
 
+mod configuration;
+
 use std::fs;
 use std::path::{Path, PathBuf};
 
@@ -28,6 +30,8 @@ fn main() -> Result<()> {
         write(&share.join(path), &script)?;
     }
     let schema = schema()?;
+    let page = configuration::page(&serde_json::from_str(&schema)?);
+    write(&share.join("man/man5/nodeboot.toml.5"), page.as_bytes())?;
     write(&share.join("nodeboot/schema.json"), schema.as_bytes())
 }
 
