@@ -1,6 +1,6 @@
 //! Every test that drives nodeboot from outside, in one binary so that it links once.
 //!
-//! `samples`, `services`, `disks`, `cluster`, `guest` and `packages` are tiers, by module name.
+//! `samples`, `services`, `programs`, `disks`, `cluster`, `guest` and `packages` are tiers.
 //! Their tests carry `#[ignore = "needs …; run tests/run"]`, so that `cargo test` alone needs
 //! nothing. A test whose name starts with `full_` runs only under `tests/run --full`.
 
@@ -16,5 +16,6 @@ mod cluster;
 mod disks;
 mod guest;
 mod packages;
+mod programs;
 mod samples;
 mod services;
