@@ -97,7 +97,7 @@ pub fn figures(binary: &Path) -> Result<Vec<Figure>> {
     Ok(figures)
 }
 
-fn peer(variable: &str) -> Option<PathBuf> {
+pub fn peer(variable: &str) -> Option<PathBuf> {
     let path = std::env::var_os(variable);
     if path.is_none() {
         eprintln!("not measured: the rows that need the program named by {variable}");

@@ -4,6 +4,7 @@
 //! sudo, and runs with only loopback and with mounts of its own. To add a row, add a file that
 //! yields [`Figure`]s, and list it in [`ROWS`].
 
+mod check;
 mod cloud_init;
 mod eks;
 mod files;
@@ -27,6 +28,7 @@ type Row = fn(binary: &Path) -> Result<Vec<Figure>>;
 const ROWS: &[(&str, Row)] = &[
     ("eks", eks::figures),
     ("volumes", volumes::figures),
+    ("check", check::figures),
     ("files", files::figures),
     ("lifecycle", lifecycle::figures),
     ("cloud-init", cloud_init::figures),
