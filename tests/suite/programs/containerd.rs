@@ -116,10 +116,7 @@ fn unmasked(mut files: Files, settings: &Value) -> Files {
 fn agrees_with(containerd: &Path, schemas: &[u8]) {
     let mut control = Node::new(containerd);
     for (name, is_good) in [("runc", true), ("none", false)] {
-        let mut recipe = Recipe {
-            config: json!({}),
-            ..Recipe::default()
-        };
+        let mut recipe = Recipe::empty();
         recipe.set(
             &format!("{CRI}/containerd/default_runtime_name"),
             &name.into(),
@@ -128,18 +125,23 @@ fn agrees_with(containerd: &Path, schemas: &[u8]) {
         assert_eq!(verdict.is_ok(), is_good, "{verdict:?}");
         assert!(verdict.is_ok() || verdict.is_err_and(|it| it.contains("default_runtime_name")));
     }
-    let cases = try_all(0..count(60, 300), || {
-        let mut node = Node::new(containerd);
-        move |seed| {
-            let mut rng = Rng::with_seed(seed);
-            let schema = *rng.choice(schemas).unwrap();
-            let settings = settings(schema, schemas.len() > 1);
-            let mut recipe = Recipe::new(&settings, &mut rng);
-            if rng.u8(..10) < 6 {
-                recipe.spoil(&settings, &mut rng);
-            }
-            node.judge(schema, &recipe)
+    let settings = |schema| settings(schema, schemas.len() > 1);
+    let mut recipes = Vec::new();
+    for mut rng in (0..count(60, 300)).map(Rng::with_seed) {
+        let schema = *rng.choice(schemas).unwrap();
+        let mut recipe = Recipe::new(&settings(schema), &mut rng);
+        if rng.u8(..10) < 6 {
+            recipe.spoil(&settings(schema), &mut rng);
         }
+        recipes.push((schema, recipe));
+    }
+    for &schema in schemas {
+        let alone = Recipe::of_each_bad(&settings(schema));
+        recipes.extend(alone.into_iter().map(|it| (schema, it)));
+    }
+    let cases = try_all(recipes, || {
+        let mut node = Node::new(containerd);
+        move |(schema, recipe)| node.judge(schema, &recipe)
     });
     assert_agreement(&format!("containerd {}", control.version), &cases);
 }

@@ -204,13 +204,16 @@ fn agrees_with(kubelet: &Path) {
         &recipe::settings(include_str!("kubelet.txt")),
         &Help::read(),
     );
-    let cases = try_all(0..count(100, 1000), || {
+    let flavor = |rng: &mut Rng| if rng.u8(..3) == 0 { "generic" } else { "eks" };
+    let seeded = (0..count(100, 1000)).map(Rng::with_seed);
+    let mut recipes = Vec::from_iter(
+        seeded.map(|mut rng| (flavor(&mut rng), generate(settings, help, &mut rng))),
+    );
+    let (alone, mut rng) = (Recipe::of_each_bad(settings), Rng::with_seed(0));
+    recipes.extend(alone.into_iter().map(|it| (flavor(&mut rng), it)));
+    let cases = try_all(recipes, || {
         let mut node = Node::new(kubelet);
-        move |seed| {
-            let mut rng = Rng::with_seed(seed);
-            let flavor = if rng.u8(..3) == 0 { "generic" } else { "eks" };
-            node.judge(flavor, &generate(settings, help, &mut rng))
-        }
+        move |(flavor, recipe)| node.judge(flavor, &recipe)
     });
     assert_agreement(&format!("kubelet {}", control.version), &cases);
 }

@@ -3,6 +3,8 @@
 use fastrand::Rng;
 use serde_json::{Value, json};
 
+use super::count;
+
 /// A line of `NAME | GOOD VALUES | BAD VALUES`, each value in JSON. A name that starts with `--`
 /// is a flag. With the name `*`, each value is a table of several settings.
 pub struct Setting {
@@ -36,16 +38,33 @@ pub struct Recipe {
 }
 
 impl Recipe {
-    pub fn new(all: &[Setting], rng: &mut Rng) -> Self {
-        let mut recipe = Self {
+    pub fn empty() -> Self {
+        Self {
             config: json!({}),
             ..Self::default()
-        };
+        }
+    }
+
+    pub fn new(all: &[Setting], rng: &mut Rng) -> Self {
+        let mut recipe = Self::empty();
         for _ in 0..rng.usize(1..=4) {
             let setting = pick(rng, all, |it| !it.good.is_empty());
             recipe.set(&setting.name, rng.choice(&setting.good).unwrap());
         }
         recipe
+    }
+
+    /// Under `--full`, one for each bad value alone, since chance leaves many of them out.
+    pub fn of_each_bad(all: &[Setting]) -> Vec<Self> {
+        let values = all
+            .iter()
+            .flat_map(|it| it.bad.iter().map(|bad| (&it.name, bad)));
+        let recipes = values.map(|(name, value)| {
+            let mut recipe = Self::empty();
+            recipe.set(name, value);
+            recipe
+        });
+        recipes.take(count(0, u64::MAX) as usize).collect()
     }
 
     pub fn spoil(&mut self, all: &[Setting], rng: &mut Rng) {

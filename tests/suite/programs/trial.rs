@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 use std::io::{BufRead, BufReader, Write};
-use std::ops::Range;
 use std::path::Path;
 use std::process::{Child, ChildStdout, Command, Stdio};
 use std::sync::Mutex;
@@ -131,13 +130,13 @@ pub struct Case {
     pub verdict: Result<(), String>,
 }
 
-/// Each worker makes its own means of trying a seed.
-pub fn try_all<T: FnMut(u64) -> Case>(
-    seeds: Range<u64>,
+/// Each worker makes its own means of trying a recipe.
+pub fn try_all<R: Send, T: FnMut(R) -> Case>(
+    recipes: Vec<R>,
     worker: impl Fn() -> T + Sync,
 ) -> Vec<Case> {
-    let (seeds, cases) = (Mutex::new(seeds), Mutex::new(Vec::new()));
-    let next = || seeds.lock().unwrap().next();
+    let (recipes, cases) = (Mutex::new(recipes.into_iter()), Mutex::new(Vec::new()));
+    let next = || recipes.lock().unwrap().next();
     std::thread::scope(|scope| {
         for _ in 0..WORKERS {
             scope.spawn(|| {

@@ -285,13 +285,12 @@ fn logs(settings: &mut Settings) {
         "vmodule works only with logs as text",
         "remove one of them",
     );
-    let options = settings
-        .get("logging/options")
-        .as_object()
-        .into_iter()
-        .flatten();
-    let is_split = options.into_iter().any(|(_, it)| it["splitStream"] == true);
-    settings.need_gate(is_split, "logging/options", "LoggingAlphaOptions");
+    // Only as flags. In a file they are reset to the flags' defaults before they are judged.
+    for format in ["json", "text"] {
+        let field = format!("logging/options/{format}/splitStream");
+        let is_split = settings.is_flagged(&field) && settings.is_set(&field);
+        settings.need_gate(is_split, &field, "LoggingAlphaOptions");
+    }
     let (field, Version(major, minor)) = ("showHiddenMetricsForVersion", settings.version);
     settings.refuse_if(
         (settings.text(field)).is_some_and(|it| it != format!("{major}.{}", minor - 1)),

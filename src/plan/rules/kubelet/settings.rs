@@ -111,7 +111,7 @@ impl Settings {
     /// For a field whose zero in a file asks for the default. It does not in a flag, nor in a
     /// drop-in before kubelet 1.32.
     pub fn nonzero(&self, field: &str) -> Option<f64> {
-        let is_literal = self.flagged.contains_key(field) || (self.has_drop_in && !self.since(32));
+        let is_literal = self.is_flagged(field) || (self.has_drop_in && !self.since(32));
         self.number(field).filter(|it| *it != 0.0 || is_literal)
     }
 
@@ -170,6 +170,10 @@ impl Settings {
         known: impl IntoIterator<Item = &'a str>,
     ) -> Option<&'a str> {
         (self.findings.len() < 5).then(|| nearest(typed, known))?
+    }
+
+    pub fn is_flagged(&self, field: &str) -> bool {
+        self.flagged.contains_key(field)
     }
 
     pub fn is_given(&self, field: &str) -> bool {
