@@ -17,13 +17,14 @@ const CONFIG: &str = "/etc/kubernetes/kubelet/config.json";
 const FOLDER: &str = "/etc/kubernetes/kubelet/config.json.d";
 
 /// Fields that the oldest kubelet lacks, and the version that brought each.
-const LATER_FIELDS: [(&str, &str); 7] = [
+const LATER_FIELDS: [(&str, &str); 8] = [
     ("podLogsDir", "1.30"),
     ("containerLogMaxWorkers", "1.30"),
     ("containerLogMonitorInterval", "1.30"),
     ("crashLoopBackOff", "1.32"),
     ("mergeDefaultEvictionSettings", "1.33"),
     ("imagePullCredentialsVerificationPolicy", "1.33"),
+    ("preloadedImagesVerificationAllowlist", "1.33"),
     ("userNamespaces", "1.33"),
 ];
 

@@ -205,12 +205,10 @@ fn images(settings: &mut Settings) {
     }
     let fields = ["imageMaximumGCAge", "imageMinimumGCAge"];
     let least = settings.nonzero(fields[1]).unwrap_or(120.0);
-    settings.refuse_if(
-        least < 0.0,
-        &fields[1..],
-        "imageMinimumGCAge is out of range",
-        "write 0s or more",
-    );
+    if least < 0.0 {
+        let message = "imageMinimumGCAge is negative, which a kubelet after 1.34 may refuse";
+        settings.report(Weight::Doubt, &fields[1..], message, "write 0s or more");
+    }
     settings.refuse_if(
         (settings.number(fields[0])).is_some_and(|most| most > 0.0 && most <= least),
         &fields,

@@ -132,12 +132,12 @@ fn enforcement(settings: &mut Settings) {
         .any(|level| levels.iter().filter(|it| it == level).count() > 1);
     let message = "enforceNodeAllocatable has a level twice";
     settings.refuse_if(
-        has_repeat && settings.since(32),
+        has_repeat && settings.since(31),
         &[field],
         message,
         "keep one",
     );
-    let enforces_nothing = levels.is_empty() || (is_none && settings.since(30));
+    let enforces_nothing = levels.is_empty() || (is_none && settings.since(31));
     settings.refuse_if(
         !settings.is_on("cgroupsPerQOS", true) && !enforces_nothing,
         &["cgroupsPerQOS", field],

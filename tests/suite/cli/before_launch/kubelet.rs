@@ -80,6 +80,18 @@ fn a_flag_or_gate_is_judged_by_the_version_and_without_one_only_warned_of() {
             "1.34",
             "is always on",
         ),
+        (
+            "kubelet.config.enforceNodeAllocatable = ['pods', 'pods']",
+            "1.30",
+            "1.31",
+            "has a level twice",
+        ),
+        (
+            "kubelet.config = { cgroupsPerQOS = false, enforceNodeAllocatable = ['none'] }",
+            "1.31",
+            "1.30",
+            "cgroupsPerQOS is off",
+        ),
     ] {
         check(&format!("--strict --kubelet-version {takes}"), &eks(lines)).exits(0);
         check(&format!("--kubelet-version {refuses}"), &eks(lines))
@@ -92,6 +104,12 @@ fn a_flag_or_gate_is_judged_by_the_version_and_without_one_only_warned_of() {
         .exits(2)
         .says("write --max-pods");
     assert_warns("", &typo, "write --max-pods");
+}
+
+#[test]
+fn a_rule_that_only_later_kubelets_have_is_a_warning() {
+    let negative = eks("kubelet.config.imageMinimumGCAge = '-1m'");
+    assert_warns("--kubelet-version 1.34", &negative, "is negative");
 }
 
 #[test]
