@@ -29,7 +29,7 @@ const WITH_A_SCRIPT: &str = r#"
 cluster.name = "prod"
 kubelet = { flavor = "eks", labels.team = "search", taints = ["team=search:NoSchedule"] }
 volumes = [{ device = "/dev/xvdb", mount = "/var/lib/containerd" }]
-scripts = [{ name = "tune", stage = "pre-kubelet", run = "sysctl -w vm.max_map_count=262144" }]
+scripts = [{ name = "tune", stage = "pre-kubelet", run = "if [ -d /data ]; then chmod 700 /data; fi" }]
 lifecycle.hooks = [{ name = "ready", on = "launch" }]
 "#;
 
@@ -38,9 +38,11 @@ pub fn figures(binary: &Path) -> Result<Vec<Figure>> {
         return Ok(Vec::new());
     };
     let mut figures = Vec::new();
-    for (what, text) in [
-        ("a NodeConfig", NODE_CONFIG),
-        ("TOML with a script", WITH_A_SCRIPT),
+    let for_bash = WITH_A_SCRIPT.replace("[ -d /data ]", "[[ -d /data ]]");
+    for (what, text, budget) in [
+        ("a NodeConfig", NODE_CONFIG, Some(2.0)),
+        ("TOML with a script", WITH_A_SCRIPT, Some(2.0)),
+        ("the same with rarer shell", &for_bash, None),
     ] {
         let file = NamedTempFile::new()?;
         std::fs::write(&file, text)?;
@@ -55,7 +57,7 @@ pub fn figures(binary: &Path) -> Result<Vec<Figure>> {
             unit: "ms",
             nodeboot,
             baseline,
-            budget: Some(2.0),
+            budget,
         });
     }
     Ok(figures)

@@ -7,7 +7,7 @@ use std::fmt;
 use std::fs::File;
 use std::io;
 use std::os::unix::process::ExitStatusExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{ExitStatus, Stdio};
 use std::time::Duration;
 
@@ -20,6 +20,12 @@ use super::progress;
 use script::Script;
 
 const OUTPUT_LIMIT: u64 = 8 << 20;
+
+pub fn on_path(program: &str) -> Option<PathBuf> {
+    let folders = std::env::var_os("PATH")?;
+    let mut paths = std::env::split_paths(&folders).map(|folder| folder.join(program));
+    paths.find(|it| it.is_file())
+}
 
 /// A program on `PATH` and its arguments. They are shown in errors, so they hold no secret.
 pub struct Program {

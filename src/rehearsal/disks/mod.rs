@@ -19,7 +19,7 @@ use anyhow::{Context, Result};
 
 use super::clock::FastForward;
 use super::shape::Shape;
-use crate::host::process::{Output, Program, RealRunner, Runner};
+use crate::host::process::{Output, Program, RealRunner, Runner, on_path};
 use crate::host::progress;
 use crate::spec::{Cloud, Spec};
 use attaching::Attached;
@@ -97,7 +97,7 @@ impl SimulatedDisks {
         let args: Vec<String> =
             (program.args.iter().map(|arg| arg.display().to_string())).collect();
         let may_run = self.runs_programs.get() && ON_IMAGES.contains(&name);
-        if may_run && is_installed(name) && self.suits_real_program(&args) {
+        if may_run && on_path(name).is_some() && self.suits_real_program(&args) {
             let _pace = time.suspend();
             return Ok(RealRunner.run(program).await);
         }
@@ -177,9 +177,4 @@ impl SimulatedDisks {
         self.stacks.lose(&self.kernel, &self.instance_store)?;
         (self.instance_store.iter()).try_for_each(|name| self.kernel.blank(name))
     }
-}
-
-fn is_installed(program: &str) -> bool {
-    let path = std::env::var_os("PATH").unwrap_or_default();
-    std::env::split_paths(&path).any(|folder| folder.join(program).is_file())
 }

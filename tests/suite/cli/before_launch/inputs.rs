@@ -86,6 +86,24 @@ fn a_script_that_bash_cannot_parse_is_warned_of_and_neither_run_nor_quoted() {
 }
 
 #[test]
+fn among_many_scripts_each_that_bash_cannot_parse_is_named() {
+    let one = |n: usize| {
+        let end = if n % 9 == 1 { "" } else { "; fi" };
+        script(
+            &format!("s{n}"),
+            "pre-kubelet",
+            &format!("if true; then echo {n}{end}"),
+        )
+    };
+    let ran = check("", &String::from_iter((0..20).map(one))).exits(0);
+    let is_named = |n: &usize| {
+        ran.stderr
+            .contains(&format!("scripts[{n}].run: bash cannot"))
+    };
+    assert_eq!(Vec::from_iter((0..20).filter(is_named)), [1, 10, 19]);
+}
+
+#[test]
 fn the_other_forms_of_pools_and_lists_are_read() {
     let hive = "apiVersion: hive.openshift.io/v1\nkind: MachinePool\nmetadata: {name: a}\nspec:\n  \
         platform: {aws: {type: c7g.large, subnets: [subnet-1]}}\n  \
