@@ -14,7 +14,8 @@ use crate::input::envelope::Recipient;
 use crate::spec::ValueProblem;
 
 const MESSAGE: &str = "bash cannot parse this script";
-const FIX: &str = "look for a missing fi, done or quote; `bash -n` says more";
+const FIX: &str =
+    "look for a missing fi, done, quote or end of a here-document; `bash -n` says more";
 /// Starting bash takes longer than all the rest of a check, so several start together.
 const AT_ONCE: usize = 8;
 
@@ -91,11 +92,19 @@ fn start_bash(text: &[u8]) -> Option<Child> {
 fn first_bad_line(bash: Child, text: &[u8]) -> Option<usize> {
     let output = bash.wait_with_output().ok()?;
     let complaints = String::from_utf8_lossy(&output.stderr);
-    let mut errors = complaints.lines().filter(|it| !it.contains(": warning: "));
-    let (_, rest) = errors
-        .next()
-        .filter(|_| !output.status.success())?
-        .split_once(" line ")?;
+    // Its status is no guide: that is 0 after a mistake in `[[ ]]`, which ends the script too.
+    let error = complaints.lines().find(|it| !it.contains(": warning: "));
+    // It only warns of a here-document that never ends, and swallows the rest of the script.
+    let (_, rest) = match error {
+        Some(error) => error.split_once(" line ")?,
+        None => complaints.split_once("here-document at line ")?,
+    };
     let last = text.trim_ascii_end().split(|it| *it == b'\n').count();
-    Some(rest.split(':').next()?.parse::<usize>().ok()?.min(last))
+    Some(
+        rest.split([':', ' '])
+            .next()?
+            .parse::<usize>()
+            .ok()?
+            .min(last),
+    )
 }

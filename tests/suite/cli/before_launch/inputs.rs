@@ -86,6 +86,16 @@ fn a_script_that_bash_cannot_parse_is_warned_of_and_neither_run_nor_quoted() {
 }
 
 #[test]
+fn a_mistake_after_which_bash_exits_with_success_is_warned_of_too() {
+    for broken in [
+        "a\nif [[ -f /b]]; then c; fi\nd",
+        "a\ncat <<EOF\nb\n  EOF\nc",
+    ] {
+        assert_warns("", &script("a", "pre-kubelet", broken), "at its line 2");
+    }
+}
+
+#[test]
 fn among_many_scripts_each_that_bash_cannot_parse_is_named() {
     let one = |n: usize| {
         let end = if n % 9 == 1 { "" } else { "; fi" };
