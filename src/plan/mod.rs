@@ -124,7 +124,7 @@ pub fn make(inputs: Inputs) -> Result<Plan, Vec<KeyProblem>> {
     let mut clashes = declared::clash::with_planned(inputs.spec, setup.files.iter());
     let mut declared = all_declared.clone();
     clashes.extend(registries::add(&inputs, &mut setup, &mut declared).err());
-    clashes.extend(rules::on_node(&inputs));
+    clashes.extend(rules::on_node(&inputs, &setup.kube_reserved));
     if !clashes.is_empty() {
         return Err(clashes);
     }

@@ -143,6 +143,8 @@ pub struct Setup {
     pub installer: Option<Installer>,
     /// Where it takes registries, if it runs a containerd of its own.
     pub registries: Option<RancherForm>,
+    /// The `kubeReserved` that it worked out from the machine, beneath the user's own.
+    pub kube_reserved: serde_json::Value,
 }
 
 /// Where k3s or RKE2 reads its registries.

@@ -56,13 +56,13 @@ pub fn before_launch(loaded: &Loaded, installed: Installed) -> Verdict {
 }
 
 /// Adds the warnings to the Plan's, and returns the problems.
-pub(super) fn on_node(inputs: &Inputs) -> Vec<KeyProblem> {
+pub(super) fn on_node(inputs: &Inputs, kube_reserved: &serde_json::Value) -> Vec<KeyProblem> {
     let has_settings = !inputs.spec.containerd.config.is_empty();
     let mut kubelet = inputs.spec.kubelet.iter();
     let may_reserve = kubelet.any(|it| !it.config.is_empty() || !it.flags.is_empty());
     let installed = Installed {
         capacity: if may_reserve {
-            Capacity::of(inputs.host)
+            Capacity::of(inputs.host, kube_reserved)
         } else {
             Capacity::default()
         },

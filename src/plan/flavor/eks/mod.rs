@@ -177,9 +177,10 @@ fn setup(inputs: &Inputs, kubelet: &Kubelet, identity: &Identity) -> Result<Setu
         KUBECONFIG
     };
     let drop_in = configuration::drop_in(&node);
+    let base = configuration::base(&node)?;
     let texts = [
         (AUTHORITY, node.cluster.authority.clone()),
-        (CONFIG, pretty(&configuration::base(&node)?)),
+        (CONFIG, pretty(&base)),
         (kubeconfig, access::kubeconfig(&node)),
         (PROVIDER_CONFIG, pretty(&access::credential_provider(&node))),
         (
@@ -208,6 +209,7 @@ fn setup(inputs: &Inputs, kubelet: &Kubelet, identity: &Identity) -> Result<Setu
         bootstrap_kubeconfig: is_outpost.then(|| BOOTSTRAP_KUBECONFIG.to_owned()),
         credential_files,
         adopted_paths,
+        kube_reserved: base["kubeReserved"].clone(),
         before_runtime: Vec::from_iter(
             interfaces
                 .into_iter()

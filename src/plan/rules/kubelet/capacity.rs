@@ -1,46 +1,70 @@
 //! Whether what the kubelet keeps back fits the machine. Source in kubernetes/kubernetes:
 //! `validateNodeAllocatable` in `pkg/kubelet/cm`, and `getReservedCPUs` in `cmd/kubelet/app`.
 
+use serde_json::Value;
+
+use super::resources::amount;
 use super::settings::Settings;
 use crate::plan::go;
 use crate::plan::inventory::HostInventory;
 use crate::plan::rules::finding::Weight;
+
+const MIB: f64 = 1024.0 * 1024.0;
+const FIX: &str = "keep back less, or use a larger machine";
 
 /// Only a node, or a rehearsal of one, knows it.
 #[derive(Clone, Copy, Default)]
 pub struct Capacity {
     cpus: Option<u32>,
     memory_mib: Option<u64>,
+    /// nodeboot's own `kubeReserved`.
+    reserved_cpus: f64,
+    reserved_bytes: f64,
 }
 
 impl Capacity {
-    pub fn of(host: &dyn HostInventory) -> Self {
+    pub fn of(host: &dyn HostInventory, kube_reserved: &Value) -> Self {
+        let own = |name| kube_reserved[name].as_str().and_then(go::quantity);
         Self {
             cpus: host.cpus(),
             memory_mib: host.memory_mib(),
+            reserved_cpus: own("cpu").unwrap_or_default(),
+            reserved_bytes: own("memory").unwrap_or_default(),
         }
     }
 
     /// These only warn, since the kubelet counts the machine in its own way.
     pub(super) fn check(self, settings: &mut Settings) {
-        let fix = "keep back less, or use a larger machine";
-        let sum = |settings: &Settings, fields: &[&str]| -> f64 {
-            let amounts = fields.iter().filter_map(|it| settings.text(it));
-            amounts.filter_map(|it| go::quantity(&it)).sum()
-        };
+        if let Some(total) = self.memory_mib {
+            self.check_memory(settings, total);
+        }
+        if let Some(total) = self.cpus {
+            self.check_cpus(settings, total);
+        }
+    }
+
+    fn check_memory(self, settings: &mut Settings, total: u64) {
         let fields = [
             "kubeReserved/memory",
             "systemReserved/memory",
             "evictionHard/memory.available",
         ];
-        let mib = (sum(settings, &fields) / f64::from(1 << 20)) as u64;
-        if let Some(total) = self.memory_mib.filter(|it| mib >= *it) {
-            let message = format!("{mib} MiB is kept back, and the machine has {total}");
-            settings.report(Weight::Likely, &fields, &message, fix);
-        }
-        let Some(total) = self.cpus else {
-            return;
+        let threshold = settings.text(fields[2]).unwrap_or_default();
+        let unit = match threshold.as_str() {
+            // That turns the threshold off.
+            "100%" => 0.0,
+            share if share.ends_with('%') => total as f64 * MIB,
+            _ => 1.0,
         };
+        let threshold = amount(&threshold).unwrap_or_default() * unit;
+        let mib = ((reserved(settings, "memory", self.reserved_bytes) + threshold) / MIB) as u64;
+        if mib >= total {
+            let message = format!("{mib} MiB is kept back, and the machine has {total}");
+            settings.report(Weight::Likely, &fields, &message, FIX);
+        }
+    }
+
+    fn check_cpus(self, settings: &mut Settings, total: u32) {
         let (fields, cpus) = match settings.text("reservedSystemCPUs") {
             Some(list) => {
                 let last = list.split([',', '-']).filter_map(|it| it.parse().ok());
@@ -48,13 +72,24 @@ impl Capacity {
                 (&["reservedSystemCPUs"][..], reach)
             }
             None => {
-                let fields = &["kubeReserved/cpu", "systemReserved/cpu"][..];
-                (fields, sum(settings, fields))
+                let millicores = (reserved(settings, "cpu", self.reserved_cpus) * 1000.0).round();
+                (
+                    &["kubeReserved/cpu", "systemReserved/cpu"][..],
+                    millicores / 1000.0,
+                )
             }
         };
         if cpus > total.into() {
             let message = format!("this needs {cpus} processors, and the machine has {total}");
-            settings.report(Weight::Likely, fields, &message, fix);
+            settings.report(Weight::Likely, fields, &message, FIX);
         }
     }
+}
+
+/// Both reservations together. A flag replaces all of nodeboot's `own`, and a file only its key.
+fn reserved(settings: &Settings, name: &str, own: f64) -> f64 {
+    let given = |table| go::quantity(&settings.text(&format!("{table}/{name}"))?);
+    let own = (!settings.is_flagged("kubeReserved")).then_some(own);
+    let parts = [given("kubeReserved").or(own), given("systemReserved")];
+    parts.into_iter().flatten().sum()
 }

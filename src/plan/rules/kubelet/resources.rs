@@ -153,7 +153,7 @@ fn enforcement(settings: &mut Settings) {
 }
 
 /// A percentage as a share of 1, or else a quantity.
-fn amount(text: &str) -> Option<f64> {
+pub(super) fn amount(text: &str) -> Option<f64> {
     match text.strip_suffix('%') {
         Some(percent) => Some(percent.trim_end_matches('%').parse::<f64>().ok()? / 100.0),
         None => go::quantity(text),

@@ -195,7 +195,22 @@ fn a_reservation_that_the_type_cannot_hold_is_warned_of() {
             "config.kubeReserved.memory = '16Gi'",
             "the machine has 8192",
         ),
-        ("flags = ['--system-reserved=cpu=4']", "needs 4 processors"),
+        (
+            "flags = ['--system-reserved=cpu=2']",
+            "needs 2.07 processors",
+        ),
+        (
+            "flags = ['--kube-reserved=memory=1Gi', '--system-reserved=cpu=4']",
+            "needs 4 processors",
+        ),
+        (
+            "config.systemReserved.memory = '7800Mi'",
+            "8474 MiB is kept back",
+        ),
+        (
+            "config = { kubeReserved.memory = '5Gi', evictionHard.'memory.available' = '50%' }",
+            "9216 MiB is kept back",
+        ),
         ("config.reservedSystemCPUs = '0,2'", "needs 3 processors"),
     ] {
         let config = eks(&format!("kubelet.{setting}"));
