@@ -50,7 +50,7 @@ fn an_instance_launches_and_comes_back_from_reboots_without_its_configuration() 
         labels = { team = "search", "example.com/size" = "{instance.type}" }
         taints = ["dedicated=search:NoSchedule"]
         annotations = { "example.com/owner" = "Search & \"rescue\"" }
-        flags = ['--volume-plugin-dir=/var/odd "dir" %h $HOME']
+        flags = ['--volume-plugin-dir=/var/odd "dir" %h $$']
     "#;
     // It starts the kubelet, which must neither happen nor hang, and leaves a daemon behind.
     let meddler = script(
@@ -121,7 +121,7 @@ fn an_instance_launches_and_comes_back_from_reboots_without_its_configuration() 
     assert_eq!(guest.sh("findmnt -no FSTYPE /var/lib/containerd"), "xfs");
     let arguments = guest.sh("tr '\\0' '\\n' < /proc/$(systemctl show kubelet -P MainPID)/cmdline");
     assert!(
-        arguments.ends_with("\n--volume-plugin-dir=/var/odd \"dir\" %h $HOME"),
+        arguments.ends_with("\n--volume-plugin-dir=/var/odd \"dir\" %h $$"),
         "{arguments}"
     );
     let journal = guest.sh("journalctl -u nodeboot -o cat NODEBOOT_SCRIPT=post-ready");
