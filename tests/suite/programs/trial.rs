@@ -9,6 +9,7 @@ use std::sync::Mutex;
 use serde_json::Value;
 use tempfile::TempDir;
 
+use super::count;
 use crate::support::{Machine, Ran, nodeboot};
 
 /// A kubelet sleeps for most of the time that it takes.
@@ -185,5 +186,7 @@ pub fn assert_agreement(program: &str, cases: &[Case]) {
         (30..=70).contains(&(refused.len() * 100 / cases.len())),
         "about half must be bad"
     );
-    assert!(stopped == 0 && warned * 50 <= plain.len() && missed * 50 <= refused.len());
+    // Without `--full` there are so few that a single warning would be over 2%.
+    let most_warned = (plain.len() / 50).max(count(1, 0) as usize);
+    assert!(stopped == 0 && warned <= most_warned && missed * 50 <= refused.len());
 }
