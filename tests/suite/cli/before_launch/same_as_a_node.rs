@@ -14,6 +14,19 @@ use crate::support::{CLUSTER, LIFECYCLE, Machine, eventually};
 const SETTINGS: &str = "kubelet = { labels.life = '{instance.capacity-type}', annotations.a = 'b' }\n\
     files = [{ path = '/etc/motd', content = 'Hello.' }]\n";
 
+/// On a quick disk a boot can end before it first polls for notices, so the Node waits for that.
+fn launch(machine: &Machine, has_lifecycle: bool) {
+    let run = machine.start("run");
+    if has_lifecycle {
+        let ends_poll = |it: &Request| it.path.ends_with("/maintenance/scheduled");
+        eventually("the kubelet, and a whole poll", || {
+            machine.kubelet_runs() && machine.cloud.requests().iter().any(ends_poll)
+        });
+        machine.turn_ready();
+    }
+    run.wait().exits(0);
+}
+
 /// Gives its calls to systemd.
 fn live(machine: &Machine, scenario: &str, has_lifecycle: bool) -> Vec<String> {
     let mut calls = Vec::new();
@@ -26,7 +39,7 @@ fn live(machine: &Machine, scenario: &str, has_lifecycle: bool) -> Vec<String> {
         machine.reboot();
     }
     machine.move_to("InService");
-    machine.nodeboot("run").exits(0);
+    launch(machine, has_lifecycle);
     let daemon = Pod {
         is_daemon: true,
         ..Pod::named("log-agent")
@@ -78,7 +91,10 @@ fn a_rehearsal_makes_a_nodes_calls_and_writes_its_files_in_every_scenario() {
             } else {
                 "InService"
             };
-            let machine = Machine::in_group(&config, first);
+            let mut machine = Machine::in_group(&config, first);
+            if !lifecycle.is_empty() {
+                machine = machine.without_network_plugin();
+            }
             let systemd = live(&machine, scenario, !lifecycle.is_empty());
             assert_eq!(rehearsed["calls"]["systemd"], json!(systemd), "{case:?}");
             for (name, requests) in [
