@@ -63,6 +63,17 @@ pub struct KeyProblem {
     pub invalid: ValueProblem,
 }
 
+impl KeyProblem {
+    /// As [`Problem::locate`] names it, for where the file is not at hand. A number is an index.
+    pub fn key(&self) -> String {
+        let step = |key: String, step: &String| match step.parse::<usize>() {
+            Ok(index) => format!("{key}[{index}]"),
+            Err(_) => subkey(&key, step),
+        };
+        self.path.iter().fold(String::new(), step)
+    }
+}
+
 /// A problem with its file and line.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Problem {

@@ -16,7 +16,6 @@ use super::flavor;
 use super::inputs::Inputs;
 use super::inventory::Version;
 use super::runtime::NVIDIA_RUNTIME;
-use crate::document::problem::subkey;
 use crate::input::Loaded;
 use crate::spec::{DerivedFact, Facts, KeyProblem, Spec};
 use kubelet::Capacity;
@@ -78,8 +77,8 @@ pub(super) fn on_node(inputs: &Inputs, kube_reserved: &serde_json::Value) -> Vec
         };
         verdict = judge(inputs.spec, installed, &mending);
     }
-    for KeyProblem { path, invalid } in verdict.warnings {
-        let key = path.iter().fold(String::new(), |key, it| subkey(&key, it));
+    for warning in verdict.warnings {
+        let (key, invalid) = (warning.key(), warning.invalid);
         inputs.warn(format!("{key}: {}; {}", invalid.message, invalid.fix));
     }
     doubts::on_node(inputs);

@@ -162,6 +162,13 @@ fn a_variable_in_a_flag_is_warned_of_and_no_value_is_quoted() {
 }
 
 #[test]
+fn a_node_names_a_flag_in_its_warning_as_check_does() {
+    let config = format!("kubelet.flags = ['--v=2', '--root-dir=$HOME']\n{CLUSTER}");
+    assert_warns("", &config, "kubelet.flags[1]: ");
+    (Machine::new(&config).nodeboot("run").exits(0)).says("kubelet.flags[1]: ");
+}
+
+#[test]
 fn nodeboots_defaults_give_way_to_what_the_user_set() {
     let periods = ["shutdownGracePeriod", "shutdownGracePeriodCriticalPods"];
     let cgroups = ["kubeReservedCgroup", "systemReservedCgroup"];
