@@ -170,6 +170,19 @@ impl Strict {
     }
 }
 
+/// How `check` and `rehearse` answer a pipeline.
+#[derive(Args)]
+pub struct Output {
+    #[command(flatten)]
+    pub strict: Strict,
+    /// Print JSON
+    #[arg(long)]
+    pub json: bool,
+    /// Print only warnings and errors
+    #[arg(long, conflicts_with = "json")]
+    pub quiet: bool,
+}
+
 #[derive(Args)]
 pub struct ProgramVersions {
     /// The version of the node's kubelet, such as 1.34

@@ -298,7 +298,8 @@ impl Reader<'_> {
     }
 }
 
-fn is_separator(character: char) -> bool {
+/// Whether it ends a word that is not in quotes.
+pub fn is_separator(character: char) -> bool {
     " \t\n;&|()<>".contains(character)
 }
 

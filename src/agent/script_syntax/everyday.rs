@@ -2,6 +2,8 @@
 //!
 //! Each step gives `None` for a mistake and for rarer syntax alike. Only bash finds a script bad.
 
+use crate::document::shell;
+
 const DEEPEST: usize = 32;
 const CLOSERS: [&[u8]; 7] = [b"then", b"elif", b"else", b"fi", b"do", b"done", b"}"];
 const RARE_KEYWORDS: [&[u8]; 10] = [
@@ -245,7 +247,7 @@ fn is_of_name(byte: u8) -> bool {
 }
 
 fn is_separator(byte: u8) -> bool {
-    b" \t\n;&|()<>".contains(&byte)
+    shell::is_separator(byte.into())
 }
 
 #[cfg(test)]

@@ -7,7 +7,7 @@ use serde::Serialize;
 use super::{remarks, require_found, require_sound, size};
 use crate::agent::offline;
 use crate::agent::sources::{self, NamedFile};
-use crate::cli::arguments::{Includes, ProgramVersions, Strict};
+use crate::cli::arguments::{Includes, Output, ProgramVersions};
 use crate::cli::{json, print};
 use crate::input::{Problem, emit, envelope};
 use crate::plan::rules::Installed;
@@ -22,13 +22,7 @@ pub struct Check {
     #[command(flatten)]
     versions: ProgramVersions,
     #[command(flatten)]
-    strict: Strict,
-    /// Print JSON
-    #[arg(long)]
-    json: bool,
-    /// Print only warnings and errors
-    #[arg(long, conflicts_with = "json")]
-    quiet: bool,
+    output: Output,
 }
 
 #[derive(Serialize)]
@@ -68,8 +62,8 @@ impl Check {
             warnings.push("all of this is for cloud-init, and none of it for nodeboot".to_owned());
         }
         let remarks = sound.as_ref().map_or(Vec::new(), |()| remarks(loaded));
-        let outcome = sound.and_then(|()| self.strict.judge(warnings.len()));
-        if self.json {
+        let outcome = sound.and_then(|()| self.output.strict.judge(warnings.len()));
+        if self.output.json {
             print(&json(&Shown {
                 passed: outcome.is_ok(),
                 error: outcome
@@ -91,7 +85,7 @@ impl Check {
         };
         let lines = remarks.iter().map(String::as_str).chain([verdict]);
         Ok(lines
-            .filter(|_| !self.json && !self.quiet)
+            .filter(|_| !self.output.json && !self.output.quiet)
             .map(|it| format!("{it}\n"))
             .collect())
     }

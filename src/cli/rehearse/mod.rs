@@ -10,7 +10,7 @@ use anyhow::{Context, Error, Result, bail};
 use clap::{Args, ValueHint};
 use tracing::Level;
 
-use super::arguments::{Includes, SimulatedMachine, Strict, one_word};
+use super::arguments::{Includes, Output, SimulatedMachine, one_word};
 use super::{json, print};
 use crate::agent::preview::Preview;
 use crate::agent::sources::NamedFile;
@@ -57,13 +57,7 @@ pub struct Rehearse {
     #[arg(long, conflicts_with_all = ["json", "quiet"])]
     contents: bool,
     #[command(flatten)]
-    strict: Strict,
-    /// Print JSON
-    #[arg(long)]
-    json: bool,
-    /// Print only warnings and errors
-    #[arg(long, conflicts_with = "json")]
-    quiet: bool,
+    output: Output,
 }
 
 impl Rehearse {
@@ -95,7 +89,7 @@ impl Rehearse {
             }
             accounts.push(account);
         }
-        if self.json {
+        if self.output.json {
             print(&json(&serde_json::json!({ "rehearsals": accounts }))?);
         } else if let [only] = accounts.as_slice() {
             self.conclude(only);
@@ -103,7 +97,8 @@ impl Rehearse {
             self.compare(&accounts);
         }
         failure.map_or(Ok(()), Err::<_, Error>)?;
-        self.strict
+        self.output
+            .strict
             .judge(accounts.iter().map(|it| it.warnings.len()).sum())?;
         Ok(String::new())
     }
@@ -129,7 +124,7 @@ impl Rehearse {
         };
         let has_faults = !self.faults.is_empty();
         let _log = has_faults.then(|| log::redirect(self.log_level(), root.join(CONSOLE)));
-        let is_shown = !(self.json || self.quiet || self.is_group());
+        let is_shown = !(self.output.json || self.output.quiet || self.is_group());
         let is_live =
             is_shown && std::io::stdout().is_terminal() && !self.run_scripts && !has_faults;
         let screen = Screen::new(&root, is_shown, has_faults);
@@ -163,7 +158,7 @@ impl Rehearse {
             files: account::written_files(&root),
             ..Account::default()
         };
-        if (self.json || self.is_group()) && played.outcome.is_ok() && !has_faults {
+        if (self.output.json || self.is_group()) && played.outcome.is_ok() && !has_faults {
             let preview = Preview::of(&played.simulation.options).await;
             account.node = preview
                 .ok()
@@ -174,7 +169,7 @@ impl Rehearse {
 
     /// What follows the waterfalls.
     fn conclude(&self, account: &Account) {
-        if self.quiet {
+        if self.output.quiet {
             return account
                 .warnings
                 .iter()
@@ -192,7 +187,7 @@ impl Rehearse {
     }
 
     fn compare(&self, accounts: &[Account]) {
-        if !self.quiet {
+        if !self.output.quiet {
             let width = accounts
                 .iter()
                 .map(|it| it.instance_type.chars().count())

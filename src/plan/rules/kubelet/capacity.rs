@@ -3,7 +3,7 @@
 
 use serde_json::Value;
 
-use super::resources::amount;
+use super::resources::{amount, reserved};
 use super::settings::Settings;
 use crate::plan::go;
 use crate::plan::inventory::HostInventory;
@@ -57,7 +57,7 @@ impl Capacity {
             _ => 1.0,
         };
         let threshold = amount(&threshold).unwrap_or_default() * unit;
-        let mib = ((reserved(settings, "memory", self.reserved_bytes) + threshold) / MIB) as u64;
+        let mib = ((kept_back(settings, "memory", self.reserved_bytes) + threshold) / MIB) as u64;
         if mib >= total {
             let message = format!("{mib} MiB is kept back, and the machine has {total}");
             settings.report(Weight::Likely, &fields, &message, FIX);
@@ -72,7 +72,7 @@ impl Capacity {
                 (&["reservedSystemCPUs"][..], reach)
             }
             None => {
-                let millicores = (reserved(settings, "cpu", self.reserved_cpus) * 1000.0).round();
+                let millicores = (kept_back(settings, "cpu", self.reserved_cpus) * 1000.0).round();
                 (
                     &["kubeReserved/cpu", "systemReserved/cpu"][..],
                     millicores / 1000.0,
@@ -86,10 +86,8 @@ impl Capacity {
     }
 }
 
-/// Both reservations together. A flag replaces all of nodeboot's `own`, and a file only its key.
-fn reserved(settings: &Settings, name: &str, own: f64) -> f64 {
-    let given = |table| go::quantity(&settings.text(&format!("{table}/{name}"))?);
-    let own = (!settings.is_flagged("kubeReserved")).then_some(own);
-    let parts = [given("kubeReserved").or(own), given("systemReserved")];
-    parts.into_iter().flatten().sum()
+/// Both reservations together, with nodeboot's `own` where the user has not replaced it.
+fn kept_back(settings: &Settings, name: &str, own: f64) -> f64 {
+    let given = |table| reserved(settings, table, name);
+    given("kubeReserved").unwrap_or(own) + given("systemReserved").unwrap_or_default()
 }

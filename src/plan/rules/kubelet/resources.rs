@@ -253,8 +253,9 @@ fn cpus(settings: &mut Settings) {
     );
 }
 
-/// `None` where only the machine can tell, or the value is bad.
-fn reserved(settings: &Settings, table: &str, name: &str) -> Option<f64> {
+/// `None` where only the machine can tell, or the value is bad. A flag replaces all of nodeboot's
+/// own reservation, and a file only its key.
+pub(super) fn reserved(settings: &Settings, table: &str, name: &str) -> Option<f64> {
     let field = format!("{table}/{name}");
     if table == RESERVED[0] && settings.reserves_by_size && !settings.is_given(&field) {
         return None;
