@@ -4,6 +4,7 @@ mod everyday;
 
 use std::fs::File;
 use std::os::unix::fs::FileExt;
+use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Stdio};
 
 use nix::sys::memfd::{MFdFlags, memfd_create};
@@ -18,6 +19,10 @@ const FIX: &str =
     "look for a missing fi, done, quote or end of a here-document; `bash -n` says more";
 /// Starting bash takes longer than all the rest of a check, so several start together.
 const AT_ONCE: usize = 8;
+/// bash begins each complaint with the name that it was started by.
+const NAME: &str = "nodeboot's bash";
+/// bash echoes this if it reads to the end of the script.
+const END: &str = "\n\n# The end.\n";
 
 /// A warning for each script that is not among `seen`. It is no error, since a script may end
 /// before the part that is not shell.
@@ -70,18 +75,23 @@ fn is_for_shell(text: &[u8]) -> bool {
     };
     let line = rest.split(|it| *it == b'\n').next().unwrap_or_default();
     let mut words = line.split(|it| it.is_ascii_whitespace() || *it == b'/');
-    words.any(|word| matches!(word, b"bash" | b"sh"))
+    words.any(|word| matches!(word, b"bash" | b"dash" | b"sh"))
 }
 
 /// `None` where there is no bash.
 fn start_bash(text: &[u8]) -> Option<Child> {
     // From a pipe, bash would read a byte at a time.
     let input = File::from(memfd_create("script", MFdFlags::MFD_CLOEXEC).ok()?);
-    input.write_all_at(text, 0).ok()?;
+    input
+        .write_all_at(&[text, END.as_bytes()].concat(), 0)
+        .ok()?;
     let path = process::on_path("bash")?;
     let mut bash = Command::new(&path);
-    // A script may turn on extglob, which `-n` would not see it do.
-    bash.args(["-n", "-O", "extglob"]);
+    bash.arg0(NAME).arg("-nv");
+    // With `-n` it would not see the script turn this on.
+    if String::from_utf8_lossy(text).contains("extglob") {
+        bash.args(["-O", "extglob"]);
+    }
     // Without SHELL it would look the user up.
     bash.env_clear().env("SHELL", path);
     let bash = bash.stdin(input).stdout(Stdio::null());
@@ -91,20 +101,27 @@ fn start_bash(text: &[u8]) -> Option<Child> {
 /// Its own words are not passed on, since they quote the script.
 fn first_bad_line(bash: Child, text: &[u8]) -> Option<usize> {
     let output = bash.wait_with_output().ok()?;
-    let complaints = String::from_utf8_lossy(&output.stderr);
-    // Its status is no guide: that is 0 after a mistake in `[[ ]]`, which ends the script too.
-    let error = complaints.lines().find(|it| !it.contains(": warning: "));
-    // It only warns of a here-document that never ends, and swallows the rest of the script.
-    let (_, rest) = match error {
-        Some(error) => error.split_once(" line ")?,
-        None => complaints.split_once("here-document at line ")?,
-    };
-    let last = text.trim_ascii_end().split(|it| *it == b'\n').count();
-    Some(
-        rest.split([':', ' '])
+    let line = stopping_line(&String::from_utf8_lossy(&output.stderr))?;
+    Some(line.min(text.trim_ascii_end().split(|it| *it == b'\n').count()))
+}
+
+/// From bash's complaints and its echo of the script. Its status is no guide: after some mistakes
+/// in `[[ ]]` or `(( ))` it stops with 0, and may not even complain.
+fn stopping_line(stderr: &str) -> Option<usize> {
+    let mut complaints = stderr.lines().filter_map(|it| it.strip_prefix(NAME));
+    let place = complaints.find_map(|it| {
+        // It only warns of a here-document that never ends, and swallows the rest of the script.
+        let before = if it.contains(": warning: ") {
+            "here-document at line "
+        } else {
+            " line "
+        };
+        it.split_once(before)?
+            .1
+            .split([':', ' '])
             .next()?
-            .parse::<usize>()
-            .ok()?
-            .min(last),
-    )
+            .parse()
+            .ok()
+    });
+    place.or_else(|| (!stderr.contains(END.trim_start())).then(|| stderr.lines().count()))
 }
