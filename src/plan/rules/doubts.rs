@@ -23,16 +23,14 @@ pub fn before_launch(spec: &Spec) -> Vec<KeyProblem> {
         && let Some(limit) = kubelet.raw_max_pods()
         && kubelet.pod_network.expression.is_some()
         && spec.eks.reserve_for == ReserveFor::InstanceType
+        && !kubelet.sets_reserved_memory()
     {
         let message = format!(
             "maxPods holds the node to {limit} pods, so this only sets for how many pods memory \
              is kept back"
         );
         let doubt = ValueProblem::new(message, "remove one of them, or set kubeReserved.memory");
-        let reserved = kubelet.config.get("kubeReserved");
-        let is_overridden = reserved.is_some_and(|it| it.get("memory").is_some());
-        doubts
-            .extend((!is_overridden).then(|| doubt.at(&["kubelet", "pod-network", "expression"])));
+        doubts.push(doubt.at(&["kubelet", "pod-network", "expression"]));
     }
     doubts
 }

@@ -88,6 +88,13 @@ impl Kubelet {
         flagged.or_else(configured).filter(|pods| *pods > 0)
     }
 
+    /// Whether the user has replaced the memory that nodeboot would keep back.
+    pub fn sets_reserved_memory(&self) -> bool {
+        let configured = self.config.get("kubeReserved");
+        configured.is_some_and(|it| it.get("memory").is_some())
+            || self.flag("kube-reserved").is_some()
+    }
+
     pub fn problems(&self) -> Vec<KeyProblem> {
         let taints = self.taints.iter().map(Taint::identity);
         let mut problems = repeats(&["kubelet", "taints"], taints);

@@ -65,13 +65,15 @@ fn reserved_millicores(cpus: u32) -> u32 {
 
 fn reserved_memory(node: &EksNode, pods: u32) -> Result<u64, KeyProblem> {
     let reserved = 255 + MIB_FOR_A_POD * u64::from(pods);
-    let own = node.kubelet.config.get("kubeReserved");
-    let is_overridden = own.is_some_and(|own| own.get("memory").is_some())
-        || node.kubelet.flag("kube-reserved").is_some();
+    let is_overridden = node.kubelet.sets_reserved_memory();
     let Some(total) = node.inputs.host.memory_mib().filter(|_| !is_overridden) else {
         return Ok(reserved);
     };
-    let left = total.saturating_sub(reserved + EVICTION_MIB);
+    // The kubelet's rules count a threshold of the user's.
+    let thresholds = node.kubelet.config.get("evictionHard");
+    let has_threshold = thresholds.is_some_and(|it| it.get("memory.available").is_some())
+        || node.kubelet.flag("eviction-hard").is_some();
+    let left = total.saturating_sub(reserved + if has_threshold { 0 } else { EVICTION_MIB });
     let message =
         format!("{reserved} MiB reserved for {pods} pods leaves them {left} MiB of {total}");
     let fix = "lower max-pods, set kubeReserved.memory, or use a larger instance type";

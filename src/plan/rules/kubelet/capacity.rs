@@ -3,7 +3,7 @@
 
 use serde_json::Value;
 
-use super::resources::{amount, reserved};
+use super::resources::{amount, memory_threshold, reserved};
 use super::settings::Settings;
 use crate::plan::go;
 use crate::plan::inventory::HostInventory;
@@ -44,23 +44,34 @@ impl Capacity {
     }
 
     fn check_memory(self, settings: &mut Settings, total: u64) {
-        let fields = [
-            "kubeReserved/memory",
-            "systemReserved/memory",
-            "evictionHard/memory.available",
-        ];
-        let threshold = settings.text(fields[2]).unwrap_or_default();
-        let unit = match threshold.as_str() {
+        let threshold = memory_threshold(settings).unwrap_or_default();
+        let unit = match threshold {
             // That turns the threshold off.
             "100%" => 0.0,
             share if share.ends_with('%') => total as f64 * MIB,
             _ => 1.0,
         };
-        let threshold = amount(&threshold).unwrap_or_default() * unit;
-        let mib = ((kept_back(settings, "memory", self.reserved_bytes) + threshold) / MIB) as u64;
-        if mib >= total {
+        let [kube, system] = reservations(settings, "memory", self.reserved_bytes);
+        let mut parts = [
+            ("kubeReserved/memory", kube),
+            ("systemReserved/memory", system),
+            (
+                "evictionHard/memory.available",
+                amount(threshold).unwrap_or_default() * unit,
+            ),
+        ];
+        // The largest that the user gave is blamed.
+        parts.sort_by(|one, other| other.1.total_cmp(&one.1));
+        let mib = (parts.iter().map(|it| it.1).sum::<f64>() / MIB) as u64;
+        // A kernel has several percent less than the nominal size that a rehearsal goes by.
+        if mib > total - total / 10 {
+            let weight = if mib >= total {
+                Weight::Likely
+            } else {
+                Weight::Doubt
+            };
             let message = format!("{mib} MiB is kept back, and the machine has {total}");
-            settings.report(Weight::Likely, &fields, &message, FIX);
+            settings.report(weight, &parts.map(|it| it.0), &message, FIX);
         }
     }
 
@@ -72,7 +83,8 @@ impl Capacity {
                 (&["reservedSystemCPUs"][..], reach)
             }
             None => {
-                let millicores = (kept_back(settings, "cpu", self.reserved_cpus) * 1000.0).round();
+                let [kube, system] = reservations(settings, "cpu", self.reserved_cpus);
+                let millicores = ((kube + system) * 1000.0).round();
                 (
                     &["kubeReserved/cpu", "systemReserved/cpu"][..],
                     millicores / 1000.0,
@@ -86,8 +98,11 @@ impl Capacity {
     }
 }
 
-/// Both reservations together, with nodeboot's `own` where the user has not replaced it.
-fn kept_back(settings: &Settings, name: &str, own: f64) -> f64 {
+/// `kubeReserved`, which is nodeboot's `own` unless the user has replaced it, and `systemReserved`.
+fn reservations(settings: &Settings, name: &str, own: f64) -> [f64; 2] {
     let given = |table| reserved(settings, table, name);
-    given("kubeReserved").unwrap_or(own) + given("systemReserved").unwrap_or_default()
+    [
+        given("kubeReserved").unwrap_or(own),
+        given("systemReserved").unwrap_or_default(),
+    ]
 }

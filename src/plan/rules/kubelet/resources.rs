@@ -265,6 +265,14 @@ pub(super) fn reserved(settings: &Settings, table: &str, name: &str) -> Option<f
         .map_or(Some(0.0), |it| go::quantity(&it))
 }
 
+/// The kubelet's default goes as soon as any hard threshold is set.
+pub(super) fn memory_threshold(settings: &Settings) -> Option<&str> {
+    match settings.get("evictionHard") {
+        Value::Null => Some("100Mi"),
+        all => all["memory.available"].as_str(),
+    }
+}
+
 fn options(settings: &mut Settings, policy: &str, manager: &str, all: &[PolicyOption]) {
     let table = format!("{policy}Options");
     let known = Vec::from_iter(all.iter().map(|it| it.0));
@@ -336,10 +344,7 @@ fn memory(settings: &mut Settings) {
     if settings.get(policy) != "Static" {
         return;
     }
-    let threshold = match settings.get("evictionHard") {
-        Value::Null => Some("100Mi"),
-        all => all["memory.available"].as_str(),
-    };
+    let threshold = memory_threshold(settings);
     let parts = RESERVED.map(|table| reserved(settings, table, "memory"));
     let parts = parts
         .into_iter()
