@@ -46,7 +46,7 @@ fn read(path: &Path, opened: io::Result<impl Read>) -> Source {
     }
 }
 
-/// A file from the command line, or `-` for stdin. A pipe can be read only once, so that is done at once.
+/// A file from the command line, or `-` for stdin. A pipe can be read only once, so it is kept.
 #[derive(Clone)]
 pub struct NamedFile {
     path: PathBuf,

@@ -170,7 +170,7 @@ impl Strict {
     }
 }
 
-/// How `check` and `rehearse` answer a pipeline.
+// Of `check` and `rehearse`. clap would take a doc comment here for their description.
 #[derive(Args)]
 pub struct Output {
     #[command(flatten)]

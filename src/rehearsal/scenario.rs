@@ -81,6 +81,12 @@ pub async fn play(
     }
     let mut simulation = Simulation::new(request, &[configuration], root)?;
     simulation.name_files(configuration)?;
+    if let Some(name) = simulation.machine.shape.unknown_type(request.cloud) {
+        observer.warn(&format!(
+            "nodeboot knows no type {name}, so nothing is compared with its size; correct the \
+             name, or give instance.vcpus and instance.memory-mib with --fact"
+        ));
+    }
     let has_long_waits = !faults.is_empty() || simulation.machine.shape.lacks_disks_for(spec);
     let _virtual_time = has_long_waits.then(|| {
         simulation.do_without_threads();

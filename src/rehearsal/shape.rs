@@ -224,6 +224,14 @@ impl Shape {
         }
     }
 
+    /// An EC2 type whose size neither the table nor a flag gives. It is most likely mistyped.
+    pub fn unknown_type(&self, cloud: Cloud) -> Option<&str> {
+        let name = self.get(Fact::Type);
+        let is_known =
+            InstanceType::built_in(name).is_some() || !self.get(Fact::MemoryMib).is_empty();
+        (cloud == Cloud::Aws && !is_known).then_some(name)
+    }
+
     /// Whether the boot will wait in vain for local disks.
     pub fn lacks_disks_for(&self, spec: &Spec) -> bool {
         let volumes = Volumes::of(spec, None);

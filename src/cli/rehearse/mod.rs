@@ -89,18 +89,18 @@ impl Rehearse {
             }
             accounts.push(account);
         }
+        let warnings = accounts.iter().map(|it| it.warnings.len()).sum();
+        let outcome =
+            failure.map_or_else(|| Ok(self.output.strict.judge(warnings)?), Err::<_, Error>);
         if self.output.json {
-            print(&json(&serde_json::json!({ "rehearsals": accounts }))?);
+            let all = serde_json::json!({ "passed": outcome.is_ok(), "rehearsals": accounts });
+            print(&json(&all)?);
         } else if let [only] = accounts.as_slice() {
             self.conclude(only);
         } else {
             self.compare(&accounts);
         }
-        failure.map_or(Ok(()), Err::<_, Error>)?;
-        self.output
-            .strict
-            .judge(accounts.iter().map(|it| it.warnings.len()).sum())?;
-        Ok(String::new())
+        outcome.map(|()| String::new())
     }
 
     fn is_group(&self) -> bool {
@@ -201,6 +201,12 @@ impl Rehearse {
                     .map(|it| it.1),
             );
             print(&paragraph("Made up:", &made_up, ";"));
+        }
+        for it in accounts
+            .iter()
+            .filter(|it| self.contents && it.error.is_none())
+        {
+            print(&format!("\n{}:\n{}", it.instance_type, it.file_contents()));
         }
         for (types, warning) in shared(accounts, |it| &it.warnings) {
             complain("warning", &format!("{types}: {warning}"));

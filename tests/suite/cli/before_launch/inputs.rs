@@ -51,6 +51,8 @@ fn memory_that_is_kept_for_forbidden_pods_is_warned_of() {
         .exits(0)
         .says("2640 MiB of 8192 is kept back");
     rehearse("--strict --instance-type m5.24xlarge", &config("")).exits(0);
+    let flagged = ", maxPodsExpression: max_pods * 10, flags: [--kube-reserved=memory=1Gi]";
+    rehearse("--strict", &config(flagged)).exits(0);
 }
 
 #[test]
@@ -90,8 +92,28 @@ fn a_mistake_after_which_bash_exits_with_success_is_warned_of_too() {
     for broken in [
         "a\nif [[ -f /b]]; then c; fi\nd",
         "a\ncat <<EOF\nb\n  EOF\nc",
+        "a\nif [[ -n $b && ]]; then c; fi\nd",
+        "a\nfor ((i=0;i<3;i++); do c; done\nd",
     ] {
         assert_warns("", &script("a", "pre-kubelet", broken), "at its line 2");
+    }
+}
+
+#[test]
+fn a_script_is_read_as_its_shell_would_and_blamed_where_it_goes_wrong() {
+    for broken in [
+        "a\nrm /var/cache/!(keep)\nb",
+        "#!/bin/dash\nfi\nb",
+        "if a; then\n  cat <<EOF\n  EOF\nfi",
+    ] {
+        assert_warns("", &script("a", "pre-kubelet", broken), "at its line 2");
+    }
+    for good in [
+        "f+() { :; }",
+        "[[ $a == @(b|c) ]] && d \\",
+        "case a in esac\n# line 3: b",
+    ] {
+        check("--strict", &script("a", "pre-kubelet", good)).exits(0);
     }
 }
 

@@ -211,12 +211,51 @@ fn a_reservation_that_the_type_cannot_hold_is_warned_of() {
             "config = { kubeReserved.memory = '5Gi', evictionHard.'memory.available' = '50%' }",
             "9216 MiB is kept back",
         ),
+        (
+            "config.systemReserved.memory = '7Gi'",
+            "7842 MiB is kept back",
+        ),
+        (
+            "config = { kubeReserved.memory = '100Mi', systemReserved.memory = '8Gi' }",
+            "systemReserved.memory: 8392 MiB",
+        ),
         ("config.reservedSystemCPUs = '0,2'", "needs 3 processors"),
     ] {
         let config = eks(&format!("kubelet.{setting}"));
         (rehearse("--strict --instance-type m7i.large", &config).exits(2)).says(words);
         rehearse("--strict --instance-type m7i.4xlarge", &config).exits(0);
     }
+}
+
+#[test]
+fn the_eviction_threshold_that_is_counted_is_the_one_that_the_kubelet_will_have() {
+    let generic = format!("kubelet.config.kubeReserved.memory = '8150Mi'\n{CLUSTER}");
+    rehearse("", &generic)
+        .exits(0)
+        .says("8250 MiB is kept back");
+    let crowded = |line: &str| {
+        rehearse(
+            "--instance-type t3.micro",
+            &eks(&format!("kubelet.max-pods = 61\n{line}")),
+        )
+    };
+    crowded("").exits(2).says("leaves them 0 MiB");
+    for line in [
+        "kubelet.config.evictionHard.'memory.available' = '10Mi'",
+        "kubelet.flags = ['--eviction-hard=nodefs.available<10%']",
+    ] {
+        crowded(line).exits(0).says("the machine has 1024");
+    }
+}
+
+#[test]
+fn an_unknown_type_is_warned_of_unless_its_size_is_given() {
+    let flags = "--strict --instance-type m5.lrage";
+    rehearse(flags, CLUSTER)
+        .exits(2)
+        .says("knows no type m5.lrage");
+    let size = "--fact instance.vcpus=2 --fact instance.memory-mib=8192";
+    rehearse(&format!("{flags} {size}"), CLUSTER).exits(0);
 }
 
 #[test]

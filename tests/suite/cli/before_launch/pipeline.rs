@@ -6,7 +6,7 @@ use std::process::Stdio;
 use serde_json::{Value, json};
 
 use super::{check, eks, rehearse};
-use crate::support::{CLUSTER, Machine, nodeboot};
+use crate::support::{CLUSTER, Machine, Ran, nodeboot};
 
 const STRAY: &str = "kubelet.config.podPidLimit = 9";
 
@@ -66,6 +66,35 @@ fn a_rehearsal_that_fails_is_json_too() {
     assert!(account["error"].as_str().unwrap().contains("not Ready"));
     assert_eq!(account["runs"][0]["report"]["result"], "failed");
     ran.never_says("canary");
+}
+
+#[test]
+fn a_rehearsals_json_says_whether_it_passed() {
+    for (flags, code) in [("--json", 0), ("--json --strict", 2)] {
+        let ran = rehearse(flags, &eks(STRAY)).exits(code);
+        let shown = serde_json::from_str::<Value>(&ran.stdout).unwrap();
+        assert_eq!(shown["passed"], code == 0);
+    }
+}
+
+#[test]
+fn the_files_of_several_types_are_printed_on_request() {
+    let flags = "--instance-type m5.large,c7g.large";
+    rehearse(flags, CLUSTER).exits(0).never_says("Wrote");
+    (rehearse(&format!("--contents {flags}"), CLUSTER).exits(0)).says("c7g.large:\nWrote /etc/");
+}
+
+#[test]
+fn the_help_of_each_command_opens_as_the_list_of_commands_has_it() {
+    let help = Ran::of(nodeboot().arg("--help")).exits(0).stdout;
+    let lines = help.lines().skip_while(|it| *it != "Commands:").skip(1);
+    let commands = lines.map_while(|it| it.trim().split_once("  "));
+    let commands = Vec::from_iter(commands.filter(|it| it.0 != "help"));
+    assert!(commands.len() > 10);
+    for (name, summary) in commands {
+        let own = Ran::of(nodeboot().args(["help", name])).exits(0).stdout;
+        assert!(own.starts_with(summary.trim()), "{own}");
+    }
 }
 
 #[test]
