@@ -81,10 +81,10 @@ pub async fn play(
     }
     let mut simulation = Simulation::new(request, &[configuration], root)?;
     simulation.name_files(configuration)?;
-    if let Some(name) = simulation.machine.shape.unknown_type(request.cloud) {
+    if let Some(name) = request.unknown_type() {
         observer.warn(&format!(
-            "nodeboot knows no type {name}, so nothing is compared with its size; correct the \
-             name, or give instance.vcpus and instance.memory-mib with --fact"
+            "nodeboot knows no EC2 type {name}, so nothing is compared with its size; correct the \
+             name or --platform, or give instance.vcpus and instance.memory-mib with --fact"
         ));
     }
     let has_long_waits = !faults.is_empty() || simulation.machine.shape.lacks_disks_for(spec);

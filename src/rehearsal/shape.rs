@@ -35,6 +35,13 @@ impl Request {
             runs_scripts: false,
         }
     }
+
+    /// An EC2 type whose size neither the table nor a flag gives. It is most likely mistyped.
+    pub fn unknown_type(&self) -> Option<&str> {
+        let lacks_size = self.cloud == Cloud::Aws && self.facts.get(&Fact::MemoryMib).is_none();
+        (self.facts.get(&Fact::Type))
+            .filter(|it| lacks_size && InstanceType::built_in(it).is_none())
+    }
 }
 
 #[derive(Clone)]
@@ -222,14 +229,6 @@ impl Shape {
             self.made_up
                 .push(format!("{} (--fact)", Vec::from_iter(names).join(", ")));
         }
-    }
-
-    /// An EC2 type whose size neither the table nor a flag gives. It is most likely mistyped.
-    pub fn unknown_type(&self, cloud: Cloud) -> Option<&str> {
-        let name = self.get(Fact::Type);
-        let is_known =
-            InstanceType::built_in(name).is_some() || !self.get(Fact::MemoryMib).is_empty();
-        (cloud == Cloud::Aws && !is_known).then_some(name)
     }
 
     /// Whether the boot will wait in vain for local disks.

@@ -253,7 +253,7 @@ fn an_unknown_type_is_warned_of_unless_its_size_is_given() {
     let flags = "--strict --instance-type m5.lrage";
     rehearse(flags, CLUSTER)
         .exits(2)
-        .says("knows no type m5.lrage");
+        .says("knows no EC2 type m5.lrage");
     let size = "--fact instance.vcpus=2 --fact instance.memory-mib=8192";
     rehearse(&format!("{flags} {size}"), CLUSTER).exits(0);
 }
