@@ -8,6 +8,7 @@ SECTIONS {
         *(.text.*rustls* .text.*webpki* .text.*4ring* .text.ring_core_*)
         *(.text.*aws_* .text.*autoscaling* .text.*regex_lite* .text.*xmlparser*)
         *(.text.*4kube* .text.*kube..* .text.*agent5watch* .text.*agent5drain*)
+        *(.text.*2h2* .text.*h2..* .text.*prost* .text.*4grpc* .text.*grpc..* .text.*5apply6images7pulling* .text.*4spec6images*)
         *(.text.*7storage* .text.*storage..* .text.*walkdir*)
         *(.text.*azure*)
         *(.text.*3cce* .text.*cce..*)

@@ -14,7 +14,7 @@ use super::options::Options;
 use super::recorder::Recorder;
 use super::report::{self, RunResult};
 use super::resolve::{Planned, Resolver};
-use super::supervisor::{Launch, Supervisor, cce_kubelet};
+use super::supervisor::{Launch, Supervisor, await_notice, cce_kubelet};
 use super::units::{Hold, Holds};
 use crate::apply::{self, cloud_init};
 use crate::host::lock::{self, Lock};
@@ -24,7 +24,7 @@ use crate::kube::node::Severity;
 use crate::plan::End;
 use crate::plan::inputs::{BootMode, Skip};
 use crate::plan::resource::{Phase, Resource, Step, Volumes};
-use crate::platform::notice::Target;
+use crate::platform::notice::{Notices, Target};
 
 /// Scripts that have run do not run again, so a Plan is outdated only so often, unless one of
 /// them keeps calling a stand-in.
@@ -65,7 +65,11 @@ pub async fn run(options: &Options, holds: &Holds) -> Result<RunResult> {
         );
         outcome
     };
-    recorder.keep(Box::pin(supervised)).await
+    let outcome = recorder.keep(Box::pin(supervised)).await;
+    if matches!(outcome, Err(_) | Ok(RunResult::Rebooting)) {
+        options.pulls.cancel();
+    }
+    outcome
 }
 
 async fn boot(
@@ -146,7 +150,7 @@ impl Boot<'_> {
             {
                 self.release_before(step);
                 let only_waits = step.phase == Phase::CloudInit
-                    || matches!(*step.resources, [Resource::Ready(_)]);
+                    || matches!(*step.resources, [Resource::Ready(_) | Resource::Pulled(_)]);
                 let rebooted = if only_waits {
                     self.requests.or_until_asked(self.take(step)).await
                 } else {
@@ -206,9 +210,27 @@ impl Boot<'_> {
         if step.phase == Phase::Start {
             self.launch.await_first_heartbeat().await;
         }
-        self.launch.executor.step(step).await?;
+        tokio::select! {
+            biased;
+            outcome = self.launch.executor.step(step) => outcome?,
+            () = Box::pin(self.call_to_service()), if self.is_warming_up(step) => {
+                progress::cut_short("called into service");
+            }
+        }
         let may_ask = step.phase < Phase::Start && matches!(*step.resources, [Resource::Script(_)]);
         Ok(may_ask && self.launch.executor.is_reboot_due()? && self.reboot().await?)
+    }
+
+    /// Whether the step is a wait for images that no launch may be held up by.
+    fn is_warming_up(&self, step: &Step) -> bool {
+        matches!(self.planned.situation.mode, BootMode::Warm { .. })
+            && matches!(*step.resources, [Resource::Pulled(_)])
+    }
+
+    async fn call_to_service(&self) {
+        let is_called =
+            |notices: Notices| (notices.target == Some(Target::InService)).then_some(());
+        await_notice(&self.planned.instance, is_called).await
     }
 
     /// Says whether the request stands.

@@ -100,6 +100,7 @@ impl Instance {
             .map(|kubelet| kubelet.node_name.as_str());
         let mut executor = Executor::new(&self.state, self.platform.clone(), life, &self.facts);
         executor.fetched = self.fetched.clone();
+        executor.pulls = self.options.pulls.clone();
         executor
             .with("NODEBOOT_NODE_NAME", name.unwrap_or_default())
             .with("NODEBOOT_PLATFORM", &word(&self.options.cloud))

@@ -6,14 +6,14 @@ use std::path::PathBuf;
 use anyhow::{Context, Result};
 use tokio::time::timeout;
 
-use super::report::{BOOT, NOTICE, Report};
+use super::report::{BOOT, IMAGES, NOTICE, Report};
 use crate::host::state::SHORT_WAIT;
 use crate::host::{Host, files};
 use crate::spec::word;
 
 pub async fn write(host: &Host, file: PathBuf) -> Result<()> {
     let mut reports = Vec::new();
-    for name in [BOOT, NOTICE] {
+    for name in [BOOT, IMAGES, NOTICE] {
         reports.extend(Report::read(host, name)?.map(|report| (name, report)));
     }
     let text = render(&reports);

@@ -10,6 +10,7 @@ pub mod failure;
 mod fetch;
 pub mod handover;
 pub mod hardware;
+pub mod images;
 pub mod instance;
 mod last_good;
 mod life;

@@ -1,6 +1,7 @@
 //! How a run or a watch was started.
 
 use super::sources::NamedFile;
+use crate::apply::images::Pulls;
 use crate::host::Host;
 use crate::plan::inputs::Skip;
 use crate::platform::Endpoints;
@@ -20,6 +21,8 @@ pub struct Options {
     pub given: Fetched,
     /// nodeboot's own unit started it, so nobody is waiting for it to return.
     pub is_by_unit: bool,
+    /// Where a boot leaves the images to pull. `images::beside` makes these, and pulls them.
+    pub pulls: Pulls,
 }
 
 impl Options {

@@ -83,8 +83,13 @@ impl Recorder {
             .as_ref()
             .map(|kubelet| kubelet.node_name.clone());
         let file = instance.spec.metrics.file.as_ref();
+        self.export_to(file.map(|file| file.as_str()));
+    }
+
+    /// Has the metrics written to this file at the end.
+    pub fn export_to(&self, file: Option<&str>) {
         self.metrics_file
-            .replace(file.map(|file| self.host.path(file.as_str())));
+            .replace(file.map(|file| self.host.path(file)));
     }
 
     /// Puts the cause in the journal, on the console and in the report, at once.

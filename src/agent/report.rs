@@ -14,6 +14,8 @@ use crate::plan::expect::Comparison;
 pub const BOOT: &str = "boot";
 /// The last thing that `watch` did about a notice.
 pub const NOTICE: &str = "notice";
+/// The last pulls of `[images]`, which may outlast the boot that began them.
+pub const IMAGES: &str = "images";
 
 pub(super) const FORMAT: u32 = 1;
 
@@ -31,6 +33,10 @@ pub enum RunResult {
     Cordoned,
     Drained,
     Terminated,
+    /// The runtime has every image.
+    Pulled,
+    /// It lacks some.
+    Incomplete,
     Failed,
     Interrupted,
 }

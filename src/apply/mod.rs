@@ -7,6 +7,7 @@ pub mod cloud_init;
 mod command;
 pub mod eks_image;
 mod file;
+pub mod images;
 pub mod inspection;
 pub mod inventory;
 mod kernel;
@@ -32,6 +33,7 @@ use crate::plan::resource::{Blame, Resource, Step};
 use crate::plan::{End, Plan};
 use crate::platform::Platform;
 use crate::spec::{Facts, Fetched};
+use images::Pulls;
 use inspection::Inspection;
 
 #[derive(Clone)]
@@ -45,6 +47,7 @@ pub struct Executor {
     scripts: Rc<RefCell<Option<script::Ledger>>>,
     /// What references have given.
     pub fetched: Fetched,
+    pub pulls: Pulls,
     /// Cuts scripts' timeouts short where the machine will not wait.
     pub deadline: Option<Instant>,
     /// The Node has been Ready in this run.
@@ -73,6 +76,7 @@ impl Executor {
             variables: Vec::new(),
             scripts: Rc::default(),
             fetched: Fetched::default(),
+            pulls: Pulls::default(),
             deadline: None,
             was_ready: Cell::new(false),
         }
@@ -134,6 +138,8 @@ impl Executor {
                     node::registration::inspect(found, node, files).await?
                 }
                 Resource::Ready(node) => node::inspect(found, node),
+                Resource::Pull(pull) => Box::pin(images::inspect(found, pull)).await,
+                Resource::Pulled(limit) => images::inspect_wait(found, *limit),
             }
         }
         Ok(())
@@ -157,6 +163,8 @@ impl Executor {
                     node::registration::apply(self.inspection()?, node, files).await?
                 }
                 Resource::Ready(node) => Box::pin(node::apply(self, node)).await?,
+                Resource::Pull(pull) => self.pulls.begin(pull),
+                Resource::Pulled(_) => Box::pin(self.pulls.wait()).await?,
             }
         }
         Ok(())

@@ -114,6 +114,7 @@ impl Sources {
             wipe_if_refused: Vec::new(),
             given: Fetched::default(),
             is_by_unit: units::is_by_unit(&self.machine.root.host()),
+            pulls: Default::default(),
         })
     }
 }

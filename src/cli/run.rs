@@ -2,11 +2,14 @@
 
 use anyhow::Result;
 use clap::Args;
+use futures_util::FutureExt;
 
 use super::arguments::{Sources, Wipe};
 use crate::agent::options::Options;
 use crate::agent::supervisor::cce_kubelet;
-use crate::agent::{boot, units, watch};
+use crate::agent::supervisor::signals::until_stopped;
+use crate::agent::units::{self, Holds};
+use crate::agent::{boot, images, watch};
 use crate::host::Host;
 use crate::host::lock::{self, Lock};
 use crate::plan::inputs::Skip;
@@ -44,14 +47,25 @@ impl Run {
             wipe_if_refused: self.wipe.wipe_if_refused,
             ..options
         };
-        match boot::run_in_turn(&options, &holds).await? {
-            Some(result) => tracing::info!("result: {}", word(&result)),
-            None => {
-                tracing::info!("nodeboot is already running, and goes on once cloud-init is done")
-            }
-        }
+        images::beside(&options, async |options| {
+            boot_and_pull(options, holds).await
+        })
+        .await?;
         Ok(String::new())
     }
+}
+
+async fn boot_and_pull(options: &Options, holds: Holds) -> Result<()> {
+    match boot::run_in_turn(options, &holds).await? {
+        Some(result) => tracing::info!("result: {}", word(&result)),
+        None => tracing::info!("nodeboot is already running, and goes on once cloud-init is done"),
+    }
+    drop(holds);
+    if options.pulls.under_way().is_some() {
+        // The boot has succeeded, and being told to stop does not change that.
+        let _ = until_stopped(images::finish(options).map(Ok)).await;
+    }
+    Ok(())
 }
 
 /// Whether one of nodeboot's own scripts called us. Its run has the lock until we return.

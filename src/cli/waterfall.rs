@@ -42,7 +42,7 @@ impl Painter {
 pub fn draw(title: &str, report: &Report, painter: Painter) -> String {
     let style = match report.result {
         RunResult::Failed | RunResult::Interrupted => RED,
-        RunResult::Running => YELLOW,
+        RunResult::Running | RunResult::Incomplete => YELLOW,
         _ => GREEN,
     };
     let result = painter.paint(style, &word(&report.result).replace('-', " "));
@@ -129,6 +129,10 @@ fn bar(step: &Step, total_ms: f64) -> String {
 fn shortened(name: &str, width: usize) -> String {
     if name.chars().count() <= width {
         return name.to_owned();
+    }
+    // Images of one registry differ only in their last part.
+    if let Some((_, last)) = name.rsplit_once('/').filter(|_| !name.contains(' ')) {
+        return format!("…{}", shortened(last, width.saturating_sub(1)));
     }
     name.chars()
         .take(width.saturating_sub(1))

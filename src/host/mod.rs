@@ -2,6 +2,7 @@
 
 pub mod block;
 pub mod files;
+pub mod grpc;
 pub mod http;
 pub mod lock;
 pub mod log;

@@ -8,7 +8,7 @@ use crate::spec::volume::SELECTOR_KEYS;
 use crate::spec::{SOURCE_KEYS, Secret, Taint};
 
 /// Lays `later` over `base`. Tables merge by key, named entries by name, taints by key and
-/// effect; flags, modules and certificates accumulate; anything else is replaced.
+/// effect; flags, modules, certificates and images accumulate; anything else is replaced.
 pub fn merge(base: &mut Node, later: Node) {
     merge_at(base, later, "");
 }
@@ -62,7 +62,7 @@ fn is_whole_secret(base: &Node, later: &Node, path: &str) -> bool {
 fn accumulates(path: &str) -> bool {
     matches!(
         path,
-        "/kubelet/flags" | "/system/modules" | "/system/ca-certificates"
+        "/kubelet/flags" | "/system/modules" | "/system/ca-certificates" | "/images/pull"
     )
 }
 

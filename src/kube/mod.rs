@@ -5,6 +5,7 @@ mod certificate;
 pub mod cordon;
 pub mod credential;
 pub mod drain;
+pub mod images;
 pub mod kubeconfig;
 pub mod node;
 pub mod watch;

@@ -12,6 +12,7 @@ pub mod gate;
 mod go;
 pub mod guard;
 pub mod identity;
+mod images;
 pub mod inputs;
 pub mod inventory;
 pub mod masking;

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::file::File;
 use super::identity::Identity;
 use super::restarts::Restarts;
+use crate::spec::images::ImageName;
 use crate::spec::script::OnFailure;
 use crate::spec::system::{PageSize, SysctlName};
 use crate::spec::text::Scalar;
@@ -30,6 +31,8 @@ pub enum Phase {
     Start,
     PostBootstrap,
     Ready,
+    /// The wait for `[images]`, whose pulls began with the runtime.
+    Images,
     PostReady,
 }
 
@@ -70,6 +73,10 @@ pub enum Resource {
     Kubelet(Box<Node>, Vec<File>),
     /// Waits for the Node to be Ready, and gives it its labels and annotations.
     Ready(Box<Node>),
+    /// Begins to pull images, and does not wait.
+    Pull(Box<Pull>),
+    /// Waits for those, which have this long from their beginning.
+    Pulled(Span),
 }
 
 /// What the running kernel is to have, in this order.
@@ -149,6 +156,29 @@ pub enum Condition {
     NotJoined(String),
     /// This kubelet unit is about to start or restart.
     BeforeStartOf(String),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Pull {
+    pub images: Vec<ImageName>,
+    /// The runtime's CRI socket.
+    pub socket: String,
+    pub logins: LoginSources,
+    pub parallel: usize,
+    pub timeout: Span,
+    /// The launch depends on them, so each is tried until the time is up.
+    pub is_required: bool,
+    pub metrics_file: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct LoginSources {
+    /// The credential providers' configuration, and the folder of their programs.
+    pub providers: Option<(String, String)>,
+    /// Where Docker's `config.json` may be.
+    pub docker_files: Vec<String>,
+    /// The unit whose variables the providers get.
+    pub unit: String,
 }
 
 /// Disks are judged under their locks just before acting, so this holds only what is wanted.

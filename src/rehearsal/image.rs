@@ -95,10 +95,15 @@ pub fn install_system(machine: &Machine, specs: &[&Spec]) -> Result<()> {
     Ok(())
 }
 
-/// A unit that is named, and not given, is taken to be installed, and so is the resolver.
+/// A unit that is named, and not given, is taken to be installed. So are the resolver and, where
+/// there are images, containerd.
 pub fn install_services(machine: &Machine, specs: &[&Spec]) -> Result<()> {
     let named = specs.iter().flat_map(|spec| spec.environment.0.keys());
-    let named = named.map(|name| name.as_str()).chain(["systemd-resolved"]);
+    let runtime = specs
+        .iter()
+        .any(|it| !it.images.pull.is_empty())
+        .then_some("containerd");
+    let named = (named.map(|name| name.as_str()).chain(runtime)).chain(["systemd-resolved"]);
     let services = named.filter(|name| *name != Environment::DEFAULT);
     let declared = || specs.iter().flat_map(|spec| &spec.units);
     let restarted = specs

@@ -142,6 +142,9 @@ impl Runner for Machine {
             let words = Vec::from_iter(program.args.iter().map(|it| it.to_string_lossy()));
             self.systemd_calls.borrow_mut().push(words.join(" "));
         }
+        if program.stdin.is_some() && program.name.contains("credential-provider") {
+            output.stdout = json!({ "kind": "CredentialProviderResponse" }).to_string();
+        }
         if program.name == "modprobe" {
             let names = program.args.iter().filter_map(|it| it.to_str());
             for name in names.filter(|it| !it.starts_with('-')) {

@@ -13,6 +13,7 @@ mod injection;
 mod machine;
 mod network;
 mod references;
+mod runtime;
 pub mod scenario;
 mod scripts;
 pub mod server;

@@ -1,12 +1,15 @@
 //! A rehearsal's network. Every request is answered in this process, and none reaches a socket.
 
 use std::net::{IpAddr, Ipv4Addr};
+use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::Result;
 use async_trait::async_trait;
 use url::Url;
 
+use super::runtime::Runtime;
+use crate::host::grpc;
 use crate::host::http::{Client, ClientSettings, Transport};
 
 pub struct SimulatedNetwork {
@@ -14,6 +17,8 @@ pub struct SimulatedNetwork {
     pub cloud: Arc<dyn Client>,
     /// It answers at every other address, so any kubeconfig leads to it.
     pub cluster: Arc<dyn Client>,
+    /// It answers at every Unix socket.
+    pub runtime: Arc<Runtime>,
 }
 
 #[async_trait]
@@ -25,5 +30,9 @@ impl Transport for SimulatedNetwork {
 
     async fn resolve(&self, _name: &str) -> std::io::Result<Vec<IpAddr>> {
         Ok(vec![Ipv4Addr::LOCALHOST.into()])
+    }
+
+    async fn call(&self, _: &Path, method: &str, message: &[u8]) -> Result<Vec<u8>, grpc::Error> {
+        self.runtime.answer(method, message).await
     }
 }

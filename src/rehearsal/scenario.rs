@@ -18,7 +18,7 @@ use super::server;
 use super::shape::Request;
 use super::simulation::Simulation;
 use crate::agent::recorder::REFRESH;
-use crate::agent::report::{BOOT, NOTICE, Report, RunResult};
+use crate::agent::report::{BOOT, IMAGES, NOTICE, Report, RunResult};
 use crate::agent::watch::Watcher;
 use crate::host::progress::Outcome;
 use crate::host::{Host, retry};
@@ -204,6 +204,7 @@ impl Play<'_> {
                 );
             }
             self.simulation.machine.disks.stop_and_start()?;
+            self.simulation.runtime.stop_and_start(self.spec);
             title = "Stopped, then started into service";
         }
         self.power_on(title, self.trigger(CloudEvent::Launch)?)
@@ -288,14 +289,9 @@ impl Play<'_> {
         loop {
             // Work that a leap has woken gets the time to finish, and to be reported.
             sleep(REFRESH * 2).await;
-            let report = Report::read(&machine.files, report)
-                .ok()
-                .flatten()
-                .unwrap_or_default();
-            let running = report
-                .steps
-                .iter()
-                .filter(|it| it.outcome == Outcome::Running);
+            let reports = [report, IMAGES].map(|it| Report::read(&machine.files, it).ok()?);
+            let steps = reports.iter().flatten().flat_map(|it| &it.steps);
+            let running = steps.filter(|it| it.outcome == Outcome::Running);
             let youngest = running.map(|it| it.duration_ms as u64).min();
             let waited = Duration::from_millis(youngest.unwrap_or_default());
             // Heartbeats must stay in time for as long as they can keep a hook open.

@@ -19,13 +19,14 @@ use super::fault::{Fault, Faults};
 use super::image;
 use super::machine::Machine;
 use super::network::SimulatedNetwork;
+use super::runtime::Runtime;
 use super::server::Server;
 use super::shape::{Request, Shape};
 use crate::agent::handover::HandedOver;
 use crate::agent::options::Options;
 use crate::agent::report::RunResult;
 use crate::agent::units::Holds;
-use crate::agent::{boot, sources, watch};
+use crate::agent::{boot, images, sources, watch};
 use crate::apply::cloud_init;
 use crate::host::state::State;
 use crate::host::variables::Variables;
@@ -40,6 +41,7 @@ pub struct Simulation {
     pub options: Options,
     pub cloud: SimulatedCloud,
     pub machine: Rc<Machine>,
+    pub(super) runtime: Arc<Runtime>,
 }
 
 impl Simulation {
@@ -88,10 +90,12 @@ impl Simulation {
                 faults,
             })
         };
+        let runtime = Arc::new(Runtime::new(&machine.faults));
         host.transport = Arc::new(SimulatedNetwork {
             cloud_url: cloud.url().clone(),
             cloud: faulty(cloud.client(), Some(request.cloud)),
             cluster: faulty(machine.cluster.client(), None),
+            runtime: runtime.clone(),
         });
         let (clock, faults) = (cloud.clock(), machine.faults.clone());
         host.clock = Rc::new(move || stepped(clock.now(), &faults));
@@ -108,11 +112,13 @@ impl Simulation {
             wipe_if_refused: Vec::new(),
             given: Fetched::default(),
             is_by_unit: true,
+            pulls: Default::default(),
         };
         Ok(Self {
             options,
             cloud,
             machine,
+            runtime,
         })
     }
 
@@ -148,12 +154,24 @@ impl Simulation {
     /// Starts the machine afresh, and does one run on it.
     pub async fn boot(&self) -> Result<RunResult> {
         self.machine.power_on()?;
-        boot::run(&self.options, &Holds::default()).await
+        self.and_pull(async |options| boot::run(options, &Holds::default()).await)
+            .await
     }
 
     /// Does what `run` does, on a machine that is on.
     pub async fn run(&self) -> Result<Option<RunResult>> {
-        boot::run_in_turn(&self.options, &Holds::default()).await
+        self.and_pull(async |options| boot::run_in_turn(options, &Holds::default()).await)
+            .await
+    }
+
+    /// Returns once the pulls that `run` began have ended too.
+    async fn and_pull<T>(&self, run: impl AsyncFnOnce(&Options) -> T) -> T {
+        images::beside(&self.options, async |options| {
+            let outcome = run(options).await;
+            images::finish(options).await;
+            outcome
+        })
+        .await
     }
 
     /// Has blocking calls made on this thread, a moment later, so that their order is the same in

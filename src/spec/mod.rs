@@ -13,6 +13,7 @@ pub mod expect;
 pub mod fact;
 mod facts;
 pub mod file;
+pub mod images;
 pub mod kubelet;
 pub mod label;
 pub mod lifecycle;
@@ -71,6 +72,7 @@ pub struct Spec {
     pub files: Vec<file::File>,
     pub units: Vec<unit::Unit>,
     pub registries: registry::Registries,
+    pub images: images::Images,
     pub volumes: Vec<Volume>,
     pub volume_groups: Vec<VolumeGroup>,
     pub scripts: Vec<Script>,
@@ -184,6 +186,7 @@ impl Spec {
         problems.extend(self.environment.problems());
         problems.extend(self.system.problems());
         problems.extend(self.registries.problems());
+        problems.extend(self.images.problems());
         let paths = self.files.iter().map(|it| it.path.as_str());
         problems.extend(text::repeats(&["files"], paths));
         problems.extend((self.files.iter().enumerate()).flat_map(|(at, it)| it.problems(at)));

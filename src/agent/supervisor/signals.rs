@@ -17,6 +17,8 @@ pub async fn until_stopped<T>(work: impl Future<Output = Result<T>>) -> Result<T
     let mut terminate = signal(SignalKind::terminate())?;
     let mut interrupt = signal(SignalKind::interrupt())?;
     tokio::select! {
+        // The work goes first, since it may have its own answer to a signal.
+        biased;
         outcome = work => outcome,
         _ = terminate.recv() => bail!(Stopped),
         _ = interrupt.recv() => bail!(Stopped),

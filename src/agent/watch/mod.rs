@@ -15,6 +15,7 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::boot;
 use super::failure::BootFailure;
+use super::images;
 use super::instance::Instance;
 use super::last_good::LastGood;
 use super::life;
@@ -51,6 +52,15 @@ const BOOT_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// Watches for as long as there is anything to watch for.
 pub async fn run(options: &Options) -> Result<()> {
+    images::beside(options, async |options| {
+        watch(options).await?;
+        images::finish(options).await;
+        Ok(())
+    })
+    .await
+}
+
+async fn watch(options: &Options) -> Result<()> {
     let marker = options.host.path(WATCH_EXITED);
     let health = Endpoint::as_last_known(options);
     let watching = async {

@@ -35,6 +35,8 @@ pub struct Run {
     pub title: String,
     /// `None` if there was nothing to do.
     pub report: Option<Report>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub images: Option<Report>,
     pub hooks: Vec<HookAccount>,
 }
 

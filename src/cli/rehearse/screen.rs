@@ -6,6 +6,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use super::account::Run;
+use crate::agent::report::{BOOT, IMAGES, Report};
 use crate::cli::print;
 use crate::cli::waterfall::{Painter, draw};
 use crate::host::Host;
@@ -75,7 +76,15 @@ impl Screen {
     fn picture(&self) -> Option<String> {
         let (title, name) = self.act.borrow().clone()?;
         let report = scenario::report(&self.host, name)?;
-        Some(draw(&title, &report, Painter::of_stdout()))
+        let images = self
+            .images(name)
+            .map(|it| draw("Images", &it, Painter::of_stdout()));
+        Some(draw(&title, &report, Painter::of_stdout()) + &images.unwrap_or_default())
+    }
+
+    /// The pulls of the run that has this report.
+    fn images(&self, name: &str) -> Option<Report> {
+        scenario::report(&self.host, IMAGES).filter(|_| name == BOOT)
     }
 
     fn erase(&self) {
@@ -99,10 +108,12 @@ impl Observer for Screen {
         }
         if let Some((title, name)) = self.act.take() {
             let report = scenario::report(&self.host, name);
-            (report.iter().flat_map(|it| &it.warnings)).for_each(|it| self.note(it));
+            let images = self.images(name);
+            (report.iter().chain(&images).flat_map(|it| &it.warnings)).for_each(|it| self.note(it));
             self.runs.borrow_mut().push(Run {
                 title,
                 report,
+                images,
                 hooks,
             });
         }

@@ -1,4 +1,4 @@
-//! `status`: the last boot, the lifecycle, and the last thing done about a notice.
+//! `status`: the last boot, its images, the lifecycle, and the last thing done about a notice.
 
 mod wait;
 
@@ -10,7 +10,7 @@ use serde::Serialize;
 
 use super::arguments::Root;
 use super::waterfall::{Painter, draw};
-use crate::agent::report::{BOOT, NOTICE, Report};
+use crate::agent::report::{BOOT, IMAGES, NOTICE, Report};
 use crate::host::Host;
 use crate::host::state::State;
 use crate::lifecycle::state::{LaunchFailure, LifecycleState, Phase};
@@ -37,6 +37,7 @@ pub(super) struct Shown {
     boot: Report,
     /// Only root can read it.
     lifecycle: Option<ShownLife>,
+    images: Option<Report>,
     notice: Option<Report>,
 }
 
@@ -97,6 +98,7 @@ impl Shown {
         Ok(Self {
             boot,
             lifecycle,
+            images: Report::read(host, IMAGES)?,
             notice: Report::read(host, NOTICE)?,
         })
     }
@@ -107,11 +109,11 @@ impl Shown {
             &self.boot,
             painter,
         );
-        if let Some(notice) = &self.notice {
-            text += &format!(
-                "\n{}",
-                draw(&format!("Notice at {}", notice.started), notice, painter)
-            );
+        for (title, report) in [("Images", &self.images), ("Notice", &self.notice)] {
+            if let Some(report) = report {
+                text += "\n";
+                text += &draw(&format!("{title} at {}", report.started), report, painter);
+            }
         }
         if let Some(life) = &self.lifecycle {
             text += &format!("\nLifecycle: {}", word(&life.phase));

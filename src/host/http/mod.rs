@@ -6,6 +6,7 @@ mod proxy;
 
 use std::fmt;
 use std::net::IpAddr;
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -22,6 +23,7 @@ pub use api::{ApiClient, Trusted};
 pub use network::Network;
 pub use proxy::Proxying;
 
+use super::grpc;
 use super::variables::Variables;
 
 /// The most that one reply may hold.
@@ -33,6 +35,14 @@ pub trait Transport: Send + Sync {
     fn client(&self, settings: ClientSettings) -> Result<Arc<dyn Client>>;
 
     async fn resolve(&self, name: &str) -> std::io::Result<Vec<IpAddr>>;
+
+    /// One gRPC call to a program on this machine.
+    async fn call(
+        &self,
+        socket: &Path,
+        method: &str,
+        message: &[u8],
+    ) -> Result<Vec<u8>, grpc::Error>;
 }
 
 /// Sends requests to one server, and follows no redirect.

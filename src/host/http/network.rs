@@ -1,6 +1,7 @@
 //! The real transport: reqwest over rustls.
 
 use std::net::IpAddr;
+use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Result, anyhow};
@@ -11,6 +12,7 @@ use reqwest::{Certificate, Identity, Proxy};
 use url::Position;
 
 use super::{Body, Client, ClientSettings, Error, Head, Request, Transport};
+use crate::host::grpc;
 
 pub struct Network;
 
@@ -66,6 +68,15 @@ impl Transport for Network {
     async fn resolve(&self, name: &str) -> std::io::Result<Vec<IpAddr>> {
         let found = tokio::net::lookup_host((name, 443)).await?;
         Ok(found.map(|address| address.ip()).collect())
+    }
+
+    async fn call(
+        &self,
+        socket: &Path,
+        method: &str,
+        message: &[u8],
+    ) -> Result<Vec<u8>, grpc::Error> {
+        grpc::call(socket, method, message).await
     }
 }
 

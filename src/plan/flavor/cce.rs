@@ -61,6 +61,7 @@ impl Flavor for Cce {
                 reboot_advice: "a script asked for a reboot, which would undo the installation; \
                                 end the post-install script with `shutdown -r 1` instead",
             }),
+            given: existing.given(),
             ..Setup::default()
         };
         Ok((identity, setup))

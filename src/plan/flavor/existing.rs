@@ -3,7 +3,7 @@
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::KUBELET_UNIT;
+use super::{Given, KUBELET_UNIT};
 use crate::document::tree::{Node, Origin};
 use crate::document::yaml;
 use crate::plan::identity::{is_placeholder, is_same_node};
@@ -28,6 +28,8 @@ pub struct ExistingKubelet {
     pub taints: Vec<String>,
     /// The runtime's socket, where a configuration file gives it.
     pub runtime_socket: Option<String>,
+    /// The same for images, where another program serves those.
+    pub image_socket: Option<String>,
     /// What the node is called if nodeboot names none. Its certificate has the last word.
     pub node_name: Option<String>,
     /// It would call itself `localhost`, and so must be given the name that the cloud has for it.
@@ -63,8 +65,9 @@ impl ExistingKubelet {
         let configs = Vec::from_iter(paths.chain(drop_ins).flat_map(|path| values(host, &path)));
         let last = |key: &str| configs.iter().rev().find_map(|config| config.get(key));
         existing.taints = last("registerWithTaints").map_or(Vec::new(), taint_texts);
-        existing.runtime_socket =
-            last("containerRuntimeEndpoint").and_then(|it| Some(it.as_str()?.to_owned()));
+        let text = |key: &str| Some(last(key)?.as_str()?.to_owned());
+        existing.runtime_socket = text("containerRuntimeEndpoint");
+        existing.image_socket = text("imageServiceEndpoint");
         existing
     }
 
@@ -93,6 +96,15 @@ impl ExistingKubelet {
         let name = given.filter(is_real).or(joined).or(host.filter(is_real));
         self.node_name = name.filter(|_| !self.lacks_name);
         self
+    }
+
+    pub fn given(&self) -> Given {
+        let if_any = |socket: &Option<String>| socket.clone().filter(|it| !it.is_empty());
+        Given {
+            flags: self.arguments.clone(),
+            runtime_socket: if_any(&self.runtime_socket),
+            image_socket: if_any(&self.image_socket),
+        }
     }
 
     /// The last value given for a flag.

@@ -92,6 +92,7 @@ impl Flavor for Kubeadm {
             adopted_paths: vec![generic::AUTHORITY.to_owned()],
             takes_host_name: existing.takes_host_name,
             join: source.map(|source| join.command(source, &identity, kubeconfig)),
+            given: existing.given(),
             ..Setup::default()
         };
         Ok((identity, setup))

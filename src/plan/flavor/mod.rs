@@ -25,6 +25,8 @@ use crate::spec::{
     Cloud, DerivedFact, Fact, FlavorName, KeyProblem, Kubelet, Secret, Spec, ValueProblem, word,
 };
 
+pub(super) use existing::flag_values;
+
 const KUBELET_UNIT: GatedUnit = GatedUnit::new("kubelet.service");
 
 pub trait Flavor {
@@ -145,6 +147,16 @@ pub struct Setup {
     pub registries: Option<RancherForm>,
     /// The `kubeReserved` that it worked out from the machine, beneath the user's own.
     pub kube_reserved: serde_json::Value,
+    pub given: Given,
+}
+
+/// What the flavor and the image tell the kubelet about images, beneath the user's own settings.
+#[derive(Default)]
+pub struct Given {
+    pub flags: Vec<String>,
+    /// These two are from a configuration file, or are a distribution's own.
+    pub runtime_socket: Option<String>,
+    pub image_socket: Option<String>,
 }
 
 /// Where k3s or RKE2 reads its registries.

@@ -24,6 +24,20 @@ pub const RKE2: Rancher = Rancher {
     unit: GatedUnit::new("rke2-agent.service"),
 };
 
+/// Of the containerd that both agents run.
+const SOCKET: &str = "/run/k3s/containerd/containerd.sock";
+/// Settings of the agent's that it hands to its kubelet.
+const PROVIDER_DEFAULTS: [(&str, &str); 2] = [
+    (
+        "image-credential-provider-bin-dir",
+        "/var/lib/rancher/credentialprovider/bin",
+    ),
+    (
+        "image-credential-provider-config",
+        "/var/lib/rancher/credentialprovider/config.yaml",
+    ),
+];
+
 pub struct Rancher {
     name: &'static str,
     unit: GatedUnit,
@@ -91,6 +105,7 @@ impl Flavor for Rancher {
                 unit: self.unit.name(),
             }),
             takes_host_name: existing.takes_host_name,
+            given: existing.given(),
             ..Setup::default()
         };
         Ok((identity, setup))
@@ -139,9 +154,22 @@ impl Rancher {
         };
         let list = |key: &str| filed(&files, key).into_iter().chain(flags(&[key]));
         let as_flag = |text: &str| format!("--{}", text.trim_start_matches('-'));
+        let own = |key: &str| flags(&[key]).pop().or(filed(&files, key).pop());
+        let providers = PROVIDER_DEFAULTS.map(|(key, usual)| {
+            format!("--{key}={}", own(key).map_or(usual.to_owned(), from_root))
+        });
         let existing = ExistingKubelet {
             taints: list("node-taint").map(str::to_owned).collect(),
-            arguments: list("kubelet-arg").map(as_flag).collect(),
+            arguments: (providers
+                .into_iter()
+                .chain(list("kubelet-arg").map(as_flag)))
+            .collect(),
+            runtime_socket: Some(
+                own("container-runtime-endpoint")
+                    .unwrap_or(SOCKET)
+                    .to_owned(),
+            ),
+            image_socket: own("image-service-endpoint").map(str::to_owned),
             ..ExistingKubelet::default()
         };
         let has_taints = |flag: &&str| flag.contains("register-with-taints=");

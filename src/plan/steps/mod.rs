@@ -1,5 +1,6 @@
 //! The steps of a boot, in their order, each with whose fault its failure is.
 
+mod images;
 mod settings;
 
 use super::file::{Content, File};
@@ -7,7 +8,7 @@ use super::flavor::eks::{NODEADM_RUN_UNIT, STAND_INS};
 use super::flavor::{Installer, Setup, gated_units};
 use super::inputs::{BootMode, Inputs, Situation, Skip};
 use super::resource::{
-    Blame, Cleanup, CloudInitStage, EksImageWait, Node, Phase, Resource, Step, Unit, Volumes,
+    Blame, Cleanup, CloudInitStage, EksImageWait, Node, Phase, Pull, Resource, Step, Unit, Volumes,
 };
 use super::systemd::{RUN_UNIT, WATCH_EXITED, WATCH_UNIT};
 use super::{End, Plan, declared, expect, gate};
@@ -183,7 +184,9 @@ impl Builder<'_> {
         if let Some(why) = self.reason_not_to_join() {
             return End::Failed(why);
         }
+        let pull = self.pull(&setup);
         if let BootMode::Warm { hibernated } = self.situation.mode {
+            pull.into_iter().for_each(|it| self.pull_while_warming(it));
             return End::Park { hibernated };
         }
         if !is_node && self.expects_call() {
@@ -193,7 +196,7 @@ impl Builder<'_> {
         }
         self.start_early_units();
         if let Some(node) = self.node {
-            self.start_kubelet(node, setup);
+            self.start_kubelet(node, setup, pull.clone());
         } else if !is_node {
             self.add(
                 Phase::Start,
@@ -201,6 +204,7 @@ impl Builder<'_> {
                 Blame::Node,
                 gate::release(host, &gated_units()),
             );
+            pull.iter().for_each(|it| self.pull_on_plain_vm(it));
         }
         self.start_other_units();
         self.scripts(Phase::PostBootstrap, Stage::PostBootstrap);
@@ -212,6 +216,9 @@ impl Builder<'_> {
             .node
             .map(|node| Resource::Ready(Box::new(node.clone())));
         self.add(Phase::Ready, None, Blame::Outside, ready);
+        if let Some(pull) = pull.filter(|it| it.is_required) {
+            self.await_images(&pull);
+        }
         self.scripts(Phase::PostReady, Stage::PostReady);
         if is_node && self.node.is_none() {
             End::Prepared
@@ -317,7 +324,7 @@ impl Builder<'_> {
         );
     }
 
-    fn start_kubelet(&mut self, Node { kubelet, .. }: &Node, setup: Setup) {
+    fn start_kubelet(&mut self, Node { kubelet, .. }: &Node, setup: Setup, pull: Option<Pull>) {
         let start = |name: &String| {
             let (name, waits) = (name.clone(), !setup.start_awaits_cluster);
             Resource::Unit(Unit::Start { name, waits })
@@ -325,6 +332,7 @@ impl Builder<'_> {
         let mut resources = setup.before_runtime;
         resources.push(Resource::Unit(Unit::Reload));
         resources.extend(kubelet.runtime_unit.as_ref().map(start));
+        resources.extend(pull.map(|it| Resource::Pull(Box::new(it))));
         resources.extend(setup.before_kubelet);
         resources.extend([gate::open(), start(&kubelet.unit)]);
         self.add(Phase::Start, Some("start"), Blame::Node, resources);

@@ -23,6 +23,8 @@ pub enum Fault {
     Scripts(Trouble),
     /// The programs whose names start with this.
     Tool(&'static str, Trouble),
+    /// Every pull of an image.
+    Registry(Trouble),
     /// The record of this name is overwritten, and stays so.
     DamagedRecord(&'static str),
     /// No record can be saved.
@@ -81,7 +83,7 @@ impl Faults {
     pub fn has_missed(&self, fault: Fault) -> bool {
         matches!(
             fault,
-            Fault::Replies(..) | Fault::Scripts(_) | Fault::Tool(..)
+            Fault::Replies(..) | Fault::Scripts(_) | Fault::Tool(..) | Fault::Registry(_)
         ) && !self.has_struck(fault)
     }
 

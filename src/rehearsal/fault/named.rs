@@ -38,6 +38,10 @@ pub enum NamedFault {
     NeverReady,
     /// A disruption budget lets no pod go
     BlockingBudget,
+    /// Every pull of an image fails
+    RegistryDown,
+    /// No pull of an image ever ends
+    SlowRegistry,
     /// The root disk takes no write
     StalledDisk,
     /// The machine's clock is an hour ahead
@@ -77,6 +81,8 @@ impl NamedFault {
             Self::UnreachableApiServer => always(Service::ApiServer, BadReply::Unreachable),
             Self::NeverReady => Fault::NotReady,
             Self::BlockingBudget => Fault::DisruptionBudget,
+            Self::RegistryDown => Fault::Registry(Trouble::Fails),
+            Self::SlowRegistry => Fault::Registry(Trouble::Hangs),
             Self::StalledDisk => Fault::StalledDisk,
             Self::ClockStep => Fault::ClockStep(3600),
         }
@@ -100,6 +106,8 @@ impl NamedFault {
             | Self::OccupiedDisk
             | Self::FailingMkfs
             | Self::MetadataDown
+            | Self::RegistryDown
+            | Self::SlowRegistry
             | Self::NeverReady => Part::Launch,
             Self::FailingScript | Self::HangingScript if !has_parting_script => Part::Launch,
             // Only a termination hook calls the cloud's API on the way out.
@@ -130,6 +138,7 @@ impl NamedFault {
             Fault::Replies(Service::CloudApi, ..) => {
                 (!has_api(cloud)).then_some("a cloud whose API nodeboot calls")
             }
+            Fault::Registry(_) => spec.images.pull.is_empty().then_some("an image to pull"),
             Fault::DisruptionBudget if !has_notice => Some("a scenario with a drain"),
             Fault::Replies(Service::ApiServer, ..) | Fault::NotReady | Fault::DisruptionBudget => {
                 spec.node().is_none().then_some("a kubelet")

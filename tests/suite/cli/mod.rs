@@ -14,6 +14,7 @@ mod examples;
 mod faults;
 mod golden;
 mod hooks;
+mod images;
 mod joining;
 mod kubelet;
 mod managed_files;

@@ -1,9 +1,10 @@
-//! A node whose user data has no script: the system, files, units, references and a registry.
+//! A node whose user data has no script: the system, files, units, references, a registry
+//! and an image to pull from it.
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use nodeboot::testing::server::{Reply, Request};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::eks_site::{EksSite, NAME, packer_image};
 use super::site::{Site, finished_run, instance_of, with_endpoints};
@@ -106,6 +107,8 @@ fn user_data(node: &Node, registry: &Registry) -> String {
     };
     format!(
         "{}{VOLUME}{DECLARED}ca-certificates = ['''{system_ca}''']
+         [images]
+         pull = ['origin.invalid/corp/app:early']
          [registries.'origin.invalid']
          mirrors = ['https://{host}']
          fallback = false
@@ -201,6 +204,22 @@ fn assert_pulls(node: &Node, registry: &Registry, tag: &str) {
     node.site.cluster.kubectl(&["delete", "pod", tag]);
 }
 
+/// It came by way of the mirror and its credentials, and a pod that may not pull runs from it.
+fn assert_early_image(node: &Node, status: &Value, outcome: &str) {
+    assert_eq!(status["images"]["result"], "pulled", "{status:#}");
+    assert_eq!(status["images"]["steps"][0]["outcome"], outcome);
+    let mut pod = sleeping_pod("early", node.name);
+    pod["spec"]["terminationGracePeriodSeconds"] = 1.into();
+    let image = "origin.invalid/corp/app:early";
+    pod["spec"]["containers"] =
+        json!([{ "name": "app", "image": image, "imagePullPolicy": "Never" }]);
+    node.site.cluster.apply(&pod);
+    wait_until("a pod of the early image", PATIENCE, || {
+        node.site.pod("early")["status"]["phase"] == "Running"
+    });
+    node.site.cluster.kubectl(&["delete", "pod", "early"]);
+}
+
 fn assert_no_secret_shows(guest: &Guest) {
     let shown = guest.sh(&format!(
         "{{ systemctl show; systemctl show declared-agent containerd kubelet nodeboot
@@ -223,6 +242,7 @@ fn holds_and_is_undone(node: &Node, instance: impl FnOnce(&str) -> GuestBuilder)
             stored.parameters.insert(name.into(), value.into());
         }
     }
+    registry.push("corp/app", "early");
     let user_data = user_data(node, &registry);
     site.set_user_data(&user_data);
     let mut guest = instance(&user_data)
@@ -255,6 +275,11 @@ fn holds_and_is_undone(node: &Node, instance: impl FnOnce(&str) -> GuestBuilder)
         }
         assert_system(node, &guest, &registry);
         assert_files_and_units(&guest);
+        assert_early_image(
+            node,
+            &status,
+            if boot == "first" { "done" } else { "skipped" },
+        );
         assert_pulls(node, &registry, boot);
         assert_no_secret_shows(&guest);
     }

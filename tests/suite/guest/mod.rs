@@ -9,6 +9,7 @@ mod eks;
 mod eks_image;
 mod eks_site;
 mod formats;
+mod images;
 mod kubeadm;
 mod package;
 mod rpm;

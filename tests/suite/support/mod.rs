@@ -6,6 +6,7 @@ pub mod fixtures;
 mod machine;
 mod plan;
 mod process;
+pub mod runtime;
 pub mod units;
 mod vm;
 

@@ -10,7 +10,7 @@ use serde_json::json;
 use tempfile::TempDir;
 
 use super::control_plane::free_port;
-use super::process::{Daemon, succeed};
+use super::process::{Daemon, read_text, succeed};
 use super::wait::wait_until;
 use super::{HOST_FROM_GUEST, pki, provided};
 
@@ -98,6 +98,13 @@ impl Registry {
         });
         let url = format!("{api}/manifests/{tag}");
         self.send("PUT", &url, MANIFEST, manifest.to_string().as_bytes());
+    }
+
+    /// How many layers and configurations it has been asked for.
+    pub fn blob_requests(&self) -> usize {
+        let log = read_text(&self.folder.path().join("docker-registry.log"));
+        let is_for_blob = |line: &&str| line.contains("\"GET /v2/") && line.contains("/blobs/");
+        log.lines().filter(is_for_blob).count()
     }
 
     /// Gives the reply's `Location`.

@@ -48,7 +48,7 @@ pub fn environment(node: &EksNode, drop_in: Option<&Value>) -> Result<String, Ke
     Ok(format!("{alpha}{VARIABLE}={}", words.join(" ")))
 }
 
-fn own_flags(node: &EksNode, has_drop_in: bool) -> Result<Vec<String>, KeyProblem> {
+pub fn own_flags(node: &EksNode, has_drop_in: bool) -> Result<Vec<String>, KeyProblem> {
     let (host, identity) = (node.inputs.host, node.identity);
     let provider_folder = node.credential_provider.with_file_name("");
     let provider_folder = provider_folder.to_string_lossy();

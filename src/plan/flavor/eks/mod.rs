@@ -8,7 +8,7 @@ mod defaults;
 use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 
-use super::{Flavor, KUBELET_UNIT, KubeletDefaults, Setup, generic, missing};
+use super::{Flavor, Given, KUBELET_UNIT, KubeletDefaults, Setup, generic, missing};
 use crate::document::json::pretty;
 use crate::plan::file::{Content, File};
 use crate::plan::identity::{self, Identity};
@@ -216,6 +216,11 @@ fn setup(inputs: &Inputs, kubelet: &Kubelet, identity: &Identity) -> Result<Setu
                 .chain([Resource::Files(vec![marker])]),
         ),
         before_kubelet: Vec::from_iter(node.containerd.sandbox_import(UNIT).map(Resource::Command)),
+        given: Given {
+            flags: command::own_flags(&node, false)?,
+            runtime_socket: None,
+            image_socket: base["imageServiceEndpoint"].as_str().map(str::to_owned),
+        },
         ..Setup::default()
     })
 }

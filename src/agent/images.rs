@@ -1,0 +1,88 @@
+//! Carrying out pulls beside whatever else a process does, under a report of their own.
+//!
+//! They need neither the machine's lock nor its supervisor. So those that outlast a boot hold up
+//! no hook, no notice and no other run.
+
+use std::convert::Infallible;
+use std::future::pending;
+
+use anyhow::Result;
+use tokio::time::Instant;
+
+use super::options::Options;
+use super::recorder::Recorder;
+use super::report::{self, RunResult};
+use crate::apply::images::{Job, Pulls, pulling};
+use crate::host::lock::Lock;
+use crate::host::{Host, progress};
+
+/// Runs `work`, and carries out any pulls that it begins for as long as it lasts.
+pub async fn beside<T>(options: &Options, work: impl AsyncFnOnce(&Options) -> T) -> T {
+    let options = Options {
+        pulls: Pulls::default(),
+        ..options.clone()
+    };
+    tokio::select! {
+        biased;
+        value = Box::pin(work(&options)) => value,
+        never = follow(&options) => match never {},
+    }
+}
+
+/// Waits for the pulls that a boot has left going.
+pub async fn finish(options: &Options) {
+    if let Some(job) = options.pulls.under_way() {
+        job.failure.wait().await;
+    }
+}
+
+async fn follow(options: &Options) -> Infallible {
+    let mut jobs = options.pulls.subscribe();
+    loop {
+        let job = jobs.borrow_and_update().clone();
+        let working = async {
+            if let Some(job) = &job {
+                let _ = job
+                    .failure
+                    .set(Box::pin(carry_out(&options.host, job)).await);
+            }
+            pending().await
+        };
+        tokio::select! {
+            biased;
+            _ = jobs.changed() => {}
+            never = working => return never,
+        }
+    }
+}
+
+/// Gives the cause if any image is missing at the end.
+async fn carry_out(host: &Host, job: &Job) -> Option<String> {
+    // An earlier run may still be pulling, and the two must not write one report.
+    let _turn = match take_turn(host, job).await {
+        Ok(lock) => lock,
+        Err(error) => {
+            progress::warn(format!("no image was pulled: {error:#}"));
+            return Some(format!("{error:#}"));
+        }
+    };
+    let (recorder, mut failure) = (Recorder::new(host, report::IMAGES), None);
+    recorder.export_to(job.pull.metrics_file.as_deref());
+    let pulling = async {
+        let causes = pulling::pull_all(host, job).await;
+        (causes.iter()).for_each(|cause| progress::warn(format!("{cause:#}")));
+        let (missing, all) = (causes.len(), job.pull.images.len());
+        failure = (causes.first()).map(|it| format!("{missing} of {all} missing; {it:#}"));
+        Ok(match failure {
+            Some(_) => RunResult::Incomplete,
+            None => RunResult::Pulled,
+        })
+    };
+    let _ = recorder.keep(pulling).await;
+    failure
+}
+
+async fn take_turn(host: &Host, job: &Job) -> Result<Lock> {
+    let left = job.deadline.saturating_duration_since(Instant::now());
+    (Lock::named(host, "images.lock")?.take("another nodeboot", left)).await
+}
