@@ -17,7 +17,7 @@ SECTIONS {
         *(.text.*3cel* .text.*cel..*)
         *(.text.*rehearsal* .text.*schemars* .text.*similar* .text.*help_template*)
         *(.text.*clap_builder6output* .text.*clap_builder5error* .text.*clap_builder..error* .text.*strsim*)
-        *(.text.*3cli4plan* .text.*3cli6status* .text.*3cli9waterfall* .text.*3cli7offline*)
+        *(.text.*3cli4plan* .text.*agent7startup* .text.*3cli6status* .text.*3cli9waterfall* .text.*3cli7offline*)
         *(.text.*3cli8rehearse* .text.*3cli4diff* .text.*3cli5clear* .text.*3cli5facts* .text.*3cli7changes*)
         *(.text.*6doctor* .text.*doctor..* .text.*stand_in* .text.*5input4call* .text.*5input7scripts*)
         *(.text.*8document5shell*)
@@ -27,7 +27,7 @@ SECTIONS {
         *(.text.*5rules7kubelet* .text.*5rules10containerd* .text.*5rules5types* .text.*5rules5table* .text.*5rules7mending* .text.*script_syntax*)
         *(.text.*bundle* .text.*3tar* .text.*tar..*)
         *(.text.*failure_path* .text.*5apply5clear* .text.*7masking* .text.*hyper6server* .text.*hyper..server*)
-        *(.text.*5apply6script* .text.*4host7process* .text.*5tokio7process* .text.*4host5block*)
+        *(.text.*5apply6script* .text.*11shell_parts* .text.*4host7process* .text.*5tokio7process* .text.*4host5block*)
         *(.text.*icu_* .text.*zerovec* .text.*zerotrie* .text.*punycode*)
         *(.text.*gimli* .text.*addr2line* .text.*rustc_demangle*)
         /* Sorting more than twenty items. */

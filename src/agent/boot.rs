@@ -23,7 +23,7 @@ use crate::host::systemd::systemctl;
 use crate::kube::node::Severity;
 use crate::plan::End;
 use crate::plan::inputs::{BootMode, Skip};
-use crate::plan::resource::{Phase, Resource, Step, Volumes};
+use crate::plan::resource::{Phase, Resource, ShellParts, Step, Volumes};
 use crate::platform::notice::{Notices, Target};
 
 /// Scripts that have run do not run again, so a Plan is outdated only so often, unless one of
@@ -217,7 +217,11 @@ impl Boot<'_> {
                 progress::cut_short("called into service");
             }
         }
-        let may_ask = step.phase < Phase::Start && matches!(*step.resources, [Resource::Script(_)]);
+        let may_ask = step.phase < Phase::Start
+            && matches!(
+                *step.resources,
+                [Resource::Script(_) | Resource::ShellParts(ShellParts::Run(_))]
+            );
         Ok(may_ask && self.launch.executor.is_reboot_due()? && self.reboot().await?)
     }
 

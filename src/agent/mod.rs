@@ -24,6 +24,7 @@ pub mod report;
 pub mod resolve;
 mod script_syntax;
 pub mod sources;
+pub mod startup;
 pub mod supervisor;
 pub mod units;
 pub mod watch;

@@ -59,6 +59,7 @@ impl Recorder {
         let report = Report {
             format: FORMAT,
             started: humantime::format_rfc3339_seconds(host.now()).to_string(),
+            uptime_ms: host.uptime().map(|it| it.as_millis() as f64),
             pid: std::process::id(),
             ..Report::default()
         };

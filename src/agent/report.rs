@@ -48,6 +48,8 @@ pub struct Report {
     pub result: RunResult,
     pub error: Option<String>,
     pub started: String,
+    /// How long after the kernel it started.
+    pub uptime_ms: Option<f64>,
     pub duration_ms: f64,
     pub pid: u32,
     pub instance: Option<String>,

@@ -1,6 +1,7 @@
 //! Sharing a boot with cloud-init: its parts run after the kubelet's files are written and
 //! before the kubelet starts, and neither side ever waits for the other in a circle.
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
@@ -16,6 +17,8 @@ use crate::storage;
 
 pub const TIMEOUT: Duration = Duration::from_secs(30 * 60);
 pub const RESULT: &str = "/run/cloud-init/result.json";
+/// A link to its folder for this instance.
+pub const INSTANCE: &str = "/var/lib/cloud/instance";
 /// Where cloud-init keeps the user data as it came.
 pub const USER_DATA: &str = "/var/lib/cloud/instance/user-data.txt";
 
@@ -47,23 +50,40 @@ pub fn has_work_from_image(host: &Host) -> bool {
     let is_work = |line: &[u8]| {
         (["bootcmd:", "runcmd:", "write_files:"].iter()).any(|key| line.starts_with(key.as_bytes()))
     };
-    let settings = list("/etc/cloud/cloud.cfg.d").into_iter();
-    let mut settings = (settings.filter(|path| path.extension().is_some_and(|it| it == "cfg")))
-        .chain([host.path("/etc/cloud/cloud.cfg")])
-        .filter_map(|path| files::read(&path).ok()?);
+    let mut settings = settings_files(host).filter_map(|path| files::read(&path).ok()?);
     ["per-boot", "per-instance", "per-once"]
         .iter()
         .any(has_scripts)
         || settings.any(|text| text.split(|byte| *byte == b'\n').any(is_work))
 }
 
-fn has_yet_to_provision(host: &Host) -> bool {
-    if !is_running(host) || has_finished(host) {
-        return false;
-    }
+pub(super) fn settings_files(host: &Host) -> impl Iterator<Item = PathBuf> {
+    let drop_ins = files::list(&host.path("/etc/cloud/cloud.cfg.d")).into_iter();
+    (drop_ins.filter(|path| path.extension().is_some_and(|it| it == "cfg")))
+        .chain([host.path("/etc/cloud/cloud.cfg")])
+}
+
+/// By stage: its `start`, `finished` and `errors`.
+fn stages(host: &Host) -> Value {
     let status = std::fs::read(host.path("/run/cloud-init/status.json")).unwrap_or_default();
     let status: Value = serde_json::from_slice(&status).unwrap_or_default();
-    !status["v1"]["init"]["finished"].is_number()
+    status["v1"].clone()
+}
+
+pub(super) fn has_yet_to_provision(host: &Host) -> bool {
+    is_running(host) && !has_finished(host) && !stages(host)["init"]["finished"].is_number()
+}
+
+/// That stage runs the user's scripts.
+pub(super) fn is_in_last_stage(host: &Host) -> bool {
+    stages(host)["modules-final"]["start"].is_number() && !has_finished(host)
+}
+
+/// In any stage so far.
+pub(super) fn has_errors(host: &Host) -> bool {
+    let stages = stages(host);
+    let mut all = stages.as_object().into_iter().flat_map(|it| it.values());
+    all.any(|stage| !stage["errors"][0].is_null())
 }
 
 /// Waits for the stage in which cloud-init provisions the machine and mounts its disks.

@@ -16,6 +16,7 @@ pub mod node;
 mod queue;
 pub mod script;
 mod secret;
+pub mod shell_parts;
 mod trust_store;
 mod unit;
 mod volumes;
@@ -133,6 +134,7 @@ impl Executor {
                 Resource::Script(script) => drop(script::inspect(self, found, script)?),
                 Resource::Volumes(volumes) => volumes::inspect(self, found, volumes).await?,
                 Resource::CloudInit(stage) => cloud_init::inspect(found, *stage)?,
+                Resource::ShellParts(parts) => shell_parts::inspect(self, found, *parts)?,
                 Resource::EksImage(wait) => eks_image::inspect(found, *wait).await?,
                 Resource::Kubelet(node, files) => {
                     node::registration::inspect(found, node, files).await?
@@ -158,6 +160,7 @@ impl Executor {
                 Resource::Script(script) => script::apply(self, script).await?,
                 Resource::Volumes(volumes) => Box::pin(volumes::apply(self, volumes)).await?,
                 Resource::CloudInit(stage) => cloud_init::apply(state, *stage).await?,
+                Resource::ShellParts(parts) => Box::pin(shell_parts::apply(self, *parts)).await?,
                 Resource::EksImage(wait) => Box::pin(eks_image::apply(state, *wait)).await?,
                 Resource::Kubelet(node, files) => {
                     node::registration::apply(self.inspection()?, node, files).await?

@@ -39,7 +39,7 @@ impl SupportBundle {
         }
         let host = self.sources.machine.root.host();
         let mut bundle = Bundle::new(&host, &self.sources.config, self.sources.options()).await;
-        match Shown::read(&host) {
+        match Shown::read(&host).await {
             Ok(status) => {
                 bundle.add_own("status.txt", &status.text(Painter::PLAIN));
                 bundle.add_own("status.json", &super::json(&status)?);

@@ -118,6 +118,19 @@ pub fn write(path: &Path, content: &[u8], mode: u32) -> Result<()> {
     }
 }
 
+/// Makes a file, whole and durably, unless there is one: another program may make it at any time.
+pub fn write_new(path: &Path, content: &[u8], mode: u32) -> Result<()> {
+    let draft = draft_of(path);
+    write(&draft, content, mode)?;
+    match fs::hard_link(&draft, path) {
+        Err(error) if error.kind() != io::ErrorKind::AlreadyExists => {
+            Err(error).with_context(|| format!("cannot write {}", path.display()))
+        }
+        // This syncs the folder, and so the link too.
+        _ => remove(&draft),
+    }
+}
+
 /// Replaces several files, durably. All go through each stage together, so that the disk is
 /// waited for about twice in all, and not twice for each.
 pub fn replace_all(files: &[(PathBuf, Snapshot)]) -> Result<()> {

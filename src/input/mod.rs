@@ -81,6 +81,8 @@ pub struct Loaded {
     pub found: bool,
     /// Whether there are parts for cloud-init to run.
     pub has_cloud_init_parts: bool,
+    /// Why nodeboot could not run those in its place.
+    pub hindrance: Option<String>,
     /// The parts that are cloud-init's, or some other program's.
     pub others_parts: Vec<Part>,
     /// Fields that have no effect on a node.
@@ -109,6 +111,7 @@ pub fn load(sources: &[Source], context: Context, rules: &Rules) -> Loaded {
         warnings: Vec::new(),
         found: false,
         has_cloud_init_parts: false,
+        hindrance: None,
         others_parts: Vec::new(),
         unused: Vec::new(),
         remarks: Vec::new(),
@@ -139,6 +142,7 @@ pub fn load(sources: &[Source], context: Context, rules: &Rules) -> Loaded {
         loaded.lay(layering.arrange(layers, &mut notes), &mut notes);
         loaded.foreseen_call = matches!(handover, Handover::Foreseen).then_some(call);
     }
+    loaded.hindrance.clone_from(&scripts.hindrance);
     notes.settle_hooks(&mut loaded.tree);
     loaded.remarks = std::mem::take(&mut notes.remarks);
     loaded.problems = std::mem::take(&mut notes.problems);
@@ -247,6 +251,11 @@ impl Loaded {
             ));
         }
         Ok(())
+    }
+
+    /// Whether nodeboot is to run cloud-init's parts, for all that the sources say.
+    pub fn has_early_scripts(&self) -> bool {
+        self.spec.cloud_init.early_scripts && self.has_cloud_init_parts && self.hindrance.is_none()
     }
 
     /// Whether it has problems, whatever its includes and overrides may turn out to give.

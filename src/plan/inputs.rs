@@ -64,6 +64,8 @@ pub struct Situation {
     pub is_fallback: bool,
     /// The user data has parts that cloud-init must run before the kubelet starts.
     pub awaits_cloud_init: bool,
+    /// Those are all plain shell parts, and nodeboot has been asked to run such parts itself.
+    pub has_early_scripts: bool,
     /// cloud-init may yet add a source, and this run cannot wait for it.
     pub may_gain_source: bool,
     /// nodeboot's own unit started this run, so nobody is waiting for it to return.

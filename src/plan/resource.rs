@@ -68,6 +68,7 @@ pub enum Resource {
     Script(Script),
     Volumes(Volumes),
     CloudInit(CloudInitStage),
+    ShellParts(ShellParts),
     EksImage(EksImageWait),
     /// Its files. It becomes this instance's own, and loses the credentials of any other.
     Kubelet(Box<Node>, Vec<File>),
@@ -228,6 +229,15 @@ pub enum CloudInitStage {
     RootGrown,
     /// It has run the user data's other parts.
     Finished(OnFailure),
+}
+
+/// The user data's shell parts, where nodeboot runs them in cloud-init's place.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum ShellParts {
+    /// Takes them over once cloud-init has provisioned the machine, or else lets it finish.
+    Take(OnFailure),
+    /// Runs any that nodeboot has taken over, on this boot or an earlier one, and still owes.
+    Run(OnFailure),
 }
 
 /// What the EKS image has done by the time that nodeadm would start the kubelet.

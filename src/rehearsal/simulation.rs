@@ -34,6 +34,7 @@ use crate::host::worker::Workers;
 use crate::host::{Host, files};
 use crate::input::BadConfiguration;
 use crate::input::call::{Call, Tool};
+use crate::input::envelope::Recipient;
 use crate::platform::Endpoints;
 use crate::spec::{Fact, Fetched, word};
 
@@ -206,6 +207,14 @@ impl Simulation {
             .first()
             .and_then(|it| it.bytes.as_deref().ok());
         self.write(cloud_init::USER_DATA, bytes.unwrap_or_default())?;
+        let parts = configuration.loaded.others_parts.iter();
+        let parts = parts.filter(|it| it.recipient == Recipient::CloudInit);
+        for (number, part) in (1..).zip(parts.filter(|_| configuration.loaded.has_early_scripts()))
+        {
+            let path = format!("{}/scripts/part-{number:03}", cloud_init::INSTANCE);
+            let text = String::from_utf8_lossy(&part.body).replace("\r\n", "\n");
+            files::write(&self.options.host.path(path), text.as_bytes(), 0o700)?;
+        }
         let call = &configuration.loaded.foreseen_call;
         let instance = self
             .machine

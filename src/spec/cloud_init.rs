@@ -11,6 +11,8 @@ use super::script::OnFailure;
 pub struct CloudInit {
     /// Whether the kubelet starts although one of cloud-init's parts has failed.
     pub on_failure: OnFailure,
+    /// Whether nodeboot runs the user data's shell parts itself, if it has no other kind of part.
+    pub early_scripts: bool,
     /// Files that the `eks` flavor leaves to cloud-init, beside those in `write_files`.
     pub writes: Vec<AbsolutePath>,
 }

@@ -73,6 +73,8 @@ pub fn plan(
         has_usual_sources: true,
         is_fallback: false,
         awaits_cloud_init,
+        // Only a boot can tell whether cloud-init gives them up, so it is taken to keep them.
+        has_early_scripts: false,
         may_gain_source: false,
         is_by_unit: true,
         is_unit_enabled: true,

@@ -255,6 +255,8 @@ impl Resolver {
             has_usual_sources: options.has_usual_sources(),
             is_fallback: instance.fallback_reason.is_some(),
             awaits_cloud_init: instance.awaits_cloud_init,
+            has_early_scripts: self.loaded.has_early_scripts()
+                && instance.fallback_reason.is_none(),
             may_gain_source: cloud_init::is_our_caller(host)
                 || (has_unawaited_parts && self.is_cloud_init_busy()),
             is_by_unit: options.is_by_unit,

@@ -119,6 +119,19 @@ pub(super) async fn apply(executor: &Executor, script: &Script) -> Result<()> {
     saved.context("cannot record that it ran")?
 }
 
+/// A script outlives a nodeboot that was killed, and must not run beside its own repeat.
+pub(super) fn end_orphan(executor: &Executor) -> Result<()> {
+    executor.ledger()?.boot.running.iter().for_each(kill_orphan);
+    Ok(())
+}
+
+/// Keeps it from running again, although this run has not seen it succeed.
+pub(super) async fn count_as_done(executor: &Executor, script: &Script) -> Result<()> {
+    (executor.ledger()?.instance).finish(script, executor.life.generation);
+    let saving = executor.state.save(&executor.ledger()?.instance);
+    saving.await
+}
+
 /// Says whether it asked for a reboot, which it does by creating a file.
 async fn run(executor: &Executor, script: &Script) -> Result<bool> {
     let request = executor
@@ -147,8 +160,7 @@ async fn run(executor: &Executor, script: &Script) -> Result<bool> {
 
 async fn execute(executor: &Executor, script: &Script, reboot_request: &Path) -> Result<()> {
     let host = &executor.state.host;
-    // A script outlives a nodeboot that was killed, and must not run beside its own repeat.
-    executor.ledger()?.boot.running.iter().for_each(kill_orphan);
+    end_orphan(executor)?;
     let file = host.path(BOOT_FOLDER).join("script");
     files::write(&file, script.run.reveal().as_bytes(), files::PRIVATE)?;
     let mut program = interpreter(script.run.reveal()).arg(&file);

@@ -77,12 +77,23 @@ fn remarks(loaded: &Loaded) -> Vec<String> {
     unused.sort();
     let unused = (unused.into_iter())
         .map(|field| format!("{}: {} has no effect on a node", field.origin, field.key));
+    let fate = if loaded.has_early_scripts() {
+        "run early by nodeboot, if the image's cloud-init allows"
+    } else {
+        "left to cloud-init"
+    };
     let left = (loaded.others_parts.iter())
         .filter(|part| part.recipient == input::envelope::Recipient::CloudInit)
-        .map(|part| format!("{}: left to cloud-init", part.origin.below(1)));
+        .map(|part| format!("{}: {fate}", part.origin.below(1)));
+    let is_wanted = |_: &&String| loaded.spec.cloud_init.early_scripts;
+    let hindrance = (loaded.hindrance.iter().filter(is_wanted))
+        .map(|why| format!("cloud-init.early-scripts has no effect, because {why}"));
     let gaps = (loaded.gaps.iter()).map(|gap| format!("another source must supply {}", gap.key));
     let nothing = (!loaded.found).then(|| "another source must configure nodeboot".to_owned());
-    let said = unused.chain(left).chain(loaded.remarks.iter().cloned());
+    let said = unused
+        .chain(left)
+        .chain(hindrance)
+        .chain(loaded.remarks.iter().cloned());
     said.chain(gaps).chain(nothing).collect()
 }
 

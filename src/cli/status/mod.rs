@@ -1,5 +1,6 @@
 //! `status`: the last boot, its images, the lifecycle, and the last thing done about a notice.
 
+mod advice;
 mod wait;
 
 use std::time::Duration;
@@ -9,8 +10,9 @@ use clap::Args;
 use serde::Serialize;
 
 use super::arguments::Root;
-use super::waterfall::{Painter, draw};
+use super::waterfall::{Painter, draw, draw_among};
 use crate::agent::report::{BOOT, IMAGES, NOTICE, Report};
+use crate::agent::startup::{self, Interval};
 use crate::host::Host;
 use crate::host::state::State;
 use crate::lifecycle::state::{LaunchFailure, LifecycleState, Phase};
@@ -35,6 +37,9 @@ pub struct Status {
 pub(super) struct Shown {
     #[serde(flatten)]
     boot: Report,
+    /// What came before that run and beside it, if it was part of the machine's start.
+    startup: Vec<Interval>,
+    advice: Option<String>,
     /// Only root can read it.
     lifecycle: Option<ShownLife>,
     images: Option<Report>,
@@ -56,7 +61,7 @@ impl Status {
         if self.wait {
             wait::for_boot(&host, self.timeout).await?;
         }
-        let shown = Shown::read(&host)?;
+        let shown = Shown::read(&host).await?;
         let text = if self.json {
             super::json(&shown)?
         } else {
@@ -73,7 +78,7 @@ impl Status {
 }
 
 impl Shown {
-    pub(super) fn read(host: &Host) -> Result<Self> {
+    pub(super) async fn read(host: &Host) -> Result<Self> {
         let boot =
             Report::read(host, BOOT)?.context("nodeboot has not run since this machine started")?;
         // A run that was killed early has left a report that names no instance.
@@ -95,7 +100,10 @@ impl Shown {
             ),
             completed_hooks: life.completed.into_iter().collect(),
         });
+        let startup = startup::around(host, &boot).await;
         Ok(Self {
+            advice: advice::of(&boot, &startup),
+            startup,
             boot,
             lifecycle,
             images: Report::read(host, IMAGES)?,
@@ -104,11 +112,9 @@ impl Shown {
     }
 
     pub(super) fn text(&self, painter: Painter) -> String {
-        let mut text = draw(
-            &format!("Boot at {}", self.boot.started),
-            &self.boot,
-            painter,
-        );
+        let title = format!("Boot at {}", self.boot.started);
+        let mut text = draw_among(&title, &self.boot, &self.startup, painter);
+        text.extend(self.advice.iter().map(|it| format!("advice: {it}\n")));
         for (title, report) in [("Images", &self.images), ("Notice", &self.notice)] {
             if let Some(report) = report {
                 text += "\n";

@@ -2,6 +2,7 @@
 
 mod calls;
 mod cloud_config;
+mod plain;
 mod waits;
 
 use super::call::{Call, nodeadm};
@@ -46,6 +47,8 @@ pub struct Scripts {
     all: Vec<Script>,
     configs: Vec<CloudConfig>,
     has_merge_header: bool,
+    /// Why nodeboot could not run them all in cloud-init's place.
+    pub hindrance: Option<String>,
 }
 
 impl Scripts {
@@ -57,6 +60,10 @@ impl Scripts {
         {
             let text = String::from_utf8_lossy(&part.body).replace("\r\n", "\n");
             let mut commands = scripts.commands_of(part, &text, notes);
+            if scripts.hindrance.is_none() {
+                let why = plain::hindrance(part, &text, &commands);
+                scripts.hindrance = why.map(|why| format!("{} {why}", part.origin.source));
+            }
             commands.truncate(room);
             room -= commands.len();
             let origin = part.origin.clone();

@@ -8,7 +8,8 @@ use super::flavor::eks::{NODEADM_RUN_UNIT, STAND_INS};
 use super::flavor::{Installer, Setup, gated_units};
 use super::inputs::{BootMode, Inputs, Situation, Skip};
 use super::resource::{
-    Blame, Cleanup, CloudInitStage, EksImageWait, Node, Phase, Pull, Resource, Step, Unit, Volumes,
+    Blame, Cleanup, CloudInitStage, EksImageWait, Node, Phase, Pull, Resource, ShellParts, Step,
+    Unit, Volumes,
 };
 use super::systemd::{RUN_UNIT, WATCH_EXITED, WATCH_UNIT};
 use super::{End, Plan, declared, expect, gate};
@@ -152,9 +153,14 @@ impl Builder<'_> {
         } else {
             Blame::Node
         };
+        let on_failure = self.inputs.spec.cloud_init.on_failure;
+        let runs_parts = situation.awaits_cloud_init && !situation.skips(Skip::Scripts);
         if situation.awaits_cloud_init {
-            let stage = CloudInitStage::Finished(self.inputs.spec.cloud_init.on_failure);
-            let wait = Resource::CloudInit(stage);
+            let wait = if runs_parts && situation.has_early_scripts {
+                Resource::ShellParts(ShellParts::Take(on_failure))
+            } else {
+                Resource::CloudInit(CloudInitStage::Finished(on_failure))
+            };
             self.add(Phase::CloudInit, Some("cloud-init"), blame, [wait]);
         } else if self.node.is_some() && self.installer.is_none() {
             let wait = Resource::CloudInit(CloudInitStage::RootGrown);
@@ -164,6 +170,9 @@ impl Builder<'_> {
             let wait = Resource::EksImage(EksImageWait::Units);
             self.add(Phase::CloudInit, Some("image's units"), blame, [wait]);
         }
+        // Even if the setting has gone since they were taken over, for cloud-init will not run them.
+        let parts = runs_parts.then_some(Resource::ShellParts(ShellParts::Run(on_failure)));
+        self.add(Phase::PreKubelet, None, Blame::Node, parts);
     }
 
     /// The steps from the kubelet's start on.

@@ -5,6 +5,7 @@ mod azure;
 mod boot;
 mod cce;
 mod declared;
+mod early_scripts;
 mod eks;
 mod eks_image;
 mod eks_site;
