@@ -186,7 +186,11 @@ impl Boot<'_> {
     fn release_before(&self, step: &Step) {
         let may_await_network_stage =
             |it: &Resource| matches!(it, Resource::Script(_) | Resource::CloudInit(_));
-        if step.phase > Phase::Files {
+        if matches!(*step.resources, [Resource::ShellParts(ShellParts::Take)]) {
+            // cloud-init's last stage is still held, so that it cannot come to the scripts first.
+            self.holds.release(Hold::Config);
+            self.answer_requests();
+        } else if step.phase > Phase::Files {
             self.holds.release_up_to(Hold::Files);
             self.answer_requests();
         } else if step.resources.iter().any(may_await_network_stage) {

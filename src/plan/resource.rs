@@ -234,8 +234,10 @@ pub enum CloudInitStage {
 /// The user data's shell parts, where nodeboot runs them in cloud-init's place.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum ShellParts {
-    /// Takes them over once cloud-init has provisioned the machine, or else lets it finish.
-    Take(OnFailure),
+    /// Takes them over, if that is safe, once cloud-init has provisioned the machine.
+    Take,
+    /// Lets cloud-init finish, unless they are sure to be nodeboot's.
+    Settle(OnFailure),
     /// Runs any that nodeboot has taken over, on this boot or an earlier one, and still owes.
     Run(OnFailure),
 }

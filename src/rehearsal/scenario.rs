@@ -20,7 +20,6 @@ use super::simulation::Simulation;
 use crate::agent::recorder::REFRESH;
 use crate::agent::report::{BOOT, IMAGES, NOTICE, Report, RunResult};
 use crate::agent::watch::Watcher;
-use crate::apply::shell_parts;
 use crate::host::progress::Outcome;
 use crate::host::{Host, retry};
 use crate::input::BadConfiguration;
@@ -130,11 +129,8 @@ pub fn report(host: &Host, name: &str) -> Option<Report> {
         .iter_mut()
         .filter(|step| step.name == "cloud-init")
     {
-        step.simulated = true;
-        if step.detail != shell_parts::TAKEN {
-            step.outcome = Outcome::Skipped;
-            "its parts are not run".clone_into(&mut step.detail);
-        }
+        (step.simulated, step.outcome) = (true, Outcome::Skipped);
+        "its parts are not run".clone_into(&mut step.detail);
     }
     Some(report)
 }

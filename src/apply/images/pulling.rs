@@ -89,7 +89,7 @@ impl Puller<'_> {
             if attempts >= MOST_ATTEMPTS && !self.job.pull.is_required {
                 return Err(error.context(format!("not pulled in {attempts} attempts")));
             }
-            progress::retrying("the registry", attempts, &error);
+            progress::retrying(image.as_str(), attempts, &error);
             *last = Some(error);
             backoff.pause().await;
         }
@@ -97,7 +97,9 @@ impl Puller<'_> {
 
     /// Waits until the runtime answers, which one that starts with its kubelet takes a while to.
     async fn is_present(&self, image: &ImageName) -> Result<bool> {
-        let _place = progress::waiting_for("the container runtime", self.queue.lock()).await;
+        // Only the first in a queue writes to the log, which a hundred images would flood.
+        progress::note("waiting for the container runtime");
+        let _place = self.queue.lock().await;
         let began = Instant::now();
         loop {
             let answer = self.runtime.find(image, STATUS_TIMEOUT).await;
@@ -117,14 +119,17 @@ impl Puller<'_> {
 
     /// With each login in turn, as the kubelet does. One that fails leaves its turn to another.
     async fn attempt(&self, image: &ImageName) -> Result<(), Failure> {
-        let _turn = progress::waiting_for("its turn", self.turns.acquire()).await;
+        progress::note("waiting for its turn");
+        let _turn = self.turns.acquire().await;
+        progress::note("");
+        let fetching = format!("the runtime to fetch {image}");
         let repository = image.repository();
         let (logins, doubts) = self.logins.of(&repository).await;
         let mut refusal = None;
         let anonymous = logins.is_empty().then_some(None);
         for login in logins.iter().map(Some).chain(anonymous) {
             let pulling = self.runtime.pull(image, login);
-            match progress::waiting_for("the runtime to fetch it", pulling).await {
+            match progress::waiting_for(&fetching, pulling).await {
                 Ok(()) => {
                     self.note_size(image).await;
                     return Ok(());

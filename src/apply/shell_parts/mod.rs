@@ -19,9 +19,8 @@ use crate::plan::resource::{CloudInitStage, ShellParts};
 use crate::spec::script::{OnFailure, When};
 use crate::spec::{Hidden, Script, Span, Stage};
 
-/// What the step says of cloud-init.
-pub const KEPT: &str = "kept the shell parts";
-pub const TAKEN: &str = "leaves the shell parts to nodeboot";
+/// How the row of cloud-init begins if the parts were to run early.
+pub const AWAITED: &str = "awaited all the same";
 /// For each part. It is what cloud-init gets for them all.
 const TIMEOUT: Span = Span::seconds(30 * 60);
 
@@ -56,30 +55,24 @@ pub(super) fn inspect(
     found: &mut Inspection,
     parts: ShellParts,
 ) -> Result<()> {
-    let state = &executor.state;
-    let (on_failure, folder) = match parts {
-        ShellParts::Run(on_failure) => (on_failure, semaphore::held_in(state)),
-        ShellParts::Take(on_failure) if !cloud_init::is_running(&state.host) => {
-            return cloud_init::inspect(found, CloudInitStage::Finished(on_failure));
-        }
-        ShellParts::Take(_) if cloud_init::has_yet_to_provision(&state.host) => {
-            cloud_init::inspect(found, CloudInitStage::Provisioned)?;
+    let (state, host) = (&executor.state, &executor.state.host);
+    let folder = match parts {
+        ShellParts::Take => return cloud_init::inspect(found, CloudInitStage::Provisioned),
+        ShellParts::Settle(_) if cloud_init::has_yet_to_provision(host) => {
             let words = "run the user data's shell parts".to_owned();
             found.changes.push(Change::Command(words));
-            return Ok(());
+            None
         }
-        ShellParts::Take(on_failure) => match Owner::of(state) {
-            Owner::CloudInit(_) => {
-                return cloud_init::inspect(found, CloudInitStage::Finished(on_failure));
+        ShellParts::Settle(on_failure) => match Owner::of(state) {
+            // `Run` lists those that have been taken already.
+            Owner::Nodeboot(folder) if cloud_init::is_running(host) => {
+                semaphore::held_in(state).is_none().then_some(folder)
             }
-            // `Run` lists those that are nodeboot's already.
-            Owner::Nodeboot(folder) => {
-                let is_new = semaphore::held_in(state).is_none();
-                (on_failure, is_new.then_some(folder))
-            }
+            _ => return cloud_init::inspect(found, CloudInitStage::Finished(on_failure)),
         },
+        ShellParts::Run(_) => semaphore::held_in(state),
     };
-    for part in folder.map_or(Ok(Vec::new()), |it| Part::all_in(&it, on_failure))? {
+    for part in folder.map_or(Ok(Vec::new()), |it| Part::all_in(&it, OnFailure::Fail))? {
         if !part.mark.exists() && script::inspect(executor, found, &part.script)?.is_none() {
             found
                 .changes
@@ -91,33 +84,41 @@ pub(super) fn inspect(
 
 pub(super) async fn apply(executor: &Executor, parts: ShellParts) -> Result<()> {
     match parts {
-        ShellParts::Take(on_failure) => take(&executor.state, on_failure).await,
+        ShellParts::Take => take(&executor.state).await,
+        ShellParts::Settle(on_failure) => settle(&executor.state, on_failure).await,
         ShellParts::Run(on_failure) => run(executor, on_failure).await,
     }
 }
 
-/// Where that cannot be done, it waits for cloud-init to finish, as any other boot does.
-async fn take(state: &State, on_failure: OnFailure) -> Result<()> {
-    let (host, mut kept_because) = (&state.host, None);
-    if cloud_init::is_running(host) {
-        cloud_init::provisioned(host).await?;
-        match Owner::of(state) {
-            Owner::CloudInit(why) => kept_because = Some(why),
-            Owner::Nodeboot(folder) => {
-                semaphore::set(state, &folder).await?;
-                // cloud-init looks and then writes, so in its last stage it may yet overwrite ours.
-                if !cloud_init::is_in_last_stage(host) && semaphore::held_in(state).is_some() {
-                    progress::note(TAKEN);
-                    return Ok(());
-                }
-            }
-        }
-    }
-    cloud_init::apply(state, CloudInitStage::Finished(on_failure)).await?;
-    if let Some(why) = kept_because {
-        progress::note(format!("{KEPT}, because {why}"));
+async fn take(state: &State) -> Result<()> {
+    cloud_init::provisioned(&state.host).await?;
+    if cloud_init::is_running(&state.host)
+        && let Owner::Nodeboot(folder) = Owner::of(state)
+    {
+        semaphore::set(state, &folder).await?;
+        progress::note("nodeboot runs the shell parts");
     }
     Ok(())
+}
+
+async fn settle(state: &State, on_failure: OnFailure) -> Result<()> {
+    let host = &state.host;
+    // cloud-init looks and then writes, so in its last stage it may yet overwrite the semaphore.
+    let may_change = cloud_init::is_in_last_stage(host);
+    let why = match Owner::of(state) {
+        _ if !cloud_init::is_running(host) => None,
+        Owner::Nodeboot(_) if !may_change && semaphore::held_in(state).is_some() => return Ok(()),
+        Owner::Nodeboot(_) => Some("its last stage had begun".to_owned()),
+        Owner::CloudInit(why) => Some(why),
+    };
+    progress::step("cloud-init", async {
+        cloud_init::apply(state, CloudInitStage::Finished(on_failure)).await?;
+        if let Some(why) = why {
+            progress::note(format!("{AWAITED}, because {why}"));
+        }
+        Ok(())
+    })
+    .await
 }
 
 async fn run(executor: &Executor, on_failure: OnFailure) -> Result<()> {

@@ -50,9 +50,7 @@ fn for_earlier_unit(unit: &Interval) -> &'static str {
 fn for_step(step: &Step) -> Option<&'static str> {
     let first_word = step.name.split(' ').next().unwrap_or_default();
     Some(match (step.name.as_str(), first_word) {
-        // What is left is its provisioning, which the scripts need.
-        ("cloud-init", _) if step.detail == shell_parts::TAKEN => return None,
-        ("cloud-init", _) if step.detail.starts_with(shell_parts::KEPT) => {
+        ("cloud-init", _) if step.detail.starts_with(shell_parts::AWAITED) => {
             "Its row says what keeps nodeboot from running the scripts early."
         }
         ("cloud-init", _) => {

@@ -155,12 +155,13 @@ impl Builder<'_> {
         };
         let on_failure = self.inputs.spec.cloud_init.on_failure;
         let runs_parts = situation.awaits_cloud_init && !situation.skips(Skip::Scripts);
-        if situation.awaits_cloud_init {
-            let wait = if runs_parts && situation.has_early_scripts {
-                Resource::ShellParts(ShellParts::Take(on_failure))
-            } else {
-                Resource::CloudInit(CloudInitStage::Finished(on_failure))
-            };
+        if runs_parts && situation.has_early_scripts {
+            let [take, settle] =
+                [ShellParts::Take, ShellParts::Settle(on_failure)].map(Resource::ShellParts);
+            self.add(Phase::CloudInit, Some("provisioning"), blame, [take]);
+            self.add(Phase::CloudInit, None, blame, [settle]);
+        } else if situation.awaits_cloud_init {
+            let wait = Resource::CloudInit(CloudInitStage::Finished(on_failure));
             self.add(Phase::CloudInit, Some("cloud-init"), blame, [wait]);
         } else if self.node.is_some() && self.installer.is_none() {
             let wait = Resource::CloudInit(CloudInitStage::RootGrown);

@@ -77,7 +77,7 @@ fn a_later_run_or_a_silent_systemd_leaves_the_run_to_be_drawn_alone() {
 
 #[test]
 fn one_thing_that_holds_the_boot_up_gets_advice() {
-    let taken = "leaves the shell parts to nodeboot";
+    let awaited = "awaited all the same, because it has reported an error";
     let late = [("cloud-init.service", 0.9, 2.95)];
     for (step, units, words) in [
         (
@@ -86,7 +86,7 @@ fn one_thing_that_holds_the_boot_up_gets_advice() {
             Some("cloud-init took 7.0 s of 10.0 s"),
         ),
         (("cloud-init", 7.0, ""), &late, Some("early-scripts = true")),
-        (("cloud-init", 7.0, taken), &[], None),
+        (("cloud-init", 7.0, awaited), &[], Some("Its row says")),
         (
             ("pre-kubelet tune", 7.0, ""),
             &[],

@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::among;
-use crate::support::{Ran, on_files};
+use crate::support::{CLUSTER, Ran, on_files};
 
 const PAGE: &str = include_str!(concat!(env!("CARGO_MANIFEST_DIR"), "/docs/recipes.md"));
 
@@ -84,4 +84,11 @@ fn each_recipes_policy_allows_just_the_services_that_it_uses() {
             assert_eq!(is_allowed, config.contains(used), "{action}: {config}");
         }
     }
+}
+
+#[test]
+fn the_recipe_for_a_quick_pod_pulls_its_images_and_runs_a_shell_part_early() {
+    let files = [recipe("The quickest way"), vec![CLUSTER, "#!/bin/sh\ntrue"]].concat();
+    let played = in_service(on_files("rehearse", &files));
+    played.says("Images: pulled").says("user-data/part-001");
 }

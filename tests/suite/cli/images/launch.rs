@@ -21,7 +21,7 @@ fn a_stalled_pull_holds_up_neither_the_hook_nor_another_run_nor_a_scale_in() {
     machine.nodeboot("status --wait").exits(0);
     assert_eq!(machine.completions(), ["ready CONTINUE"]);
     eventually("the pull to show", || {
-        report(&machine)["steps"][0]["detail"] == "waiting for the runtime to fetch it"
+        report(&machine)["steps"][0]["detail"] == format!("waiting for the runtime to fetch {APP}")
     });
     machine.nodeboot("run --skip start").exits(0);
     let _watch = machine.start("watch");
@@ -145,7 +145,7 @@ fn being_stopped_after_the_boot_is_no_failure_and_the_pulls_show_as_interrupted(
     runtime.model().is_stalled = true;
     let run = machine.start("run");
     run.wait_for_log("result: in-service");
-    run.wait_for_log("waiting for the runtime to fetch it");
+    run.wait_for_log("waiting for the runtime to fetch");
     kill(Pid::from_raw(run.id() as i32), Signal::SIGTERM).unwrap();
     run.wait().exits(0);
     assert_eq!(machine.status()["result"], "in-service");
