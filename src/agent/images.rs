@@ -5,9 +5,10 @@
 
 use std::convert::Infallible;
 use std::future::pending;
+use std::time::Duration;
 
 use anyhow::Result;
-use tokio::time::Instant;
+use tokio::time::{Instant, sleep};
 
 use super::options::Options;
 use super::recorder::Recorder;
@@ -15,6 +16,11 @@ use super::report::{self, RunResult};
 use crate::apply::images::{Job, Pulls, pulling};
 use crate::host::lock::Lock;
 use crate::host::{Host, progress};
+
+/// Held by a run that wants to pull. One that is still pulling then gives way, since its list may
+/// be out of date.
+const QUEUE: &str = "images-queue.lock";
+const SUCCESSOR_POLL: Duration = Duration::from_millis(250);
 
 /// Runs `work`, and carries out any pulls that it begins for as long as it lasts.
 pub async fn beside<T>(options: &Options, work: impl AsyncFnOnce(&Options) -> T) -> T {
@@ -78,11 +84,30 @@ async fn carry_out(host: &Host, job: &Job) -> Option<String> {
             None => RunResult::Pulled,
         })
     };
-    let _ = recorder.keep(pulling).await;
+    let is_superseded = tokio::select! {
+        _ = recorder.keep(pulling) => false,
+        () = await_successor(host) => true,
+    };
+    if is_superseded {
+        tracing::info!("a later run takes over the pulls");
+        return Some("a later run took over".to_owned());
+    }
     failure
 }
 
+async fn await_successor(host: &Host) {
+    while !matches!(Lock::named(host, QUEUE).and_then(Lock::try_take), Ok(None)) {
+        sleep(SUCCESSOR_POLL).await;
+    }
+}
+
 async fn take_turn(host: &Host, job: &Job) -> Result<Lock> {
-    let left = job.deadline.saturating_duration_since(Instant::now());
-    (Lock::named(host, "images.lock")?.take("another nodeboot", left)).await
+    let take = async |name| {
+        let left = job.deadline.saturating_duration_since(Instant::now());
+        Lock::named(host, name)?
+            .take("another nodeboot", left)
+            .await
+    };
+    let _waiting = take(QUEUE).await?;
+    take("images.lock").await
 }

@@ -6,12 +6,18 @@ use std::time::Duration;
 
 use serde::Serialize;
 
-use super::report::Report;
+use super::report::{Report, RunResult};
 use crate::host::Host;
 use crate::host::systemd::systemctl_within;
 
 pub const SYSTEMD: &str = "systemd";
-const TIMEOUT: Duration = Duration::from_secs(10);
+const OF_MANAGER: &str =
+    "--property=InitRDTimestampMonotonic,UserspaceTimestampMonotonic,FinishTimestampMonotonic";
+const OF_UNIT: &str = "--property=Id,InactiveExitTimestampMonotonic,\
+                       ActiveEnterTimestampMonotonic,InactiveEnterTimestampMonotonic";
+const TIMEOUT: Duration = Duration::from_secs(30);
+/// For all the units. Past it, only those that are known by name are shown.
+const SURVEY_TIMEOUT: Duration = Duration::from_secs(2);
 /// Of the whole boot. Any other unit is shown only if it took this much.
 const NOTABLE_SHARE: f64 = 0.05;
 const MOST_OTHERS: usize = 6;
@@ -40,15 +46,21 @@ pub struct Interval {
 
 /// Empty if systemd cannot say, or if the run began after the machine had finished starting.
 pub async fn around(host: &Host, run: &Report) -> Vec<Interval> {
-    let ask = async |words: &[&str]| systemctl_within(host, words, TIMEOUT).await.ok();
+    let show = async |properties: &str, units: &[&str], limit| {
+        let words = [&["show", properties], units].concat();
+        systemctl_within(host, &words, limit).await.ok()
+    };
     let found = async {
         let began = (run.uptime_ms).filter(|_| host.path("/run/systemd/system").is_dir())?;
-        let own = "--property=InitRDTimestampMonotonic,UserspaceTimestampMonotonic,\
-                   FinishTimestampMonotonic";
-        let mut intervals = before_units(&ask(&["show", own]).await?, began)?;
-        let times = "--property=Id,InactiveExitTimestampMonotonic,ActiveEnterTimestampMonotonic,\
-                     InactiveEnterTimestampMonotonic";
-        let units = ask(&["show", "--all", times, "*.service", "*.mount"]).await;
+        let mut intervals = before_units(&show(OF_MANAGER, &[], TIMEOUT).await?, began)?;
+        // Asking about every unit keeps systemd busy, which a boot that is under way would feel.
+        let mut units = None;
+        if run.result != RunResult::Running {
+            units = show(OF_UNIT, &["*.service", "*.mount"], SURVEY_TIMEOUT).await;
+        }
+        if units.is_none() {
+            units = show(OF_UNIT, &KNOWN.map(|it| it.0), TIMEOUT).await;
+        }
         intervals.extend(of_units(
             &units.unwrap_or_default(),
             began + run.duration_ms,

@@ -134,7 +134,7 @@ impl Executor {
                 Resource::Script(script) => drop(script::inspect(self, found, script)?),
                 Resource::Volumes(volumes) => volumes::inspect(self, found, volumes).await?,
                 Resource::CloudInit(stage) => cloud_init::inspect(found, *stage)?,
-                Resource::ShellParts(parts) => shell_parts::inspect(self, found, *parts)?,
+                Resource::ShellParts(parts) => shell_parts::inspect(&self.state, found, *parts)?,
                 Resource::EksImage(wait) => eks_image::inspect(found, *wait).await?,
                 Resource::Kubelet(node, files) => {
                     node::registration::inspect(found, node, files).await?

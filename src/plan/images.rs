@@ -42,7 +42,7 @@ pub(super) fn pull(inputs: &Inputs, setup: &Setup, unit: &str) -> Option<Pull> {
             ),
             unit: unit.to_owned(),
         },
-        parallel: wanted.parallel.into(),
+        parallel: wanted.parallel,
         timeout: wanted.timeout,
         // A node that has launched must come back from a reboot, whatever its registry does.
         is_required: wanted.wait && inputs.situation.owes_launch,

@@ -9,7 +9,7 @@ use super::text::checked_text;
 use super::{KeyProblem, Span, ValueProblem};
 
 const MOST_IMAGES: usize = 100;
-const MOST_AT_ONCE: u8 = 16;
+const MOST_AT_ONCE: usize = 16;
 const DOCKER_HUB: &str = "docker.io";
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -19,8 +19,8 @@ pub struct Images {
     pub pull: Vec<ImageName>,
     /// Whether a launch is complete only once the runtime has them all.
     pub wait: bool,
-    /// How many are fetched at a time.
-    pub parallel: u8,
+    /// How many are fetched at a time from each registry.
+    pub parallel: usize,
     /// For all of them together.
     pub timeout: Span,
 }
@@ -81,6 +81,11 @@ impl ImageName {
     /// With its registry, and with no tag or digest. The kubelet looks credentials up by this.
     pub fn repository(&self) -> String {
         Parts::of(&self.0).repository()
+    }
+
+    pub fn registry(&self) -> String {
+        let repository = self.repository();
+        repository.split('/').next().unwrap_or_default().to_owned()
     }
 
     /// The same for every spelling of one image. A digest makes a tag mere decoration.

@@ -1,10 +1,11 @@
 //! Having the runtime fetch images, a few at a time, each as a row of a report.
 
 use std::cell::RefCell;
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use anyhow::{Error, Result, anyhow};
-use futures_util::future::join_all;
+use futures_util::future::{OptionFuture, join_all};
 use tokio::sync::{Mutex, Semaphore};
 use tokio::time::{Instant, sleep, timeout_at};
 
@@ -30,7 +31,8 @@ struct Puller<'a> {
     logins: Logins<'a>,
     /// The runtime is asked about one image at a time, so that they take their turns in order.
     queue: Mutex<()>,
-    turns: Semaphore,
+    /// By registry, so that one which hangs holds up no other.
+    turns: BTreeMap<String, Semaphore>,
     /// Why the runtime gave no answer when it was last asked, if it gave none.
     silence: RefCell<Option<String>>,
 }
@@ -38,12 +40,13 @@ struct Puller<'a> {
 /// Gives the cause for each image that the runtime still lacks.
 pub async fn pull_all(host: &Host, job: &Job) -> Vec<Error> {
     let sources = &job.pull.logins;
+    let turns = |image: &ImageName| (image.registry(), Semaphore::new(job.pull.parallel));
     let puller = Puller {
         job,
         runtime: ImageService::at(host, &job.pull.socket),
         logins: Logins::new(host, sources, variables_of(host, &sources.unit)),
         queue: Mutex::default(),
-        turns: Semaphore::new(job.pull.parallel),
+        turns: BTreeMap::from_iter(job.pull.images.iter().map(turns)),
         silence: RefCell::default(),
     };
     let rows = (job.pull.images.iter()).map(|it| progress::step(it.as_str(), puller.in_time(it)));
@@ -81,7 +84,7 @@ impl Puller<'_> {
                 return Ok(());
             }
             attempts += 1;
-            let error = match self.attempt(image).await {
+            let error = match self.in_turn(image, last).await {
                 Ok(()) => return Ok(()),
                 Err(Failure::Permanent(error)) => return Err(error),
                 Err(Failure::Transient(error)) => error,
@@ -117,11 +120,25 @@ impl Puller<'_> {
         }
     }
 
-    /// With each login in turn, as the kubelet does. One that fails leaves its turn to another.
-    async fn attempt(&self, image: &ImageName) -> Result<(), Failure> {
+    /// An image whose attempt fails leaves its turn to another.
+    async fn in_turn(&self, image: &ImageName, last: &mut Option<Error>) -> Result<(), Failure> {
+        let is_first = last.is_none();
+        let mut stand_at = |words: &'static str| {
+            if is_first {
+                *last = Some(anyhow!(words));
+            }
+        };
         progress::note("waiting for its turn");
-        let _turn = self.turns.acquire().await;
+        stand_at("earlier images of its registry took all the time");
+        let _turn =
+            OptionFuture::from(self.turns.get(&image.registry()).map(Semaphore::acquire)).await;
         progress::note("");
+        stand_at("the runtime was still fetching it");
+        self.attempt(image).await
+    }
+
+    /// With each login in turn, as the kubelet does.
+    async fn attempt(&self, image: &ImageName) -> Result<(), Failure> {
         let fetching = format!("the runtime to fetch {image}");
         let repository = image.repository();
         let (logins, doubts) = self.logins.of(&repository).await;

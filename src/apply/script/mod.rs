@@ -3,7 +3,7 @@
 mod ledger;
 
 use std::cell::RefMut;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
@@ -125,20 +125,23 @@ pub(super) fn end_orphan(executor: &Executor) -> Result<()> {
     Ok(())
 }
 
-/// Keeps it from running again, although this run has not seen it succeed.
-pub(super) async fn count_as_done(executor: &Executor, script: &Script) -> Result<()> {
-    (executor.ledger()?.instance).finish(script, executor.life.generation);
-    let saving = executor.state.save(&executor.ledger()?.instance);
-    saving.await
+/// For a script that has succeeded since the run that started it was killed.
+pub(super) async fn heed_reboot_request(executor: &Executor) -> Result<()> {
+    let is_asked = reboot_request(executor).exists();
+    (executor.update_boot(|boot| boot.reboot_due |= is_asked)).await
+}
+
+fn reboot_request(executor: &Executor) -> PathBuf {
+    executor
+        .state
+        .host
+        .path(BOOT_FOLDER)
+        .join("reboot-requested")
 }
 
 /// Says whether it asked for a reboot, which it does by creating a file.
 async fn run(executor: &Executor, script: &Script) -> Result<bool> {
-    let request = executor
-        .state
-        .host
-        .path(BOOT_FOLDER)
-        .join("reboot-requested");
+    let request = reboot_request(executor);
     files::remove(&request)?;
     execute(executor, script, &request).await?;
     if !request.exists() {

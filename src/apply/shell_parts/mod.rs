@@ -4,25 +4,25 @@
 //! text and the order that it would give them. Its semaphore for those files says whose they are.
 
 mod hindrance;
+mod part;
 mod semaphore;
 
-use std::os::unix::fs::PermissionsExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 
 use super::inspection::{Change, Inspection};
 use super::{Executor, cloud_init, script};
+use crate::host::progress;
 use crate::host::state::State;
-use crate::host::{files, progress};
 use crate::plan::resource::{CloudInitStage, ShellParts};
-use crate::spec::script::{OnFailure, When};
-use crate::spec::{Hidden, Script, Span, Stage};
+use crate::spec::script::OnFailure;
+use part::Part;
 
 /// How the row of cloud-init begins if the parts were to run early.
 pub const AWAITED: &str = "awaited all the same";
-/// For each part. It is what cloud-init gets for them all.
-const TIMEOUT: Span = Span::seconds(30 * 60);
+/// cloud-init writes the parts anew on every boot, and would run none that was added later.
+const ALL_DONE: &str = "sem/nodeboot_ran_all";
 
 /// Whose the parts are, or would be once nodeboot had asked for them.
 enum Owner {
@@ -40,7 +40,7 @@ impl Owner {
             return Self::Nodeboot(folder);
         }
         let folder = host.path(cloud_init::INSTANCE);
-        let why = match Part::all_in(&folder, OnFailure::Fail) {
+        let why = match Part::all_in(&folder) {
             _ if semaphore::is_set(&folder) => Some("it came to them first".to_owned()),
             Ok(parts) if parts.is_empty() => Some("it has saved none".to_owned()),
             Ok(_) => hindrance::of(host),
@@ -50,12 +50,8 @@ impl Owner {
     }
 }
 
-pub(super) fn inspect(
-    executor: &Executor,
-    found: &mut Inspection,
-    parts: ShellParts,
-) -> Result<()> {
-    let (state, host) = (&executor.state, &executor.state.host);
+pub(super) fn inspect(state: &State, found: &mut Inspection, parts: ShellParts) -> Result<()> {
+    let host = &state.host;
     let folder = match parts {
         ShellParts::Take => return cloud_init::inspect(found, CloudInitStage::Provisioned),
         ShellParts::Settle(_) if cloud_init::has_yet_to_provision(host) => {
@@ -70,15 +66,13 @@ pub(super) fn inspect(
             }
             _ => return cloud_init::inspect(found, CloudInitStage::Finished(on_failure)),
         },
-        ShellParts::Run(_) => semaphore::held_in(state),
+        ShellParts::Run(_) => owed_in(state),
     };
-    for part in folder.map_or(Ok(Vec::new()), |it| Part::all_in(&it, OnFailure::Fail))? {
-        if !part.mark.exists() && script::inspect(executor, found, &part.script)?.is_none() {
-            found
-                .changes
-                .push(Change::Command(format!("run {}", part.script.name)));
-        }
-    }
+    let parts = folder.map_or(Ok(Vec::new()), |it| Part::all_in(&it))?;
+    let owed = parts.iter().filter(|it| !it.has_run());
+    found
+        .changes
+        .extend(owed.map(|it| Change::Command(format!("run {}", it.name()))));
     Ok(())
 }
 
@@ -107,7 +101,12 @@ async fn settle(state: &State, on_failure: OnFailure) -> Result<()> {
     let may_change = cloud_init::is_in_last_stage(host);
     let why = match Owner::of(state) {
         _ if !cloud_init::is_running(host) => None,
-        Owner::Nodeboot(_) if !may_change && semaphore::held_in(state).is_some() => return Ok(()),
+        Owner::Nodeboot(_) if !may_change && semaphore::held_in(state).is_some() => {
+            if cloud_init::has_errors(host) {
+                progress::warn("cloud-init has reported an error; see /var/log/cloud-init.log");
+            }
+            return Ok(());
+        }
         Owner::Nodeboot(_) => Some("its last stage had begun".to_owned()),
         Owner::CloudInit(why) => Some(why),
     };
@@ -122,70 +121,21 @@ async fn settle(state: &State, on_failure: OnFailure) -> Result<()> {
 }
 
 async fn run(executor: &Executor, on_failure: OnFailure) -> Result<()> {
-    let Some(folder) = semaphore::held_in(&executor.state) else {
+    let Some(folder) = owed_in(&executor.state) else {
         return Ok(());
     };
     // It must have ended, one way or the other, before its mark is looked for.
     script::end_orphan(executor)?;
-    for part in Part::all_in(&folder, on_failure)? {
-        if part.mark.exists() {
-            script::count_as_done(executor, &part.script).await?;
+    for part in Part::all_in(&folder)? {
+        if executor.is_reboot_due()? {
+            return Ok(());
         }
-        let executor = (executor.clone())
-            .with("NODEBOOT_PART", &part.path.to_string_lossy())
-            .with("NODEBOOT_MARK", &part.mark.to_string_lossy());
-        let script = &part.script;
-        match progress::step(&script.title(), script::apply(&executor, script)).await {
-            Err(error) if on_failure == OnFailure::Continue => {
-                progress::warn(format!("{error:#}; going on"));
-                // cloud-init would not try it again on a later boot, when the node is in service.
-                script::count_as_done(&executor, script).await?;
-            }
-            other => other?,
-        }
+        part.see_through(executor, on_failure).await?;
     }
-    Ok(())
+    part::set_mark(&executor.state.host, folder.join(ALL_DONE)).await
 }
 
-struct Part {
-    path: PathBuf,
-    /// Left when it succeeds.
-    mark: PathBuf,
-    script: Script,
-}
-
-impl Part {
-    /// A part outlives a nodeboot that is killed, so the shell that starts it notes its success.
-    /// An empty one is what a power cut leaves, since cloud-init does not sync them.
-    const LAUNCHER: &str = r#"#!/bin/sh
-set -- "$NODEBOOT_PART" "$NODEBOOT_MARK"
-unset NODEBOOT_PART NODEBOOT_MARK
-test -s "$1" && "$1" || exit
-touch "$2" || true
-"#;
-
-    /// What cloud-init would run: the executable files of one folder, in order of name.
-    fn all_in(folder: &Path, on_failure: OnFailure) -> Result<Vec<Self>> {
-        let is_program = |path: &PathBuf| {
-            (path.metadata()).is_ok_and(|it| it.is_file() && it.permissions().mode() & 0o111 != 0)
-        };
-        let part = |path: PathBuf| {
-            let name = path.file_name().unwrap_or_default().display().to_string();
-            let script = Script {
-                name: (format!("user-data/{name}").parse().ok())
-                    .context("the name of one is too long")?,
-                stage: Stage::PreKubelet,
-                run: Hidden::new(Self::LAUNCHER),
-                when: When::Once,
-                timeout: TIMEOUT,
-                on_failure,
-                error_lines: None,
-                installer_runs: false,
-            };
-            let mark = folder.join(format!("sem/nodeboot_ran_{name}"));
-            Ok(Self { path, mark, script })
-        };
-        let paths = files::list(&folder.join("scripts")).into_iter();
-        paths.filter(is_program).map(part).collect()
-    }
+/// The folder whose parts are nodeboot's, unless it has been through them all.
+fn owed_in(state: &State) -> Option<PathBuf> {
+    semaphore::held_in(state).filter(|folder| !folder.join(ALL_DONE).exists())
 }

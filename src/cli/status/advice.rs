@@ -22,7 +22,7 @@ pub fn of(run: &Report, startup: &[Interval]) -> Option<String> {
         .unwrap_or_default();
     let units = startup.iter().skip_while(|it| it.name != SYSTEMD).skip(1);
     let earlier = units.filter(|it| it.start_ms + it.duration_ms <= began + CLOCK_STEP_MS);
-    let earlier = earlier.map(|it| (&it.name, it.duration_ms, for_earlier_unit(it)));
+    let earlier = earlier.filter_map(|it| Some((&it.name, it.duration_ms, for_earlier_unit(it)?)));
     let own = (run.steps.iter()).filter_map(|it| Some((&it.name, it.duration_ms, for_step(it)?)));
     let (name, ms, cure) = earlier
         .chain(own)
@@ -37,14 +37,21 @@ pub fn of(run: &Report, startup: &[Interval]) -> Option<String> {
     })
 }
 
-fn for_earlier_unit(unit: &Interval) -> &'static str {
+fn for_earlier_unit(unit: &Interval) -> Option<&'static str> {
+    // A machine cannot do without its mounts, systemd's own services, or those known by name.
+    let is_extra = unit.detail.is_empty()
+        && unit.name.ends_with(".service")
+        && !unit.name.starts_with("systemd-");
     if unit.detail == NETWORK_STAGE {
-        "nodeboot started only after it. Enable nodeboot.service in the image, and leave \
-         Before=sysinit.target out of that unit if it has it."
-    } else {
-        "It ended before nodeboot started. If `systemd-analyze critical-chain nodeboot.service` \
-         names it and a node does not need it, mask it in the image."
+        return Some(
+            "nodeboot started only after it. Enable nodeboot.service in the image, and leave \
+             Before=sysinit.target out of that unit if it has it.",
+        );
     }
+    is_extra.then_some(
+        "It ended before nodeboot started. If `systemd-analyze critical-chain nodeboot.service` \
+         names it and a node does not need it, mask it in the image.",
+    )
 }
 
 fn for_step(step: &Step) -> Option<&'static str> {

@@ -1,7 +1,7 @@
 //! Telling whether nodeboot could run cloud-init's parts in its place.
 
 use super::{has_words, invocation};
-use crate::document::shell::{Command, Word};
+use crate::document::shell::Command;
 use crate::document::tree::Origin;
 use crate::input::envelope::Part;
 
@@ -16,16 +16,24 @@ pub fn hindrance(part: &Part, text: &str, commands: &[(Origin, Command)]) -> Opt
         let kind = header.split([':', ';']).nth(1).unwrap_or_default();
         has_words(header, "content-type") && kind.trim().eq_ignore_ascii_case("text/x-shellscript")
     };
-    let calls = || commands.iter().map(|it| invocation(&it.1));
-    let stops = |(program, arguments): (&str, &[Word])| {
-        let is_verb = |word: &Word| STOPPING.contains(&word.text.as_str());
-        STOPPING.contains(&program) || (program == "systemctl" && arguments.iter().any(is_verb))
+    // A word counts wherever it stands, since any wrapper may run it and waiting is always safe.
+    let words = |command: &Command| {
+        let pieces = command
+            .words
+            .iter()
+            .flat_map(|it| it.text.split([' ', '\n', ';', '&', '|']));
+        let names = pieces.filter_map(|it| it.rsplit('/').next());
+        Vec::from_iter(names.map(|it| it.trim_end_matches(".target").to_owned()))
     };
+    let acts = |it: &&Command| !["echo", "printf", "logger"].contains(&invocation(it).0);
+    let words = Vec::from_iter(commands.iter().map(|it| &it.1).filter(acts).flat_map(words));
+    let has_any = |names: &[&str]| words.iter().any(|it| names.contains(&it.as_str()));
+    let is_runlevel = |pair: &[String]| pair == ["init", "6"] || pair == ["init", "0"];
     if !part.headers.iter().any(is_script_type) || !text.starts_with("#!") {
         Some("is not a plain script")
-    } else if calls().any(|(program, _)| HANDING_OVER.contains(&program)) {
+    } else if has_any(&HANDING_OVER) {
         Some("calls nodeadm or bootstrap.sh")
-    } else if calls().any(stops) {
+    } else if has_any(&STOPPING) || words.windows(2).any(is_runlevel) {
         Some("reboots or stops the machine")
     } else {
         None

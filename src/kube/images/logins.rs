@@ -15,7 +15,7 @@ use super::cri::Login;
 use super::keyring::{self, Keyring};
 use crate::document::tree::{Node, Origin};
 use crate::document::yaml;
-use crate::host::process::Program;
+use crate::host::process::{Program, ending};
 use crate::host::{Host, files};
 use crate::plan::resource::LoginSources;
 
@@ -181,8 +181,10 @@ impl<'a> Logins<'a> {
             .timeout(PROVIDER_TIMEOUT);
         let own = (provider.env.iter().flatten()).map(|it| (it.name.clone(), it.value.clone()));
         program.variables = self.variables.iter().cloned().chain(own).collect();
-        let printed = self.host.output(program).await?.success(&provider.name)?;
-        let reply: Value = serde_json::from_str(&printed).unwrap_or_default();
+        let output = self.host.output(program).await?;
+        // What it printed may hold a secret, as a traced script's errors do.
+        ensure!(output.status.success(), "it {}", ending(output.status));
+        let reply: Value = serde_json::from_str(&output.stdout).unwrap_or_default();
         let kind = "CredentialProviderResponse";
         ensure!(reply["kind"] == kind, "it printed no {kind}");
         Ok(reply)

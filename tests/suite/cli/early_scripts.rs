@@ -15,6 +15,14 @@ const SEMAPHORE: &str = "var/lib/cloud/instances/i-1/sem/config_scripts_user";
 /// A node whose user data has these scripts, which start in its root folder.
 fn node(config: &str, scripts: &[&str]) -> Machine {
     let machine = Machine::in_group(&[config, CLUSTER, LIFECYCLE].concat(), "InService");
+    give(&machine, scripts);
+    symlink(machine.path(FOLDER), machine.path("var/lib/cloud/instance")).unwrap();
+    provision(&machine);
+    machine
+}
+
+/// Sets the user data, and writes its files as cloud-init does on every boot.
+fn give(machine: &Machine, scripts: &[&str]) {
     let parts = Vec::from_iter(scripts.iter().map(|it| format!("#!/bin/sh\n{it}")));
     let user_data = multipart(&Vec::from_iter(parts.iter().map(String::as_str)));
     machine.cloud.model().user_data = Some(user_data.into());
@@ -26,9 +34,15 @@ fn node(config: &str, scripts: &[&str]) -> Machine {
         fs::rename(machine.path("testbed/bin/part"), &path).unwrap();
         fs::set_permissions(path, Permissions::from_mode(0o700)).unwrap();
     }
-    symlink(machine.path(FOLDER), machine.path("var/lib/cloud/instance")).unwrap();
-    provision(&machine);
-    machine
+}
+
+fn marks(machine: &Machine) -> usize {
+    let names = fs::read_dir(machine.path(&format!("{FOLDER}/sem")))
+        .unwrap()
+        .flatten();
+    names
+        .filter(|it| it.file_name().to_string_lossy().starts_with("nodeboot_ran"))
+        .count()
 }
 
 fn set_stages(machine: &Machine, stages: Value) {
@@ -135,8 +149,7 @@ fn after_a_kill_a_part_starts_again_only_if_it_had_not_got_to_its_end() {
         drop(killed);
         if ends_meanwhile {
             machine.write("go", "");
-            let mark = machine.path(&format!("{FOLDER}/sem/nodeboot_ran_part-002"));
-            eventually("its end", || mark.exists());
+            eventually("its end", || marks(&machine) == 2);
         }
         let again = machine.start("run");
         eventually("the repeat", || {
@@ -148,6 +161,60 @@ fn after_a_kill_a_part_starts_again_only_if_it_had_not_got_to_its_end() {
         again.wait().exits(0);
         assert_eq!(machine.trace(), trace);
     }
+}
+
+#[test]
+fn edited_user_data_repeats_no_part_and_adds_none_once_all_have_run() {
+    let [one, two, late] = ["one", "two", "late"].map(|it| format!("echo {it} >> trace"));
+    let machine = node(OPT_IN, &[&one, &one, "exit 1"]);
+    machine.configure(&[OPT_IN, CLUSTER].concat());
+    machine.nodeboot("run").exits(1);
+    for scripts in [[&two, &one, &one], [&late, &two, &one]] {
+        give(&machine, &scripts.map(String::as_str));
+        reboot(&machine);
+        machine.nodeboot("run").exits(0);
+        assert_eq!(machine.trace(), "one one two");
+    }
+}
+
+#[test]
+fn a_reboot_that_a_part_asks_for_comes_before_the_next_part_even_after_a_kill() {
+    let asking =
+        "until test -e go; do sleep 0.05; done; touch $NODEBOOT_REBOOT_FILE; echo one >> trace";
+    for is_killed in [false, true] {
+        let machine = node(OPT_IN, &[asking, "echo two >> trace"]);
+        if is_killed {
+            machine.start("run").wait_for_log("waiting for the script");
+        }
+        machine.write("go", "");
+        eventually("its end", || !is_killed || marks(&machine) == 1);
+        machine.nodeboot("run").exits(0).says("result: rebooting");
+        assert!(!machine.kubelet_runs() && machine.trace() == "one");
+        reboot(&machine);
+        machine.nodeboot("run").exits(0).says("result: in-service");
+        assert_eq!(machine.trace(), "one two");
+    }
+}
+
+#[test]
+fn a_part_that_a_power_cut_has_emptied_is_no_success() {
+    let machine = node(OPT_IN, &["true"]);
+    machine.write(&format!("{FOLDER}/scripts/part-001"), "");
+    machine.nodeboot("run").exits(1).says("part-001 is empty");
+}
+
+#[test]
+fn an_error_of_cloud_init_after_the_parts_were_taken_is_a_warning() {
+    let machine = node(OPT_IN, &["true"]);
+    machine.nodeboot("run").exits(0).never_says("warning");
+    set_stages(
+        &machine,
+        json!({ "init": { "finished": 2 }, "modules-config": { "errors": ["ntp"] } }),
+    );
+    machine
+        .nodeboot("run")
+        .exits(0)
+        .says("cloud-init has reported an error");
 }
 
 #[test]
@@ -254,7 +321,13 @@ fn check_says_whether_the_parts_would_run_early_and_if_not_why() {
             "#!/bin/sh\nif true; then sudo /sbin/reboot; fi",
             "reboots or stops",
         ),
-        ("#!/bin/sh\nsystemctl --no-block reboot", "reboots or stops"),
+        (
+            "#!/bin/sh\nsystemctl start reboot.target",
+            "reboots or stops",
+        ),
+        ("#!/bin/sh\nbash -c 'sleep 5; reboot' &", "reboots or stops"),
+        ("#!/bin/sh\ninit 6", "reboots or stops"),
+        ("#!/bin/sh\nretry 3 nodeadm init", "calls nodeadm"),
         (
             "#!/bin/sh\n/etc/eks/bootstrap.sh prod",
             "calls nodeadm or bootstrap.sh",

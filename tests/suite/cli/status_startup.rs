@@ -76,6 +76,18 @@ fn a_later_run_or_a_silent_systemd_leaves_the_run_to_be_drawn_alone() {
 }
 
 #[test]
+fn the_usual_units_are_still_drawn_where_systemd_is_too_slow_to_list_them_all() {
+    let machine = booted(
+        0,
+        &[("start", 1.0, "")],
+        &[("containerd.service", 3.1, 3.2)],
+    );
+    let slow = SYSTEMCTL.replace("case $* in", "case $* in *'*'*) exec sleep 600 ;;");
+    machine.program("systemctl", &slow);
+    assert_eq!(rows(&machine).last().unwrap(), "· containerd.service");
+}
+
+#[test]
 fn one_thing_that_holds_the_boot_up_gets_advice() {
     let awaited = "awaited all the same, because it has reported an error";
     let late = [("cloud-init.service", 0.9, 2.95)];
@@ -93,6 +105,17 @@ fn one_thing_that_holds_the_boot_up_gets_advice() {
             Some("when the image is built"),
         ),
         (("pre-kubelet tune", 1.5, ""), &[], None),
+        (
+            ("start", 1.0, ""),
+            &[("extra.service", 0.9, 2.95)],
+            Some("mask it"),
+        ),
+        (("start", 1.0, ""), &[("var.mount", 0.9, 2.95)], None),
+        (
+            ("start", 1.0, ""),
+            &[("systemd-fsck-root.service", 0.9, 2.95)],
+            None,
+        ),
         (("start", 1.0, ""), &late, Some("Before=sysinit.target")),
     ] {
         let machine = booted(0, &[step], units);

@@ -40,6 +40,8 @@ fn full_a_pod_starts_out_of_a_warm_pool_with_no_request_for_a_layer() {
         site.cluster.guest_url(),
         eks.authority(),
     );
+    // It is launched into the pool, and does not return there.
+    site.cloud.model().group.target = None;
     site.move_to("Warmed:Stopped");
     let machine = packer_image().executable(CREDENTIAL_PROVIDER, provider());
     let mut guest = eks.instance(machine, &user_data).boot();

@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::among;
-use crate::support::{CLUSTER, Ran, on_files};
+use crate::support::{Ran, on_files};
 
 const PAGE: &str = include_str!(concat!(env!("CARGO_MANIFEST_DIR"), "/docs/recipes.md"));
 
@@ -70,7 +70,7 @@ fn the_shared_recipe_boots_from_its_two_files() {
 #[test]
 fn each_recipes_policy_allows_just_the_services_that_it_uses() {
     let sections = Vec::from_iter(PAGE.split("\n## ").skip(1));
-    assert_eq!(sections.len(), 4, "a new recipe needs a test");
+    assert_eq!(sections.len(), 5, "a new recipe needs a test");
     for section in sections {
         let config = blocks(section, "toml\n").concat();
         let policy: Value = serde_json::from_str(blocks(section, "json\n")[0]).unwrap();
@@ -88,7 +88,7 @@ fn each_recipes_policy_allows_just_the_services_that_it_uses() {
 
 #[test]
 fn the_recipe_for_a_quick_pod_pulls_its_images_and_runs_a_shell_part_early() {
-    let files = [recipe("The quickest way"), vec![CLUSTER, "#!/bin/sh\ntrue"]].concat();
+    let files = [recipe("The quickest way"), vec!["#!/bin/sh\ntrue"]].concat();
     let played = in_service(on_files("rehearse", &files));
     played.says("Images: pulled").says("user-data/part-001");
 }

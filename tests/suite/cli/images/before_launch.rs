@@ -23,7 +23,7 @@ fn check_names_what_is_wrong() {
         ("pull = ['app@sha256:0']", "not a whole digest"),
         ("pull = ['app:']", "a tag is"),
         (&format!("pull = {many:?}"), "more than 100 images"),
-        ("parallel = 0", "between 1 and 16"),
+        ("parallel = 300", "between 1 and 16"),
         ("timeout = '0s'", "in no time"),
     ] {
         on_files("check", &[&format!("[images]\n{key}")])
@@ -74,6 +74,11 @@ fn a_registry_that_is_down_or_slow_costs_a_rehearsed_launch_no_time_unless_it_is
         let runs = rehearse(fault, PULL_APP, 0);
         assert_eq!(runs[0]["hooks"][0]["result"], "CONTINUE");
         assert_eq!(runs[0]["images"]["result"], "incomplete");
+        let cause = runs[0]["images"]["warnings"][0].as_str().unwrap();
+        assert!(
+            cause.ends_with("is down") || cause.ends_with("still fetching it"),
+            "{cause}"
+        );
         assert!(took(&runs) <= usual * 1.05, "{} {usual}", took(&runs));
 
         let runs = rehearse(fault, &format!("{PULL_APP}images.wait = true"), 1);

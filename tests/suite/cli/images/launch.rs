@@ -37,23 +37,23 @@ fn a_stalled_pull_holds_up_neither_the_hook_nor_another_run_nor_a_scale_in() {
 }
 
 #[test]
-fn pulls_begin_before_the_node_is_ready_in_order_and_a_few_at_a_time() {
-    let images = ["a:1", "b:1", "docker.io/library/a:1", "c:1", "d:1"];
+fn pulls_begin_before_the_node_is_ready_in_order_and_a_few_at_a_time_from_each_registry() {
+    let images = ["a:1", "b:1", "docker.io/library/a:1", "c:1", "d:1", APP];
     let (machine, runtime) = node(&format!("images.pull = {images:?}\n"), "InService");
     let machine = machine.without_network_plugin();
     runtime.model().is_stalled = true;
     let run = machine.start("run");
     eventually("one to wait its turn", || {
         let details = report(&machine)["steps"].to_string();
-        runtime.pulls().len() >= 3 && details.contains("waiting for its turn")
+        runtime.pulls().len() >= 4 && details.contains("waiting for its turn")
     });
     let mut begun = runtime.pulls();
     begun.sort();
-    assert_eq!(begun, ["a:1", "b:1", "c:1"]);
+    assert_eq!(begun, ["a:1", "b:1", "c:1", APP]);
     runtime.model().is_stalled = false;
     machine.turn_ready();
     run.wait().exits(0);
-    assert_eq!(runtime.pulls().len(), 4);
+    assert_eq!(runtime.pulls().len(), 5);
 }
 
 #[test]
@@ -150,6 +150,21 @@ fn being_stopped_after_the_boot_is_no_failure_and_the_pulls_show_as_interrupted(
     run.wait().exits(0);
     assert_eq!(machine.status()["result"], "in-service");
     assert_eq!(report(&machine)["result"], "interrupted");
+}
+
+#[test]
+fn a_later_run_takes_over_from_one_that_is_still_pulling_an_older_list() {
+    let (machine, runtime) = node(PULL_APP, "InService");
+    runtime.model().is_stalled = true;
+    let earlier = machine.start("run");
+    earlier.wait_for_log("waiting for the runtime to fetch");
+    machine.configure(&machine.read("etc/nodeboot/config.toml").replace(APP, "b:1"));
+    let later = machine.start("run");
+    earlier.wait().exits(0).says("a later run takes over");
+    runtime.model().is_stalled = false;
+    later.wait().exits(0);
+    assert_eq!(report(&machine)["result"], "pulled");
+    assert_eq!(report(&machine)["steps"][0]["name"], "b:1");
 }
 
 #[test]

@@ -104,10 +104,7 @@ fn each_login_is_tried_in_turn_and_none_shows_in_a_refusal() {
 #[test]
 fn a_provider_that_fails_is_named_only_if_the_image_needs_it_and_is_asked_again() {
     for (program, cause) in [
-        (
-            "echo throttled >&2; exit 1",
-            "`login` exited with status 1: throttled",
-        ),
+        ("set -x; TOKEN=canary; exit 1", "it exited with status 1"),
         (
             "echo '{ \"password\": \"canary'",
             "it printed no CredentialProviderResponse",
