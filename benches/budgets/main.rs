@@ -4,8 +4,8 @@
 //! sudo, and runs with only loopback and with mounts of its own. To add a row, add a file that
 //! yields [`Figure`]s, and list it in [`ROWS`].
 
+mod boot;
 mod check;
-mod cloud_init;
 mod eks;
 mod files;
 mod lifecycle;
@@ -31,7 +31,7 @@ const ROWS: &[(&str, Row)] = &[
     ("check", check::figures),
     ("files", files::figures),
     ("lifecycle", lifecycle::figures),
-    ("cloud-init", cloud_init::figures),
+    ("boot", boot::figures),
 ];
 
 const ISOLATED: &str = "NODEBOOT_BENCH_ISOLATED";
@@ -60,17 +60,18 @@ fn main() -> Result<ExitCode> {
             .arg("root")
             .arg(std::env::current_exe()?)
             .args(&args);
-        if is_wanted("cloud-init") {
-            offline.envs(cloud_init::environment(&binary)?);
+        if is_wanted("boot") {
+            offline.envs(boot::environment(&binary)?);
         }
         return Err(offline.env(ISOLATED, "1").exec().into());
     }
 
+    let is_row = |word: &&String| ROWS.iter().any(|(name, _)| name == word);
+    anyhow::ensure!(wanted.iter().all(is_row), "no row has that name");
     let mut figures = Vec::new();
     for (name, row) in ROWS.iter().filter(|(name, _)| is_wanted(name)) {
         figures.extend(row(&binary).with_context(|| format!("cannot measure {name}"))?);
     }
-    anyhow::ensure!(!figures.is_empty(), "no row has that name");
     println!("{}\n\n{}", binary.display(), measure::table(&figures));
     Ok(ExitCode::from(u8::from(!figures.iter().all(Figure::holds))))
 }

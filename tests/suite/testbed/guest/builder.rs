@@ -16,6 +16,7 @@ pub struct GuestBuilder {
     root: RootImage,
     disks: Vec<Disk>,
     dmi: Vec<String>,
+    counts_instructions: bool,
 }
 
 impl GuestBuilder {
@@ -28,6 +29,7 @@ impl GuestBuilder {
             root: RootImage::new(system.root()),
             disks: Vec::new(),
             dmi: Vec::new(),
+            counts_instructions: false,
         }
         .hostname(HOSTNAME)
         .executable("/usr/bin/nodeboot", binary);
@@ -56,6 +58,14 @@ impl GuestBuilder {
     /// Fields of one SMBIOS table, by QEMU's names: `dmi(3, &[("asset", "…")])` is the chassis tag.
     pub fn dmi(mut self, table: u8, fields: &[(&str, &str)]) -> Self {
         self.dmi.push(qemu::smbios(table, fields));
+        self
+    }
+
+    /// Makes the guest's clock count a nanosecond for each instruction, so that the host's load
+    /// barely moves its times. While the guest is idle, the clock still follows the host's.
+    #[allow(dead_code, reason = "only the benchmark times a boot")]
+    pub fn count_instructions(mut self) -> Self {
+        self.counts_instructions = true;
         self
     }
 
@@ -158,6 +168,7 @@ impl GuestBuilder {
             machine: None,
             disks: self.disks,
             dmi: self.dmi,
+            counts_instructions: self.counts_instructions,
             root: self.root,
             folder: TempDir::with_prefix("nodeboot-guest-").unwrap(),
         };

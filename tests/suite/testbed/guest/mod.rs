@@ -38,6 +38,7 @@ pub struct Guest {
     /// The data disks. The next boot attaches them in this order, so reorder, remove or replace.
     pub disks: Vec<Disk>,
     dmi: Vec<String>,
+    counts_instructions: bool,
     root: RootImage,
     folder: TempDir,
 }
@@ -55,6 +56,7 @@ impl Guest {
             root: &self.root_path(),
             disks: &self.disks,
             dmi: &self.dmi,
+            counts_instructions: self.counts_instructions,
         };
         let machine = Machine::start(&hardware, self.folder.path());
         self.machine.insert(machine).agent.await_greeting();

@@ -31,6 +31,7 @@ pub struct Hardware<'a> {
     pub root: &'a Path,
     pub disks: &'a [Disk],
     pub dmi: &'a [String],
+    pub counts_instructions: bool,
 }
 
 /// Dropping it cuts the power.
@@ -130,7 +131,10 @@ fn arguments(hardware: &Hardware) -> Vec<String> {
         add("-bios", "/usr/share/qemu-efi-aarch64/QEMU_EFI.fd");
         "ttyAMA0"
     } else {
-        if provided("NODEBOOT_GUEST_ACCEL") == Path::new("kvm") {
+        if hardware.counts_instructions {
+            add("-accel", "tcg");
+            add("-icount", "shift=0");
+        } else if provided("NODEBOOT_GUEST_ACCEL") == Path::new("kvm") {
             add("-accel", "kvm");
             add("-cpu", "host");
         } else {

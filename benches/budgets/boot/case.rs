@@ -1,0 +1,159 @@
+//! What is asked of the node in each case, and the budget for it.
+
+use anyhow::{Result, ensure};
+use clap::ValueEnum;
+
+use super::journal::Moment;
+use super::side::Side;
+use crate::testbed::guest::{Disk, Guest, GuestBuilder};
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, ValueEnum)]
+pub enum Case {
+    /// A NodeConfig alone.
+    Alone,
+    /// With a volume for containerd.
+    Volume,
+    /// With a sysctl, a file and a mirror.
+    Declared,
+    /// With those three as a shell part, on both sides.
+    Shell,
+    /// With a pod whose image has to be fetched.
+    Image,
+    /// A NodeConfig alone, on a slow root disk.
+    SlowDisk,
+    /// A NodeConfig alone, with cloud-init's units in Debian's order.
+    DebianOrder,
+}
+
+/// A part of the user data, after the NodeConfig.
+pub enum Part {
+    Native(String),
+    Shell(&'static str),
+}
+
+const VOLUME: &str = "\
+[[volumes]]
+volume-id = 'vol-0123456789abcdef0'
+mount = '/var/lib/containerd'
+";
+
+const VOLUME_BY_SHELL: &str = r#"#!/bin/bash
+set -euo pipefail
+disks=(/dev/disk/by-id/nvme-*_vol0123456789abcdef0)
+blkid -p "${disks[0]}" || mkfs.xfs -q -K -L containerd "${disks[0]}"
+mkdir -p /var/lib/containerd
+mount "${disks[0]}" /var/lib/containerd
+echo 'LABEL=containerd /var/lib/containerd xfs nofail 0 0' >>/etc/fstab
+"#;
+
+const SETTINGS: &str = r#"[system]
+sysctls = { "vm.max_map_count" = 262144 }
+
+[[files]]
+path = "/etc/team.conf"
+content = "team=search\n"
+
+[registries."docker.io"]
+mirrors = ["https://mirror.invalid"]
+"#;
+
+const SETTINGS_BY_SHELL: &str = r#"#!/bin/bash
+set -euo pipefail
+echo 'vm.max_map_count = 262144' >/etc/sysctl.d/90-team.conf
+sysctl --load=/etc/sysctl.d/90-team.conf
+echo team=search >/etc/team.conf
+mkdir -p /etc/containerd/certs.d/docker.io
+echo '[host."https://mirror.invalid"]' >/etc/containerd/certs.d/docker.io/hosts.toml
+"#;
+
+impl Case {
+    /// The floor has only the kubelet's files. In Debian's order, nodeadm's units form cycles.
+    pub fn sides(self) -> &'static [Side] {
+        match self {
+            Self::Volume | Self::Declared | Self::Shell => &[Side::Nodeboot, Side::Nodeadm],
+            Self::DebianOrder => &[Side::Nodeboot, Side::Floor],
+            Self::Alone | Self::Image | Self::SlowDisk => Side::value_variants(),
+        }
+    }
+
+    /// The moment by which the sides are compared.
+    pub fn moment(self) -> Moment {
+        match self {
+            Self::Image => Moment::Pod,
+            _ => Moment::Ready,
+        }
+    }
+
+    /// The most that nodeboot's time may be, as a share of that side's.
+    pub fn budget(self, against: Side) -> Option<f64> {
+        match (self, against) {
+            (Self::Alone, Side::Floor) => Some(1.02),
+            (Self::Volume, Side::Nodeadm) => Some(0.69),
+            (Self::Declared, Side::Nodeadm) => Some(0.67),
+            (Self::Shell, Side::Nodeadm) => Some(0.80),
+            (Self::Image, Side::Nodeadm) => Some(0.72),
+            _ => None,
+        }
+    }
+
+    pub fn part(self, side: Side, pod_image: &str) -> Option<Part> {
+        Some(match (self, side) {
+            (Self::Volume, Side::Nodeboot) => Part::Native(VOLUME.to_owned()),
+            (Self::Volume, _) => Part::Shell(VOLUME_BY_SHELL),
+            (Self::Declared, Side::Nodeboot) => Part::Native(SETTINGS.to_owned()),
+            (Self::Declared | Self::Shell, _) => Part::Shell(SETTINGS_BY_SHELL),
+            (Self::Image, Side::Nodeboot) => {
+                Part::Native(format!("[images]\npull = ['{pod_image}']\n"))
+            }
+            _ => return None,
+        })
+    }
+
+    /// What the case changes in the machine, on every side alike.
+    pub fn equip(self, image: GuestBuilder) -> GuestBuilder {
+        match self {
+            Self::Volume => image.disk(Disk::nvme("vol0123456789abcdef0", 20)),
+            Self::SlowDisk => super::slow::root_disk(image),
+            Self::DebianOrder => in_debians_order(image),
+            _ => image,
+        }
+    }
+
+    /// A boot counts only if it did what the case asks.
+    pub fn verify(self, guest: &Guest) -> Result<()> {
+        let script = match self {
+            Self::Alone => return Ok(()),
+            Self::Volume => {
+                "[[ $(findmnt -no FSTYPE /var/lib/containerd) == xfs ]]
+                 test -d /var/lib/containerd/io.containerd.metadata.v1.bolt"
+            }
+            Self::Declared | Self::Shell => {
+                "grep -x 262144 /proc/sys/vm/max_map_count
+                 grep -x team=search /etc/team.conf
+                 grep mirror.invalid /etc/containerd/certs.d/docker.io/hosts.toml"
+            }
+            Self::Image => super::slow::LINK_WAS_SLOW,
+            Self::SlowDisk => super::slow::ROOT_DISK_IS_SLOW,
+            Self::DebianOrder => {
+                "[[ $(systemctl show sysinit.target -P After) == *cloud-init-network* ]]"
+            }
+        };
+        let output = guest.try_sh(script);
+        ensure!(output.code == 0, "`{script}` failed: {}", output.stderr);
+        Ok(())
+    }
+}
+
+/// Puts back the orderings that the guest's image drops, and disables what would then be a cycle.
+fn in_debians_order(mut image: GuestBuilder) -> GuestBuilder {
+    for (unit, order) in [
+        ("cloud-init-local", "Before=sysinit.target"),
+        ("cloud-init-network", "Before=sysinit.target"),
+        ("cloud-final", "After=multi-user.target"),
+    ] {
+        let path = format!("/etc/systemd/system/{unit}.service.d/debian.conf");
+        image = image.file(&path, format!("[Unit]\n{order}\n"));
+    }
+    let units = ["nodeadm-boot-hook", "nodeadm-config", "nodeadm-run"];
+    units.into_iter().fold(image, super::side::disable)
+}
