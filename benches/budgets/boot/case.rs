@@ -5,6 +5,7 @@ use clap::ValueEnum;
 
 use super::journal::Moment;
 use super::side::Side;
+use super::{cloud_init, slow};
 use crate::testbed::guest::{Disk, Guest, GuestBuilder};
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, ValueEnum)]
@@ -21,7 +22,9 @@ pub enum Case {
     Image,
     /// A NodeConfig alone, on a slow root disk.
     SlowDisk,
-    /// A NodeConfig alone, with cloud-init's units in Debian's order.
+    /// A NodeConfig alone, with cloud-init as one process, as Debian 13 runs it.
+    OneProcess,
+    /// The same with cloud-init's units in Debian's order.
     DebianOrder,
 }
 
@@ -30,6 +33,8 @@ pub enum Part {
     Native(String),
     Shell(&'static str),
 }
+
+const VOLUME_SERIAL: &str = "vol0123456789abcdef0";
 
 const VOLUME: &str = "\
 [[volumes]]
@@ -72,7 +77,7 @@ impl Case {
         match self {
             Self::Volume | Self::Declared | Self::Shell => &[Side::Nodeboot, Side::Nodeadm],
             Self::DebianOrder => &[Side::Nodeboot, Side::Floor],
-            Self::Alone | Self::Image | Self::SlowDisk => Side::value_variants(),
+            Self::Alone | Self::Image | Self::SlowDisk | Self::OneProcess => Side::value_variants(),
         }
     }
 
@@ -112,17 +117,18 @@ impl Case {
     /// What the case changes in the machine, on every side alike.
     pub fn equip(self, image: GuestBuilder) -> GuestBuilder {
         match self {
-            Self::Volume => image.disk(Disk::nvme("vol0123456789abcdef0", 20)),
-            Self::SlowDisk => super::slow::root_disk(image),
-            Self::DebianOrder => in_debians_order(image),
-            _ => image,
+            Self::Volume => cloud_init::in_stages(image).disk(Disk::nvme(VOLUME_SERIAL, 20)),
+            Self::SlowDisk => slow::root_disk(cloud_init::in_stages(image)),
+            Self::OneProcess => image,
+            Self::DebianOrder => cloud_init::in_debians_order(image),
+            _ => cloud_init::in_stages(image),
         }
     }
 
     /// A boot counts only if it did what the case asks.
     pub fn verify(self, guest: &Guest) -> Result<()> {
         let script = match self {
-            Self::Alone => return Ok(()),
+            Self::Alone | Self::OneProcess => return Ok(()),
             Self::Volume => {
                 "[[ $(findmnt -no FSTYPE /var/lib/containerd) == xfs ]]
                  test -d /var/lib/containerd/io.containerd.metadata.v1.bolt"
@@ -132,8 +138,8 @@ impl Case {
                  grep -x team=search /etc/team.conf
                  grep mirror.invalid /etc/containerd/certs.d/docker.io/hosts.toml"
             }
-            Self::Image => super::slow::LINK_WAS_SLOW,
-            Self::SlowDisk => super::slow::ROOT_DISK_IS_SLOW,
+            Self::Image => slow::LINK_WAS_SLOW,
+            Self::SlowDisk => slow::ROOT_DISK_IS_SLOW,
             Self::DebianOrder => {
                 "[[ $(systemctl show sysinit.target -P After) == *cloud-init-network* ]]"
             }
@@ -142,18 +148,4 @@ impl Case {
         ensure!(output.code == 0, "`{script}` failed: {}", output.stderr);
         Ok(())
     }
-}
-
-/// Puts back the orderings that the guest's image drops, and disables what would then be a cycle.
-fn in_debians_order(mut image: GuestBuilder) -> GuestBuilder {
-    for (unit, order) in [
-        ("cloud-init-local", "Before=sysinit.target"),
-        ("cloud-init-network", "Before=sysinit.target"),
-        ("cloud-final", "After=multi-user.target"),
-    ] {
-        let path = format!("/etc/systemd/system/{unit}.service.d/debian.conf");
-        image = image.file(&path, format!("[Unit]\n{order}\n"));
-    }
-    let units = ["nodeadm-boot-hook", "nodeadm-config", "nodeadm-run"];
-    units.into_iter().fold(image, super::side::disable)
 }

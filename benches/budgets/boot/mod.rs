@@ -4,6 +4,7 @@
 //! `NODEBOOT_NODEADM` names the peer, and `NODEBOOT_NODEADM_UNITS` the folder of its units.
 
 mod case;
+mod cloud_init;
 mod journal;
 mod report;
 mod side;
