@@ -46,7 +46,9 @@ const VOLUME_BY_SHELL: &str = r#"#!/bin/bash
 set -euo pipefail
 disks=(/dev/disk/by-id/nvme-*_vol0123456789abcdef0)
 blkid -p "${disks[0]}" || mkfs.xfs -q -K -L containerd "${disks[0]}"
-mkdir -p /var/lib/containerd
+mount "${disks[0]}" /mnt
+cp -a /var/lib/containerd/. /mnt
+umount /mnt
 mount "${disks[0]}" /var/lib/containerd
 echo 'LABEL=containerd /var/lib/containerd xfs nofail 0 0' >>/etc/fstab
 "#;

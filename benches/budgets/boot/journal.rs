@@ -58,6 +58,8 @@ impl Times {
     pub fn of(journal: &str) -> Result<Self> {
         // systemd breaks a cycle by dropping a unit, so the boot would not be the one intended.
         ensure!(!journal.contains("ordering cycle"), "units form a cycle");
+        let has_failed = journal.contains("Error syncing pod");
+        ensure!(!has_failed, "the pod's time includes a retry");
         let starts = Moment::Kubelet.find(journal).count();
         ensure!(starts == 1, "the kubelet started {starts} times");
         let [kubelet, ready, pod] = Moment::ALL.map(|moment| {

@@ -3,6 +3,7 @@
 //!
 //! `NODEBOOT_NODEADM` names the peer, and `NODEBOOT_NODEADM_UNITS` the folder of its units.
 
+mod baked;
 mod case;
 mod cloud_init;
 mod journal;
@@ -18,10 +19,11 @@ use std::process::Command;
 use anyhow::{Context, Result};
 use clap::{Parser, ValueEnum};
 
+use self::baked::BakedFiles;
 use self::case::Case;
 use self::journal::Times;
 use self::report::Results;
-use self::side::{BakedFiles, Nodeadm, Side};
+use self::side::{Nodeadm, Side};
 use self::site::Site;
 use crate::CHECKOUT;
 use crate::measure::{Figure, run};
@@ -29,6 +31,7 @@ use crate::testbed::guest::GuestBuilder;
 
 /// Where each boot's journal is left, to show what was on its path.
 const JOURNALS: &str = concat!(env!("CARGO_TARGET_TMPDIR"), "/boot");
+const IMPORT_AT_BOOT: &str = "/etc/systemd/system/containerd.service.wants/testbed-images.service";
 
 #[derive(Parser)]
 struct Options {
@@ -74,6 +77,9 @@ pub fn environment(binary: &Path) -> Result<Vec<(&'static str, String)>> {
         let mut script = script(&format!("testbed/{path}"));
         variables.push((variable, run(script.args(words.split(' ')))?));
     }
+    let image = run(script("testbed/guest-image").arg("debian12"))?;
+    let accelerator = run(script("testbed/accelerator").arg(image))?;
+    variables.push(("NODEBOOT_GUEST_ACCEL", accelerator));
     Ok(variables)
 }
 
@@ -82,7 +88,8 @@ pub fn figures(_: &Path) -> Result<Vec<Figure>> {
     let mut bench = Bench {
         nodeadm: Nodeadm::find()?,
         site: Site::start()?,
-        baked: None,
+        image_store: BakedFiles::of_image_store()?,
+        node_files: None,
     };
     fs::create_dir_all(JOURNALS)?;
     let mut results = Results::default();
@@ -106,13 +113,16 @@ pub fn figures(_: &Path) -> Result<Vec<Figure>> {
 struct Bench {
     site: Site,
     nodeadm: Option<Nodeadm>,
-    baked: Option<BakedFiles>,
+    image_store: BakedFiles,
+    /// For the floor, from a boot of nodeboot's.
+    node_files: Option<BakedFiles>,
 }
 
 impl Bench {
     /// The first boot of a new instance.
     fn time(&mut self, case: Case, side: Side, label: &str) -> Result<Times> {
-        let image = self.image(side)?;
+        let image = self.image(side)?.without(IMPORT_AT_BOOT);
+        let image = self.image_store.add_to(image);
         let guest = self.site.launch(case, side, image)?;
         let outcome = self.site.await_pod(&guest);
         let journal = journal::read(&guest);
@@ -123,19 +133,19 @@ impl Bench {
             .and_then(|()| Times::of(&journal))
             .with_context(|| format!("its journal is {}", path.display()))?;
         if (case, side) == (Case::Alone, Side::Nodeboot) {
-            self.baked = Some(BakedFiles::of(&guest)?);
+            self.node_files = Some(BakedFiles::of_node(&guest)?);
         }
         Ok(times)
     }
 
     fn image(&mut self, side: Side) -> Result<GuestBuilder> {
-        if side == Side::Floor && self.baked.is_none() {
+        if side == Side::Floor && self.node_files.is_none() {
             self.time(Case::Alone, Side::Nodeboot, "files-for-the-floor")?;
         }
         match side {
             Side::Nodeboot => side::nodeboot_image(),
             Side::Nodeadm => Ok(self.nodeadm.as_ref().context("no nodeadm")?.image()),
-            Side::Floor => Ok(self.baked.as_ref().context("no files")?.image()),
+            Side::Floor => (self.node_files.as_ref().map(side::floor_image)).context("no files"),
         }
     }
 }

@@ -4,14 +4,13 @@ use std::fs;
 use std::path::Path;
 
 use anyhow::{Context, Result};
-use base64::Engine;
-use base64::engine::general_purpose::STANDARD;
 use clap::ValueEnum;
 use serde_json::json;
 
+use super::baked::BakedFiles;
 use crate::CHECKOUT;
 use crate::eks::peer;
-use crate::testbed::guest::{Guest, GuestBuilder, System};
+use crate::testbed::guest::{GuestBuilder, System};
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, ValueEnum)]
 pub enum Side {
@@ -26,13 +25,12 @@ pub const TOKEN_PREFIX: &str = "k8s-aws-v1.";
 
 const UNITS: &str = "/etc/systemd/system";
 const NODEADM_UNITS: [&str; 2] = ["nodeadm-config", "nodeadm-run"];
-const KUBECONFIG: &str = "/var/lib/kubelet/kubeconfig";
 
 fn read(path: &Path) -> Result<Vec<u8>> {
     fs::read(path).with_context(|| format!("cannot read {}", path.display()))
 }
 
-fn stock_image() -> GuestBuilder {
+pub fn stock_image() -> GuestBuilder {
     GuestBuilder::new(System::Eks).without_nodeboot()
 }
 
@@ -100,40 +98,8 @@ impl Nodeadm {
     }
 }
 
-/// The files that nodeboot gave the kubelet and containerd, by path.
-pub struct BakedFiles(Vec<(String, Vec<u8>)>);
-
-impl BakedFiles {
-    pub fn of(guest: &Guest) -> Result<Self> {
-        let listing = guest.sh(&format!(
-            "find /etc/{{kubernetes,containerd,eks/kubelet,eks/image-credential-provider}} \
-                  {KUBECONFIG} -type f ! -executable \
-                  -printf '%p ' -exec base64 --wrap=0 {{}} ';' -printf '\\n'"
-        ));
-        let mut files = Vec::new();
-        for line in listing.lines() {
-            let (path, content) = line.split_once(' ').unwrap_or((line, ""));
-            let mut content = STANDARD.decode(content)?;
-            if path == KUBECONFIG {
-                content = with_fixed_token(str::from_utf8(&content)?)?.into();
-            }
-            files.push((path.to_owned(), content));
-        }
-        Ok(Self(files))
-    }
-
-    pub fn image(&self) -> GuestBuilder {
-        let mut image = NODEADM_UNITS.into_iter().fold(stock_image(), disable);
-        for (path, content) in &self.0 {
-            image = image.file(path, content);
-        }
-        // The kubelet's unit wants containerd.
-        image.symlink(&wants_link("kubelet"), &format!("{UNITS}/kubelet.service"))
-    }
-}
-
-/// The kubeconfig ends with its user, who runs nodeboot for a token.
-fn with_fixed_token(kubeconfig: &str) -> Result<String> {
-    let (start, _) = (kubeconfig.split_once("exec:")).context("the kubeconfig runs nothing")?;
-    Ok(format!("{start}token: {TOKEN_PREFIX}floor\n"))
+pub fn floor_image(node_files: &BakedFiles) -> GuestBuilder {
+    let image = NODEADM_UNITS.into_iter().fold(stock_image(), disable);
+    // The kubelet's unit wants containerd.
+    (node_files.add_to(image)).symlink(&wants_link("kubelet"), &format!("{UNITS}/kubelet.service"))
 }

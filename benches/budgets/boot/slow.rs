@@ -12,7 +12,10 @@ const FRAME: u64 = 1514;
 const PAYLOAD: u64 = 1460;
 
 pub const LINK_WAS_SLOW: &str = "tc -statistics qdisc show dev slow | grep 'overlimits [1-9]'";
-pub const ROOT_DISK_IS_SLOW: &str = "[[ $(findmnt -no SOURCE /) == /dev/mapper/slow ]]";
+/// A hundred reads take over 0.3 s.
+pub const ROOT_DISK_IS_SLOW: &str = "began=${EPOCHREALTIME/./}
+    dd if=/usr/bin/kubelet of=/dev/null iflag=direct bs=4k count=100
+    ((${EPOCHREALTIME/./} - began > 300000))";
 
 /// Queues what comes from the registry, so that its image takes [`FETCH_SECONDS`] to arrive.
 pub fn link(image: GuestBuilder, registry: &Registry) -> Result<GuestBuilder> {
