@@ -34,6 +34,12 @@ pub enum Part {
     Shell(&'static str),
 }
 
+/// Only nodeboot reads it.
+const OPT_IN: (&str, &str) = (
+    "/etc/nodeboot/conf.d/early.toml",
+    "cloud-init.early-scripts = true\n",
+);
+
 const VOLUME_SERIAL: &str = "vol0123456789abcdef0";
 
 const VOLUME: &str = "\
@@ -120,6 +126,7 @@ impl Case {
     pub fn equip(self, image: GuestBuilder) -> GuestBuilder {
         match self {
             Self::Volume => cloud_init::in_stages(image).disk(Disk::nvme(VOLUME_SERIAL, 20)),
+            Self::Shell => cloud_init::in_stages(image).file(OPT_IN.0, OPT_IN.1),
             Self::SlowDisk => slow::root_disk(cloud_init::in_stages(image)),
             Self::OneProcess => image,
             Self::DebianOrder => cloud_init::in_debians_order(image),
