@@ -10,7 +10,6 @@ mod testbed;
 mod cli;
 mod formats;
 mod layers;
-mod simulated;
 
 mod cluster;
 mod disks;

@@ -17,11 +17,17 @@ use super::declared;
 use super::history::Event;
 use super::schedule::{CANARY, CLOUD_INIT_TAKES, HOOK_TIMEOUT, Setup, Source};
 use super::witness::Witness;
-use crate::support::CLUSTER;
 
 const LATENCY: Duration = Duration::from_millis(7);
 const DOWNTIME: Duration = Duration::from_secs(8);
 const SUPPLIED: &str = "/etc/nodeboot/conf.d/cluster.toml";
+const CLUSTER: &str = r#"
+[cluster]
+endpoint = "https://127.0.0.1:1"
+ca = "-----BEGIN CERTIFICATE-----\nbm90aGluZw==\n-----END CERTIFICATE-----"
+service-cidr = "10.100.0.0/16"
+bootstrap-token = "abcdef.canary0123456789"
+"#;
 
 pub struct Machine {
     pub witness: Rc<Witness>,

@@ -1,4 +1,7 @@
 //! The real boot in this process, on virtual time, where what matters is when things happen.
+//!
+//! These have a binary of their own, and start no program. Until its `exec`, another test's child
+//! would keep a lock that a simulation has dropped, and virtual time would run on meanwhile.
 
 mod leaving;
 mod lives;
