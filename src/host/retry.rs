@@ -7,6 +7,10 @@ use tokio::time::{Instant, sleep, timeout_at};
 
 use super::progress;
 
+/// The pause after an attempt that was [`Unsent`], for as long as a network usually takes to come.
+const UNSENT_PAUSE: Duration = Duration::from_millis(25);
+const UNSENT_PATIENCE: Duration = Duration::from_secs(30);
+
 /// Why an attempt failed, and so whether another is worth making.
 #[derive(Debug)]
 pub enum Failure {
@@ -60,6 +64,13 @@ impl Backoff {
         self.ceiling = (self.ceiling * 2).min(self.longest);
         pause
     }
+
+    fn pause_after(&mut self, error: &Error, began: Instant) -> Duration {
+        if error.is::<Unsent>() && began.elapsed() < UNSENT_PATIENCE {
+            return UNSENT_PAUSE;
+        }
+        self.next_pause()
+    }
 }
 
 impl Policy {
@@ -72,21 +83,20 @@ impl Policy {
         let mut backoff = Backoff::new(self.first, self.longest);
         let mut attempts = 0_u32;
         let mut last = None;
+        let began = Instant::now();
         let trying = async {
             loop {
                 attempts += 1;
-                match attempt().await {
+                let error = match attempt().await {
                     Ok(value) => return Ok(value),
                     Err(Failure::Permanent(error)) => return Err(error),
-                    Err(Failure::Transient(error)) => {
-                        progress::retrying(what, attempts, &error);
-                        last = Some(error);
-                    }
-                }
-                backoff.pause().await;
+                    Err(Failure::Transient(error)) => last.insert(error),
+                };
+                progress::retrying(what, attempts, error);
+                sleep(backoff.pause_after(error, began)).await;
             }
         };
-        timeout_at(Instant::now() + self.deadline, trying)
+        timeout_at(began + self.deadline, trying)
             .await
             .unwrap_or_else(|_| {
                 let limit = humantime::format_duration(self.deadline);
@@ -102,6 +112,16 @@ impl Policy {
 pub struct GaveUp(String);
 
 impl std::fmt::Display for GaveUp {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+/// The error of an attempt that never left the machine. It burdened nobody, and so is soon repeated.
+#[derive(Debug)]
+pub struct Unsent(pub String);
+
+impl std::fmt::Display for Unsent {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.write_str(&self.0)
     }
@@ -144,6 +164,26 @@ mod tests {
             "{error}"
         );
         assert!(error.ends_with(": refused"), "{error}");
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn an_unsent_attempt_is_soon_repeated_until_the_network_is_overdue() {
+        let (started, mut times) = (Instant::now(), Vec::new());
+        let offline = async || {
+            times.push(started.elapsed());
+            let error = Error::msg(Unsent("no route".to_owned()));
+            Err::<(), _>(Failure::Transient(error))
+        };
+        let policy = Policy {
+            deadline: UNSENT_PATIENCE * 2,
+            ..POLICY
+        };
+        fastrand::seed(1);
+        let error = policy.run("the door", offline).await.unwrap_err();
+        assert!(format!("{error:#}").ends_with(": no route"));
+        let (early, late) = times.split_at(times.partition_point(|it| *it < UNSENT_PATIENCE));
+        assert_eq!((early.len(), early[1]), (1200, UNSENT_PAUSE));
+        assert!(late.len() < 100, "{}", late.len());
     }
 
     #[tokio::test(start_paused = true)]

@@ -4,7 +4,7 @@ use std::cell::{Cell, OnceCell, RefCell};
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Error, Result, anyhow, bail};
 use hyper::{Method, StatusCode};
 use tokio::sync::Mutex;
 use tokio::time::{Instant, sleep_until};
@@ -12,7 +12,7 @@ use url::Url;
 
 use crate::host::http::{self, Client, ClientSettings, Request};
 use crate::host::retry::Failure::{self, Permanent, Transient};
-use crate::host::retry::Policy;
+use crate::host::retry::{Policy, Unsent};
 use crate::host::variables::Variables;
 use crate::host::{Host, progress};
 use crate::spec::{Metadata, Tokens};
@@ -295,7 +295,7 @@ impl Service {
             sleep_until(due).await;
         }
         let sent = request.send(&*self.client, timeout).await;
-        if matches!(sent, Err(http::Error::Connect(_))) {
+        if matches!(sent, Err(http::Error::Offline(_) | http::Error::Connect(_))) {
             self.turn.set((self.turn.get() + 1) % self.addresses.len());
         }
         sent
@@ -364,7 +364,10 @@ impl Service {
 }
 
 async fn reply_of(sent: Sent) -> Result<Reply, Failure> {
-    let mut response = sent.map_err(|error| Transient(error.into()))?;
+    let mut response = sent.map_err(|error| match error {
+        http::Error::Offline(_) => Transient(Error::msg(Unsent(error.to_string()))),
+        _ => Transient(error.into()),
+    })?;
     match response.bytes(http::REPLY_LIMIT).await {
         Ok(body) => Ok((response.status, body)),
         Err(error @ http::Error::TooLarge(_)) => Err(Permanent(error.into())),
@@ -411,4 +414,24 @@ pub fn listing(body: &[u8]) -> Option<Vec<String>> {
     let lines = str::from_utf8(body).ok()?.lines();
     let lines = lines.filter(|line| !line.trim().is_empty());
     lines.map(|line| scalar(line.as_bytes())).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::host::http::{Network, Transport};
+
+    #[tokio::test]
+    async fn only_a_request_with_no_route_counts_as_unsent() {
+        // The kernel never routes TCP to the first, and nothing can listen on the second.
+        for (address, is_unsent) in [("255.255.255.255", true), ("127.0.0.1:0", false)] {
+            let url: Url = format!("http://{address}").parse().unwrap();
+            let settings = ClientSettings::new(&url, Variables::default());
+            let client = Network.client(settings).unwrap();
+            let sent = Request::new(Method::GET, url).send(&*client, Duration::from_secs(60));
+            let error = reply_of(sent.await).await.unwrap_err().into_error();
+            assert!(error.to_string().starts_with("cannot connect: "), "{error}");
+            assert_eq!(error.is::<Unsent>(), is_unsent, "{error}");
+        }
+    }
 }

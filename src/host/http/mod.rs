@@ -170,6 +170,8 @@ impl Response {
 
 #[derive(Debug)]
 pub enum Error {
+    /// The machine has no route or no address of its own yet, so nothing was sent.
+    Offline(String),
     Connect(String),
     Timeout,
     TooLarge(usize),
@@ -181,7 +183,7 @@ impl std::error::Error for Error {}
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Connect(cause) => write!(f, "cannot connect: {cause}"),
+            Self::Offline(cause) | Self::Connect(cause) => write!(f, "cannot connect: {cause}"),
             Self::Timeout => f.write_str("connected, but got no answer in time"),
             Self::TooLarge(limit) => {
                 write!(

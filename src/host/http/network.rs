@@ -1,5 +1,6 @@
 //! The real transport: reqwest over rustls.
 
+use std::io::ErrorKind::{AddrNotAvailable, NetworkUnreachable};
 use std::net::IpAddr;
 use std::path::Path;
 use std::sync::Arc;
@@ -125,9 +126,13 @@ impl Resolve for SameHost {
 
 /// Keeps only the root cause, since the layers above it each say "error sending request".
 fn explain(error: reqwest::Error) -> Error {
-    match (error.is_connect(), error.is_timeout()) {
-        (true, true) => Error::Connect("timed out".to_owned()),
-        (true, false) => Error::Connect(anyhow!(error).root_cause().to_string()),
-        (false, _) => Error::Other(anyhow!(error).root_cause().to_string()),
+    let (is_connect, is_timeout) = (error.is_connect(), error.is_timeout());
+    let error = anyhow!(error);
+    let cause = error.root_cause();
+    match cause.downcast_ref().map(std::io::Error::kind) {
+        _ if !is_connect => Error::Other(cause.to_string()),
+        _ if is_timeout => Error::Connect("timed out".to_owned()),
+        Some(NetworkUnreachable | AddrNotAvailable) => Error::Offline(cause.to_string()),
+        _ => Error::Connect(cause.to_string()),
     }
 }
