@@ -37,6 +37,8 @@ const VERDICTS: &str = "/etc/eks/nodeadm/udev-net-manager";
 const DRIVERS: [&str; 3] = ["ena", "vif", "ixgbevf"];
 /// The helper needs only metadata, which has answered nodeboot by now.
 const HELPER_TIMEOUT: Duration = Duration::from_secs(60);
+const SHORTEST_PAUSE: Duration = Duration::from_millis(20);
+const PAUSE_FOR_STAND_IN: Duration = Duration::from_millis(500);
 
 pub(super) async fn inspect(found: &mut Inspection, wait: EksImageWait) -> Result<()> {
     let awaited = Awaited::of(&found.state, wait).await?;
@@ -56,14 +58,9 @@ pub(super) async fn apply(state: &State, wait: EksImageWait) -> Result<()> {
         };
         progress::waiting(&what);
         last = what;
-        // Each look may start a program, so a long wait looks less often.
-        tokio::time::sleep((began.elapsed() / 10).min(Duration::from_secs(1))).await;
-        Ok(None)
+        awaited.pause(began.elapsed()).await.map(|()| None)
     };
-    if retry::poll(Duration::from_millis(20), timeout, check)
-        .await?
-        .is_none()
-    {
+    if retry::poll(Duration::ZERO, timeout, check).await?.is_none() {
         let limit = humantime::format_duration(timeout);
         let why = format!("gave up waiting for {last} after {limit}");
         if !awaited.may_be_left().await? {
@@ -106,6 +103,20 @@ impl<'a> Awaited<'a> {
             Self::Interfaces(state) => ("udev-net-manager to judge ", unjudged(state).await?),
         };
         Ok((!names.is_empty()).then(|| format!("{words}{}", names.join(", "))))
+    }
+
+    /// Each look may start a program, so a long wait looks less often. Nor can the wait end before
+    /// the stand-in is reached, unless that fails, and a file tells of that for nothing.
+    async fn pause(&self, waited: Duration) -> Result<()> {
+        let pause = (waited / 10).clamp(SHORTEST_PAUSE, Duration::from_secs(1));
+        match self {
+            Self::Units(host, order) if order.has_stand_in() && !is_reached(host) => {
+                let check = async || Ok(is_reached(host).then_some(()));
+                retry::poll(SHORTEST_PAUSE, pause.max(PAUSE_FOR_STAND_IN), check).await?;
+            }
+            _ => tokio::time::sleep(pause).await,
+        }
+        Ok(())
     }
 
     /// A helper that is not even trying has been turned off. And one that cannot reach metadata
@@ -171,6 +182,10 @@ impl Order {
             }
         }
         order
+    }
+
+    fn has_stand_in(&self) -> bool {
+        self.earlier.contains(NODEADM_RUN_UNIT)
     }
 
     async fn pending(&self, host: &Host) -> Result<Vec<String>> {
