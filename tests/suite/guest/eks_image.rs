@@ -61,6 +61,10 @@ fn assert_joined(eks: &EksSite, guest: &Guest, marks: &Marks) {
     assert_eq!(guest.sh("grep -s ^init /var/log/nodeadm-calls || true"), "");
     assert_eq!(manager_of(guest, "eth0"), "io.systemd.Network");
     guest.sh("test -e /run/nodeadm/init");
+    // The runtime goes first only while systemd is starting.
+    let weight = guest.sh("systemctl show runtime.slice -P StartupCPUWeight");
+    assert_eq!(weight, "1000");
+    guest.wait_until_sh("grep -x 100 /sys/fs/cgroup/runtime.slice/cpu.weight");
 
     eks.assert_ready_in_this_boot(guest);
     let node = eks.node();

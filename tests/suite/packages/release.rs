@@ -10,7 +10,7 @@ use crate::testbed::provided;
 /// As the rpm and the deb call them.
 const ARCHITECTURES: [(&str, &str); 2] = [("x86_64", "amd64"), ("aarch64", "arm64")];
 
-const CONTENTS: [&str; 13] = [
+const CONTENTS: [&str; 14] = [
     "lib/nodeboot/before-removal",
     "lib/systemd/system/nodeboot.service",
     "lib/systemd/system/nodeboot-files.service",
@@ -18,6 +18,7 @@ const CONTENTS: [&str; 13] = [
     "lib/systemd/system/kubelet.service.d/10-nodeboot-gate.conf",
     "lib/systemd/system/k3s-agent.service.d/10-nodeboot-gate.conf",
     "lib/systemd/system/rke2-agent.service.d/10-nodeboot-gate.conf",
+    "lib/systemd/system/runtime.slice.d/10-nodeboot-startup.conf",
     "share/bash-completion/completions/nodeboot",
     "share/fish/vendor_completions.d/nodeboot.fish",
     "share/man/man1/nodeboot.1.gz",
