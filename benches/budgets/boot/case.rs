@@ -5,6 +5,7 @@ use clap::ValueEnum;
 
 use super::journal::Moment;
 use super::side::Side;
+use super::site::REPOSITORY;
 use super::{cloud_init, slow};
 use crate::testbed::guest::{Disk, Guest, GuestBuilder};
 
@@ -20,6 +21,12 @@ pub enum Case {
     Shell,
     /// With a pod whose image has to be fetched.
     Image,
+    /// With an image that no pod needs, whose registry refuses connections.
+    RegistryDown,
+    /// The same where the registry accepts them, and never answers.
+    RegistrySilent,
+    /// The same where it refuses the node's password.
+    RegistryRefusing,
     /// A NodeConfig alone, on a slow root disk.
     SlowDisk,
     /// A NodeConfig alone, with cloud-init as one process, as Debian 13 runs it.
@@ -80,13 +87,27 @@ echo '[host."https://mirror.invalid"]' >/etc/containerd/certs.d/docker.io/hosts.
 "#;
 
 impl Case {
-    /// The floor has only the kubelet's files. In Debian's order, nodeadm's units form cycles.
+    /// Settings that are baked in cost nothing, so their floor is that of `Alone`. In Debian's
+    /// order, nodeadm's units form cycles.
     pub fn sides(self) -> &'static [Side] {
         match self {
-            Self::Volume | Self::Declared | Self::Shell => &[Side::Nodeboot, Side::Nodeadm],
+            Self::Volume => &[Side::Nodeboot, Side::Nodeadm, Side::WeightedFloor],
+            Self::Declared | Self::Shell => &[Side::Nodeboot, Side::Nodeadm],
             Self::DebianOrder => &[Side::Nodeboot, Side::Floor],
-            Self::Alone | Self::Image | Self::SlowDisk | Self::OneProcess => Side::value_variants(),
+            Self::RegistryDown | Self::RegistrySilent | Self::RegistryRefusing => &[Side::Nodeboot],
+            Self::Image | Self::SlowDisk | Self::OneProcess => {
+                &[Side::Nodeboot, Side::Nodeadm, Side::Floor]
+            }
+            Self::Alone => Side::value_variants(),
         }
+    }
+
+    /// Whether nodeboot's side has `[images]`.
+    pub fn pulls(self) -> bool {
+        matches!(
+            self,
+            Self::Image | Self::RegistryDown | Self::RegistrySilent | Self::RegistryRefusing
+        )
     }
 
     /// The moment by which the sides are compared.
@@ -109,14 +130,14 @@ impl Case {
         }
     }
 
-    pub fn part(self, side: Side, pod_image: &str) -> Option<Part> {
+    pub fn part(self, side: Side, image: &str) -> Option<Part> {
         Some(match (self, side) {
             (Self::Volume, Side::Nodeboot) => Part::Native(VOLUME.to_owned()),
-            (Self::Volume, _) => Part::Shell(VOLUME_BY_SHELL),
+            (Self::Volume, Side::Nodeadm) => Part::Shell(VOLUME_BY_SHELL),
             (Self::Declared, Side::Nodeboot) => Part::Native(SETTINGS.to_owned()),
             (Self::Declared | Self::Shell, _) => Part::Shell(SETTINGS_BY_SHELL),
-            (Self::Image, Side::Nodeboot) => {
-                Part::Native(format!("[images]\npull = ['{pod_image}']\n"))
+            (_, Side::Nodeboot) if self.pulls() => {
+                Part::Native(format!("[images]\npull = ['{image}']\n"))
             }
             _ => return None,
         })
@@ -134,8 +155,24 @@ impl Case {
         }
     }
 
+    /// What the floor's image does in place of reading user data.
+    pub fn bake(self, image: GuestBuilder) -> GuestBuilder {
+        if self != Self::Volume {
+            return image;
+        }
+        let unit = "[Unit]\nBefore=containerd.service\n\
+                    [Service]\nType=oneshot\nExecStart=/usr/local/bin/volume\n\
+                    [Install]\nWantedBy=multi-user.target\n";
+        image
+            .executable("/usr/local/bin/volume", VOLUME_BY_SHELL)
+            .file("/usr/lib/systemd/system/volume.service", unit)
+            .enable("volume.service")
+    }
+
     /// A boot counts only if it did what the case asks.
     pub fn verify(self, guest: &Guest) -> Result<()> {
+        let says =
+            |words| format!("journalctl -u nodeboot | grep {REPOSITORY}: | grep -E '{words}'");
         let script = match self {
             Self::Alone | Self::OneProcess => return Ok(()),
             Self::Volume => {
@@ -148,6 +185,9 @@ impl Case {
                  grep mirror.invalid /etc/containerd/certs.d/docker.io/hosts.toml"
             }
             Self::Image => slow::LINK_WAS_SLOW,
+            Self::RegistryDown => &says("connection refused"),
+            Self::RegistrySilent => &says("the runtime to fetch|timeout"),
+            Self::RegistryRefusing => &says("authorization failed|401"),
             Self::SlowDisk => slow::ROOT_DISK_IS_SLOW,
             Self::DebianOrder => {
                 "[[ $(systemctl show sysinit.target -P After) == *cloud-init-network* ]]"

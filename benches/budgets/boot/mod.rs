@@ -5,6 +5,7 @@
 
 mod baked;
 mod case;
+mod chart;
 mod cloud_init;
 mod journal;
 mod report;
@@ -29,7 +30,7 @@ use crate::CHECKOUT;
 use crate::measure::{Figure, run};
 use crate::testbed::guest::GuestBuilder;
 
-/// Where each boot's journal is left, to show what was on its path.
+/// Where each boot's journal and `status` are left, to show what was on its path, and the chart.
 const JOURNALS: &str = concat!(env!("CARGO_TARGET_TMPDIR"), "/boot");
 const IMPORT_AT_BOOT: &str = "/etc/systemd/system/containerd.service.wants/testbed-images.service";
 
@@ -105,6 +106,10 @@ pub fn figures(_: &Path) -> Result<Vec<Figure>> {
                 results.add(case, side, times);
             }
         }
+        fs::write(
+            Path::new(JOURNALS).join("boot-times.svg"),
+            chart::svg(&results),
+        )?;
     }
     println!("{}\nThe journals are in {JOURNALS}.\n", results.table());
     Ok(results.figures())
@@ -121,7 +126,7 @@ struct Bench {
 impl Bench {
     /// The first boot of a new instance.
     fn time(&mut self, case: Case, side: Side, label: &str) -> Result<Times> {
-        let image = self.image(side)?.without(IMPORT_AT_BOOT);
+        let image = self.image(case, side)?.without(IMPORT_AT_BOOT);
         let image = self.image_store.add_to(image);
         let guest = self.site.launch(case, side, image)?;
         let outcome = self.site.await_pod(&guest);
@@ -132,20 +137,28 @@ impl Bench {
             .and_then(|()| case.verify(&guest))
             .and_then(|()| Times::of(&journal))
             .with_context(|| format!("its journal is {}", path.display()))?;
+        if side == Side::Nodeboot {
+            let status = guest.sh("nodeboot status --json");
+            fs::write(path.with_extension("json"), status)?;
+        }
         if (case, side) == (Case::Alone, Side::Nodeboot) {
             self.node_files = Some(BakedFiles::of_node(&guest)?);
         }
         Ok(times)
     }
 
-    fn image(&mut self, side: Side) -> Result<GuestBuilder> {
+    fn image(&mut self, case: Case, side: Side) -> Result<GuestBuilder> {
         if side == Side::Floor && self.node_files.is_none() {
             self.time(Case::Alone, Side::Nodeboot, "files-for-the-floor")?;
         }
         match side {
             Side::Nodeboot => side::nodeboot_image(),
             Side::Nodeadm => Ok(self.nodeadm.as_ref().context("no nodeadm")?.image()),
-            Side::Floor => (self.node_files.as_ref().map(side::floor_image)).context("no files"),
+            Side::Floor => {
+                let files = self.node_files.as_ref().context("no files")?;
+                Ok(case.bake(side::floor_image(files)))
+            }
+            Side::WeightedFloor => side::weighted(self.image(case, Side::Floor)?),
         }
     }
 }

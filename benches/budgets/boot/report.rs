@@ -8,6 +8,9 @@ use super::name;
 use super::side::Side;
 use crate::measure::Figure;
 
+/// Whatever a registry does, it may hold Ready up by no more than this.
+const BUDGET_FOR_PULLS: f64 = 1.05;
+
 #[derive(Default)]
 pub struct Results(BTreeMap<(Case, Side), Vec<Times>>);
 
@@ -16,9 +19,13 @@ impl Results {
         self.0.entry((case, side)).or_default().push(times);
     }
 
+    pub fn median(&self, case: Case, side: Side, moment: Moment) -> Option<f64> {
+        Some(spread(self.0.get(&(case, side))?, moment)[1])
+    }
+
     pub fn table(&self) -> String {
         let line = |[case, side, boots]: [&str; 3], [kubelet, ready, pod]: [&str; 3]| {
-            format!("{case:13} {side:9} {boots:6} {kubelet:23} {ready:23} {pod}\n")
+            format!("{case:18} {side:15} {boots:6} {kubelet:23} {ready:23} {pod}\n")
         };
         let mut table = "Seconds from kernel start: the median (least to most).\n\n".to_owned();
         table += &line(["case", "side", "boots"], Moment::ALL.map(Moment::name));
@@ -36,30 +43,41 @@ impl Results {
         table
     }
 
-    /// nodeboot against each other side that was booted.
+    /// nodeboot against each other side that was booted, and against itself with no `[images]`.
     pub fn figures(&self) -> Vec<Figure> {
-        let others = self
-            .0
-            .iter()
-            .filter(|((_, side), _)| *side != Side::Nodeboot);
-        let figures = others.filter_map(|(&(case, side), theirs)| {
-            let ours = self.0.get(&(case, Side::Nodeboot))?;
-            let moment = case.moment();
-            let [nodeboot, baseline] =
-                [ours, theirs].map(|boots| spread(boots, moment)[1] * 1000.0);
-            let (case_name, side_name) = (name(&case), name(&side));
-            Some(Figure {
-                what: format!(
-                    "boot, {case_name}: to {}, against {side_name}",
-                    moment.name()
-                ),
-                unit: "ms",
-                nodeboot,
-                baseline,
+        let figures = self.0.keys().filter_map(|&(case, side)| match side {
+            Side::Nodeboot if case.pulls() => Some(Figure {
+                budget: Some(BUDGET_FOR_PULLS),
+                ..self.compare(case, Moment::Ready, (Case::Alone, side), "no [images]")?
+            }),
+            Side::Nodeboot => None,
+            _ => Some(Figure {
                 budget: case.budget(side),
-            })
+                ..self.compare(case, case.moment(), (case, side), &name(&side))?
+            }),
         });
         figures.collect()
+    }
+
+    fn compare(
+        &self,
+        case: Case,
+        moment: Moment,
+        other: (Case, Side),
+        title: &str,
+    ) -> Option<Figure> {
+        let median = |(case, side)| Some(self.median(case, side, moment)? * 1000.0);
+        Some(Figure {
+            what: format!(
+                "boot, {}: to {}, against {title}",
+                name(&case),
+                moment.name()
+            ),
+            unit: "ms",
+            nodeboot: median((case, Side::Nodeboot))?,
+            baseline: median(other)?,
+            budget: None,
+        })
     }
 }
 

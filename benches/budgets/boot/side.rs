@@ -1,4 +1,4 @@
-//! The three images that are compared. All start from the guest laid out like the EKS image.
+//! The images that are compared. All start from the guest laid out like the EKS image.
 
 use std::fs;
 use std::path::Path;
@@ -18,6 +18,8 @@ pub enum Side {
     Nodeadm,
     /// The kubelet's files are in the image, and there is no agent.
     Floor,
+    /// The same, with the priority that nodeboot's package gives the runtime.
+    WeightedFloor,
 }
 
 /// How every token of EKS begins.
@@ -102,4 +104,10 @@ pub fn floor_image(node_files: &BakedFiles) -> GuestBuilder {
     let image = NODEADM_UNITS.into_iter().fold(stock_image(), disable);
     // The kubelet's unit wants containerd.
     (node_files.add_to(image)).symlink(&wants_link("kubelet"), &format!("{UNITS}/kubelet.service"))
+}
+
+pub fn weighted(image: GuestBuilder) -> Result<GuestBuilder> {
+    let drop_in = "runtime.slice.d/10-nodeboot-startup.conf";
+    let text = read(&Path::new(CHECKOUT).join("systemd").join(drop_in))?;
+    Ok(image.file(&format!("{UNITS}/{drop_in}"), text))
 }

@@ -1,5 +1,7 @@
 //! The world outside the guest: a simulated EC2, a real control plane and a real registry.
 
+use std::net::TcpListener;
+
 use anyhow::{Context, Result, anyhow};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
@@ -13,13 +15,13 @@ use super::case::{Case, Part};
 use super::side::{Side, TOKEN_PREFIX};
 use super::slow;
 use crate::testbed::HOST_FROM_GUEST;
-use crate::testbed::control_plane::{ControlPlane, SERVICE_CIDR};
+use crate::testbed::control_plane::{ControlPlane, SERVICE_CIDR, free_port};
 use crate::testbed::guest::{ADDRESS, Guest, GuestBuilder, HOSTNAME, PATIENCE, sleeping_pod};
 use crate::testbed::registry::{PASSWORD, Registry, USERNAME};
 use crate::testbed::wait::wait_for;
 
 const POD: &str = "first";
-const REPOSITORY: &str = "search";
+pub const REPOSITORY: &str = "search";
 const TAG: &str = "4";
 
 /// Takes any token of the right form for the node's, so that the sides cost the server the same.
@@ -41,6 +43,8 @@ pub struct Site {
     cloud: Server<Ec2>,
     cluster: ControlPlane,
     registry: Registry,
+    /// The kernel accepts its connections, and nothing reads them.
+    silent_registry: TcpListener,
     _authenticator: Server<Authenticator>,
 }
 
@@ -68,6 +72,7 @@ impl Site {
             cloud: Server::start(ec2)?,
             cluster: ControlPlane::builder().api_server_flag(flag).start(),
             registry,
+            silent_registry: TcpListener::bind("127.0.0.1:0")?,
             _authenticator: authenticator,
         })
     }
@@ -76,17 +81,19 @@ impl Site {
     pub fn launch(&self, case: Case, side: Side, image: GuestBuilder) -> Result<Guest> {
         let mut image = case.equip(image);
         let mut pod = sleeping_pod(POD, INSTANCE_ID);
-        let pod_image = format!("{}/{REPOSITORY}:{TAG}", self.registry.host());
+        let pulled = format!("{}/{REPOSITORY}:{TAG}", self.registry_of(case)?);
         if case == Case::Image {
-            image = slow::link(self.with_registry_access(image), &self.registry)?;
+            image = slow::link(self.with_registry(image, PASSWORD), &self.registry)?;
             let container = &mut pod["spec"]["containers"][0];
-            container["image"] = pod_image.as_str().into();
+            container["image"] = pulled.as_str().into();
             container["imagePullPolicy"] = "IfNotPresent".into();
+        } else if case == Case::RegistryRefusing {
+            image = self.with_registry(image, "wrong");
         }
         self.forget_the_node();
         self.cluster.apply(&pod);
 
-        let user_data = self.user_data(case.part(side, &pod_image));
+        let user_data = self.user_data(case.part(side, &pulled));
         self.cloud.model().user_data = Some(user_data.clone().into());
         let port = self.cloud.url.port().context("the cloud has no port")?;
         let url = format!("http://{HOST_FROM_GUEST}:{port}");
@@ -146,11 +153,20 @@ impl Site {
         )
     }
 
+    fn registry_of(&self, case: Case) -> Result<String> {
+        let port = match case {
+            Case::RegistryDown => free_port(),
+            Case::RegistrySilent => self.silent_registry.local_addr()?.port(),
+            _ => return Ok(self.registry.host()),
+        };
+        Ok(format!("{HOST_FROM_GUEST}:{port}"))
+    }
+
     /// In the image, so that no side needs user data to reach the registry.
-    fn with_registry_access(&self, image: GuestBuilder) -> GuestBuilder {
+    fn with_registry(&self, image: GuestBuilder, password: &str) -> GuestBuilder {
         let host = self.registry.host();
         let folder = format!("/etc/containerd/certs.d/{host}");
-        let login = STANDARD.encode(format!("{USERNAME}:{PASSWORD}"));
+        let login = STANDARD.encode(format!("{USERNAME}:{password}"));
         let hosts = format!(
             "server = 'https://{host}'\nca = '{folder}/ca.crt'\n\
              [header]\nauthorization = 'Basic {login}'\n"

@@ -307,7 +307,7 @@ impl Drop for ControlPlane {
 }
 
 /// A port below the kernel's own range, so that no other test is given it before it is bound.
-pub(super) fn free_port() -> u16 {
+pub fn free_port() -> u16 {
     static NEXT: AtomicU16 = AtomicU16::new(20_000);
     std::iter::repeat_with(|| NEXT.fetch_add(1, Ordering::Relaxed))
         .find(|&port| TcpListener::bind(("127.0.0.1", port)).is_ok())
