@@ -154,6 +154,26 @@ async fn a_node_that_was_never_ready_does_not_wait_long_for_an_api_server() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_node_whose_disk_would_not_record_that_it_was_ready_is_drained_after_an_outage() {
+    let config = format!("kubelet.max-pods = 110\n{HOOKS}");
+    let (root, simulation) = launched_with(Cloud::Aws, &config);
+    let record = root.path().join("var/lib/nodeboot/kubelet.json");
+    // The record is written before the first request, and again once the Node is Ready.
+    simulation.machine.cluster.intercept(move |_| {
+        let _ = std::fs::create_dir(record.with_file_name(".kubelet.json.nodeboot-draft"));
+        None
+    });
+    simulation.with_kubelet(simulation.boot()).await.unwrap();
+    let warnings = report(&root, "boot")["warnings"].to_string();
+    assert!(warnings.contains("kubelet.json"), "{warnings}");
+
+    simulation.machine.cluster.model().pods = vec![Pod::named("web")];
+    fail_for(&simulation, 90, |_| true, || Reply::new(401, ""));
+    assert!(terminate(&simulation).await >= 90);
+    assert_eq!(pods_left(&simulation), 0);
+}
+
+#[tokio::test(start_paused = true)]
 async fn an_unreadable_kubeconfig_is_not_taken_for_a_node_that_never_joined() {
     for damage in [Some("{"), None] {
         let (root, simulation) = in_service(Cloud::Aws, 3).await;

@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::Result;
 use serde_json::json;
 
-use super::registration::Registration;
+use super::registration::{self, Registration};
 use crate::host::progress;
 use crate::host::state::State;
 use crate::kube::node::Node;
@@ -59,7 +59,10 @@ pub async fn apply(
         record.taints.get_or_insert(taints);
         (record.labels, record.stale_heartbeat) = (wanted, None);
     };
-    progress::tolerate(state.update(note).await);
+    if progress::tolerate(state.update(note).await).is_none() {
+        // A drain gives up early on a node that has never been Ready.
+        progress::tolerate(registration::note_ready_in_memory(state));
+    }
     Ok(())
 }
 

@@ -7,11 +7,13 @@ use serde::{Deserialize, Serialize};
 
 use crate::apply::file::{self, write};
 use crate::apply::inspection::Inspection;
-use crate::host::Host;
 use crate::host::state::{INSTANCE_FOLDER, Record, State};
+use crate::host::{Host, files};
 use crate::kube::kubeconfig::certified_name;
 use crate::plan::file::File;
 use crate::plan::resource::{Kubelet, Node};
+
+const WAS_READY: &str = "/run/nodeboot/was-ready";
 
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "kebab-case")]
@@ -45,6 +47,11 @@ impl Record for Registration {
     const NAME: &'static str = "kubelet";
 }
 
+/// For a disk that would not take the record. It skips the queue of writes, which that may hold up.
+pub(super) fn note_ready_in_memory(state: &State) -> Result<()> {
+    files::write(&state.host.path(WAS_READY), b"", files::PRIVATE)
+}
+
 /// The kubelet that a run set up on this instance, if one did.
 pub fn kubelet(state: &State) -> Option<Kubelet> {
     let mut kubelet = state.find::<Registration>().ok()??.kubelet?;
@@ -64,7 +71,8 @@ pub fn joined_as(state: &State) -> Option<String> {
 pub fn has_joined(state: &State) -> bool {
     let saved = state.try_find::<Registration>();
     saved.map_or(true, |saved| {
-        saved.is_some_and(|it| it.taints.is_some() || it.was_lost)
+        let is_in_memory = || state.host.path(WAS_READY).exists();
+        saved.is_some_and(|it| it.taints.is_some() || it.was_lost || is_in_memory())
     })
 }
 
