@@ -9,7 +9,6 @@ use nodeboot::testing::ec2::{Ec2, INSTANCE_ID};
 use nodeboot::testing::server::{Model, Reply, Request, Server};
 use nodeboot::testing::spec::Fact;
 use serde_json::{Value, json};
-use tempfile::NamedTempFile;
 
 use super::case::{Case, Part};
 use super::side::{Side, TOKEN_PREFIX};
@@ -57,20 +56,9 @@ impl Site {
         registry.push(REPOSITORY, TAG);
 
         let authenticator = Server::start(Authenticator)?;
-        let webhook = json!({
-            "apiVersion": "v1",
-            "kind": "Config",
-            "current-context": "eks",
-            "contexts": [{ "name": "eks", "context": { "cluster": "eks" } }],
-            "clusters": [{ "name": "eks", "cluster": { "server": authenticator.url.as_str() } }],
-        });
-        let file = NamedTempFile::new()?;
-        std::fs::write(&file, webhook.to_string())?;
-        let path = file.path().display();
-        let flag = format!("--authentication-token-webhook-config-file={path}");
         Ok(Self {
             cloud: Server::start(ec2)?,
-            cluster: ControlPlane::builder().api_server_flag(flag).start(),
+            cluster: ControlPlane::builder().start_behind_authenticator(authenticator.url.as_str()),
             registry,
             silent_registry: TcpListener::bind("127.0.0.1:0")?,
             _authenticator: authenticator,

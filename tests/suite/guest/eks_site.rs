@@ -44,26 +44,6 @@ impl Model for Authenticator {
     }
 }
 
-fn cluster_behind(authenticator: &Server<Authenticator>, version: Version) -> ControlPlane {
-    let webhook = json!({
-        "apiVersion": "v1",
-        "kind": "Config",
-        "current-context": "webhook",
-        "contexts": [{ "name": "webhook", "context": { "cluster": "webhook" } }],
-        "clusters": [{ "name": "webhook", "cluster": { "server": authenticator.url.as_str() } }],
-    });
-    let file = tempfile::NamedTempFile::new().unwrap();
-    std::fs::write(&file, webhook.to_string()).unwrap();
-    let flag = format!(
-        "--authentication-token-webhook-config-file={}",
-        file.path().display()
-    );
-    ControlPlane::builder()
-        .version(version)
-        .api_server_flag(flag)
-        .start()
-}
-
 pub struct EksSite {
     pub site: Site,
     pub authenticator: Server<Authenticator>,
@@ -74,7 +54,9 @@ impl EksSite {
         let authenticator = Server::start(Authenticator::default()).unwrap();
         let site = Site {
             cloud: ec2(),
-            cluster: cluster_behind(&authenticator, version),
+            cluster: ControlPlane::builder()
+                .version(version)
+                .start_behind_authenticator(authenticator.url.as_str()),
         };
         site.cloud.model().set(Fact::Hostname, NAME);
         site.cloud.model().described.private_dns_name = NAME.to_owned();

@@ -65,6 +65,22 @@ impl ControlPlaneBuilder {
         self
     }
 
+    /// Starts it with the server at `url` judging the tokens that it does not know.
+    pub fn start_behind_authenticator(self, url: &str) -> ControlPlane {
+        let webhook = json!({
+            "apiVersion": "v1",
+            "kind": "Config",
+            "current-context": "webhook",
+            "contexts": [{ "name": "webhook", "context": { "cluster": "webhook" } }],
+            "clusters": [{ "name": "webhook", "cluster": { "server": url } }],
+        });
+        let file = tempfile::NamedTempFile::new().unwrap();
+        fs::write(&file, webhook.to_string()).unwrap();
+        let path = file.path().display();
+        self.api_server_flag(format!("--authentication-token-webhook-config-file={path}"))
+            .start()
+    }
+
     pub fn start(self) -> ControlPlane {
         let folder = TempDir::with_prefix("nodeboot-cluster-").unwrap();
         let mut cluster = ControlPlane {
