@@ -40,8 +40,7 @@ fn says_nothing(line: &str) -> bool {
 
 fn in_settings(bytes: &[u8]) -> Option<&'static str> {
     let text = String::from_utf8_lossy(bytes).replace("\r\n", "\n");
-    let Ok(documents) = yaml::documents(text.trim_start_matches('\u{feff}'), &Origin::default())
-    else {
+    let Ok(documents) = yaml::documents(&text, &Origin::default()) else {
         return Some("is not plain YAML");
     };
     let settings = documents.first()?;

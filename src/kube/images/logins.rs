@@ -204,7 +204,7 @@ impl Provider {
 fn read(path: &Path) -> Result<Option<Node>> {
     let bytes = files::read(path)?.unwrap_or_default();
     let text = String::from_utf8_lossy(&bytes).replace("\r\n", "\n");
-    let documents = yaml::documents(text.trim_start_matches('\u{feff}'), &Origin::default());
+    let documents = yaml::documents(&text, &Origin::default());
     let documents = documents.map_err(|_| anyhow!("{} is not JSON or YAML", path.display()))?;
     Ok(documents.into_iter().next())
 }
