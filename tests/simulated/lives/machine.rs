@@ -21,13 +21,7 @@ use super::witness::Witness;
 const LATENCY: Duration = Duration::from_millis(7);
 const DOWNTIME: Duration = Duration::from_secs(8);
 const SUPPLIED: &str = "/etc/nodeboot/conf.d/cluster.toml";
-const CLUSTER: &str = r#"
-[cluster]
-endpoint = "https://127.0.0.1:1"
-ca = "-----BEGIN CERTIFICATE-----\nbm90aGluZw==\n-----END CERTIFICATE-----"
-service-cidr = "10.100.0.0/16"
-bootstrap-token = "abcdef.canary0123456789"
-"#;
+const CLUSTER: &str = concat!("\n", include_str!("../../fixtures/cluster.toml"));
 
 pub struct Machine {
     pub witness: Rc<Witness>,

@@ -26,13 +26,7 @@ pub fn eventually(what: &str, done: impl FnMut() -> bool) {
 }
 
 /// A complete `[cluster]`. Nothing is at its endpoint.
-pub const CLUSTER: &str = r#"
-[cluster]
-endpoint = "https://127.0.0.1:1"
-ca = "-----BEGIN CERTIFICATE-----\nbm90aGluZw==\n-----END CERTIFICATE-----"
-service-cidr = "10.100.0.0/16"
-bootstrap-token = "abcdef.canary0123456789"
-"#;
+pub const CLUSTER: &str = concat!("\n", include_str!("../../fixtures/cluster.toml"));
 
 /// A launch hook and a termination hook, which [`Machine::in_group`] has.
 pub const LIFECYCLE: &str = r#"
