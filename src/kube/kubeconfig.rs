@@ -141,7 +141,7 @@ impl<'a> Kubeconfig<'a> {
         let bytes =
             files::read(&host.path(path))?.with_context(|| format!("there is no {path}"))?;
         let saved = String::from_utf8_lossy(&bytes);
-        let documents = yaml::documents(saved.trim_start_matches('\u{feff}'), &Origin::whole(path));
+        let documents = yaml::documents(&saved, &Origin::whole(path));
         let documents = documents.map_err(|problem| anyhow!("{problem}"))?;
         let (cluster, user) = (documents.first().and_then(current_entries))
             .with_context(|| format!("{path} names no cluster and user"))?;

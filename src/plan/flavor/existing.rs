@@ -146,7 +146,7 @@ pub fn flag_values<'a>(arguments: &'a [String], names: &[&str]) -> Vec<&'a str> 
 /// A file that is broken is for its own reader to complain about.
 pub fn documents(host: &dyn HostInventory, path: &str) -> Vec<Node> {
     let text = host.read(path).unwrap_or_default().replace("\r\n", "\n");
-    yaml::documents(text.trim_start_matches('\u{feff}'), &Origin::default()).unwrap_or_default()
+    yaml::documents(&text, &Origin::default()).unwrap_or_default()
 }
 
 pub fn values(host: &dyn HostInventory, path: &str) -> Vec<Value> {

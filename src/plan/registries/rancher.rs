@@ -61,7 +61,7 @@ pub fn files(inputs: &Inputs, form: &RancherForm, text: &str) -> Result<Files, K
 }
 
 pub fn read(path: &str, text: &str) -> Result<Value, KeyProblem> {
-    let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n");
+    let text = text.replace("\r\n", "\n");
     let unreadable = || refusal(format!("{path} is not YAML"), "mend it");
     let mut documents = yaml::documents(&text, &Origin::default()).map_err(|_| unreadable())?;
     let Some(first) = documents.first_mut() else {
