@@ -87,18 +87,25 @@ echo '[host."https://mirror.invalid"]' >/etc/containerd/certs.d/docker.io/hosts.
 "#;
 
 impl Case {
-    /// Settings that are baked in cost nothing, so their floor is that of `Alone`. In Debian's
-    /// order, nodeadm's units form cycles.
+    /// In Debian's order, nodeadm's units form cycles.
     pub fn sides(self) -> &'static [Side] {
         match self {
-            Self::Volume => &[Side::Nodeboot, Side::Nodeadm, Side::WeightedFloor],
-            Self::Declared | Self::Shell => &[Side::Nodeboot, Side::Nodeadm],
+            Self::Volume | Self::Shell => &[Side::Nodeboot, Side::Nodeadm, Side::WeightedFloor],
+            Self::Declared => &[Side::Nodeboot, Side::Nodeadm],
             Self::DebianOrder => &[Side::Nodeboot, Side::Floor],
             Self::RegistryDown | Self::RegistrySilent | Self::RegistryRefusing => &[Side::Nodeboot],
             Self::Image | Self::SlowDisk | Self::OneProcess => {
                 &[Side::Nodeboot, Side::Nodeadm, Side::Floor]
             }
             Self::Alone => Side::value_variants(),
+        }
+    }
+
+    /// The case whose floor is this one's. Settings that are baked in cost nothing.
+    pub fn floor(self) -> Self {
+        match self {
+            Self::Declared => Self::Alone,
+            _ => self,
         }
     }
 
@@ -157,16 +164,21 @@ impl Case {
 
     /// What the floor's image does in place of reading user data.
     pub fn bake(self, image: GuestBuilder) -> GuestBuilder {
-        if self != Self::Volume {
-            return image;
-        }
-        let unit = "[Unit]\nBefore=containerd.service\n\
-                    [Service]\nType=oneshot\nExecStart=/usr/local/bin/volume\n\
-                    [Install]\nWantedBy=multi-user.target\n";
+        let (script, after) = match self {
+            Self::Volume => (VOLUME_BY_SHELL, "basic.target"),
+            // A user's script counts on the users, the host name and the grown root filesystem.
+            Self::Shell => (SETTINGS_BY_SHELL, "cloud-init-network.service"),
+            _ => return image,
+        };
+        let unit = format!(
+            "[Unit]\nAfter={after}\nBefore=containerd.service\n\
+             [Service]\nType=oneshot\nExecStart=/usr/local/bin/baked\n\
+             [Install]\nWantedBy=multi-user.target\n"
+        );
         image
-            .executable("/usr/local/bin/volume", VOLUME_BY_SHELL)
-            .file("/usr/lib/systemd/system/volume.service", unit)
-            .enable("volume.service")
+            .executable("/usr/local/bin/baked", script)
+            .file("/usr/lib/systemd/system/baked.service", unit)
+            .enable("baked.service")
     }
 
     /// A boot counts only if it did what the case asks.

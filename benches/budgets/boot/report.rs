@@ -40,7 +40,21 @@ impl Results {
                 cells.each_ref().map(String::as_str),
             );
         }
-        table
+        table + &self.floors()
+    }
+
+    /// Each floor as a share of nodeadm's time, to show whether a budget can be met at all.
+    fn floors(&self) -> String {
+        let lines = self.0.keys().filter_map(|&(case, side)| {
+            let budget = case.budget(side).filter(|_| side == Side::Nodeadm)?;
+            let floor = self.median(case.floor(), Side::WeightedFloor, case.moment())?;
+            let share = floor / self.median(case, side, case.moment())?;
+            let case = name(&case);
+            Some(format!(
+                "\n{case}: the weighted floor takes {share:.2} of nodeadm's time, and the budget is {budget:.2}."
+            ))
+        });
+        String::from_iter(lines) + "\n"
     }
 
     /// nodeboot against each other side that was booted, and against itself with no `[images]`.
