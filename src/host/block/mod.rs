@@ -45,7 +45,12 @@ pub struct Disk {
 impl Disk {
     /// The whole disk of this kernel name.
     pub fn named(host: &Host, name: &str) -> Option<Self> {
-        let mut disk = Self::read(host, host.kernel_path("/sys/block").join(name))?;
+        Self::read(host, host.kernel_path("/sys/block").join(name)).map(|it| it.described(host))
+    }
+
+    /// A whole disk with what it reports of itself, and with its partitions.
+    fn described(self, host: &Host) -> Self {
+        let mut disk = self;
         disk.model = disk.attribute("device/model");
         disk.serial = (disk.attribute("serial"))
             .or_else(|| disk.attribute("device/serial"))
@@ -59,16 +64,16 @@ impl Disk {
             .or_else(|| disk.attribute("md/uuid"))
             .or_else(|| disk.attribute("loop/backing_file"));
         let children = names_in(&disk.sys).into_iter();
-        disk.partitions = (children.filter(|child| child.starts_with(name)))
+        disk.partitions = (children.filter(|child| child.starts_with(&disk.name)))
             .filter_map(|child| {
                 let mut partition = Self::read(host, disk.sys.join(child))?;
                 let index = partition.attribute("partition")?;
                 partition.key = disk.key.as_ref().map(|key| format!("{key} part {index}"));
-                partition.parent = Some(name.to_owned());
+                partition.parent = Some(disk.name.clone());
                 Some(partition)
             })
             .collect();
-        Some(disk)
+        disk
     }
 
     fn read(host: &Host, sys: PathBuf) -> Option<Self> {
@@ -138,9 +143,9 @@ pub fn padded_text(bytes: &[u8]) -> Option<String> {
 pub fn list(host: &Host) -> Result<Vec<Disk>> {
     let folder = host.kernel_path("/sys/block");
     fs::metadata(&folder).with_context(|| format!("cannot read {}", folder.display()))?;
-    let disks = names_in(&folder).into_iter();
-    let disks = disks.filter_map(|name| Disk::named(host, &name));
-    Ok(disks.filter(|disk| disk.size > 0).collect())
+    let disks = files::list(&folder).into_iter();
+    let disks = disks.filter_map(|sys| Disk::read(host, sys).filter(|disk| disk.size > 0));
+    Ok(disks.map(|disk| disk.described(host)).collect())
 }
 
 /// The disk or partition that a path leads to, through links or by its device number.
