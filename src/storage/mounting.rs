@@ -17,12 +17,11 @@ use super::run::Run;
 use super::writers;
 use crate::host::block::mounts::Mounts;
 use crate::host::process::Program;
+use crate::host::process::mount::{PlainMount, TIMEOUT};
 use crate::host::{progress, retry};
 use crate::plan::systemd::unit_name;
 use crate::spec::volume::MountPoint;
 
-/// A mount may have a long log to replay, and an unmount much to write.
-const TIMEOUT: Duration = Duration::from_secs(600);
 const BUSY_TIMEOUT: Duration = Duration::from_secs(5);
 const MOST_COPIES: usize = 2;
 
@@ -249,8 +248,21 @@ impl Mounting<'_> {
     }
 
     async fn mount_on(&self, target: &Path) -> Result<()> {
-        let mount = Program::new("mount").args(["-t", self.job.volume.filesystem.word()]);
+        let kind = self.job.volume.filesystem.word();
         let options = self.job.mount_options(&self.settled);
+        let device = &self.provided.device;
+        // The program is slower, but it knows the options and the names of logical volumes, and
+        // says more of what is wrong with an old filesystem.
+        if options.is_empty() && device.is_plain() && self.provided.formatted.is_some() {
+            let mount = PlainMount {
+                kind,
+                device: device.node.clone(),
+                target: target.to_owned(),
+                lock: self.run.tool_lock().await?.share()?,
+            };
+            return self.run.host.programs.mount(mount).await;
+        }
+        let mount = Program::new("mount").args(["-t", kind]);
         let given = (!options.is_empty()).then(|| ["-o".to_owned(), options.join(",")]);
         let mount = self.on_device(mount.args(given.into_iter().flatten()));
         self.run.tool(mount.arg(target)).await.map(drop)

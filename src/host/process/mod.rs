@@ -1,5 +1,6 @@
 //! Child processes: started without a shell, and never waited for without a deadline.
 
+pub mod mount;
 pub mod script;
 
 use std::ffi::OsString;
@@ -17,6 +18,8 @@ use tokio::io::{AsyncRead, AsyncReadExt};
 use tokio::process::Command;
 
 use super::progress;
+use super::worker::Workers;
+use mount::PlainMount;
 use script::Script;
 
 const OUTPUT_LIMIT: u64 = 8 << 20;
@@ -127,6 +130,13 @@ pub fn ending(status: ExitStatus) -> String {
 pub trait Runner {
     async fn run(&self, program: Program) -> Result<Output>;
 
+    /// A made-up machine sees it as the program, so that it never reaches the real kernel.
+    async fn mount(&self, mount: PlainMount) -> Result<()> {
+        let program = mount.into_program();
+        let shown = program.to_string();
+        self.run(program).await?.success(&shown).map(drop)
+    }
+
     /// Starts a user's script in `folder`. Its output goes to the log under `name`.
     fn start_script(&self, name: &str, program: Program, folder: &Path) -> Result<Box<dyn Script>>;
 }
@@ -161,6 +171,15 @@ impl Runner for RealRunner {
             stderr: text(&stderr),
             binary_stdout: str::from_utf8(&stdout).is_err().then_some(stdout),
         })
+    }
+
+    async fn mount(&self, mount: PlainMount) -> Result<()> {
+        await_program(
+            "mount",
+            mount::TIMEOUT,
+            Workers::THREADS.run(|| mount.call()),
+        )
+        .await?
     }
 
     fn start_script(&self, name: &str, program: Program, folder: &Path) -> Result<Box<dyn Script>> {

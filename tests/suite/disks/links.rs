@@ -45,6 +45,8 @@ fn a_child_by_way_of_a_link_is_mounted_after_its_parent() {
         "ln -s data/child link",
     ] {
         let (disks, rig) = with_volumes(script, &["/link", "/data"]);
+        // The parent is the slower, whether it is formatted or reused.
+        rig.wrap("mkfs.xfs", "[[ ${!#} != */nvme1n1 ]] || sleep 0.5");
         rig.wrap("mount", "[[ ${!#} != */data ]] || sleep 0.5");
         let expected = [
             format!("/data xfs {}", disks[1].path),

@@ -50,6 +50,40 @@ fn parents_mount_first_and_only_own_lines_are_touched() {
 
 #[test]
 #[ignore = "needs root and loop devices; run tests/run"]
+fn a_new_filesystem_is_mounted_without_the_program_and_just_as_it_would_be() {
+    for filesystem in ["xfs", "ext4"] {
+        let volume = format!("{{ serial = 'one', mount = '/data', filesystem = '{filesystem}' }}");
+        let (disk, rig) = (Loop::blank(), Rig::new(&volume));
+        rig.attach("vdb", &disk, "one");
+        rig.wrap("mount", "");
+        let boot = || {
+            rig.run().exits(0);
+            let listed = rig.sh("findmnt -no SOURCE,FSTYPE,OPTIONS \"$PWD/data\"");
+            rig.reboot();
+            (listed, rig.read("testbed/calls").lines().count())
+        };
+        let (by_call, programs) = boot();
+        assert_eq!(programs, 0);
+        assert_eq!(boot(), (by_call, 1));
+    }
+}
+
+#[test]
+#[ignore = "needs root and loop devices; run tests/run"]
+fn a_new_filesystem_that_the_kernel_refuses_fails_by_name() {
+    let volume = "{ serial = 'one', mount = '/data' }";
+    let (disk, rig) = (Loop::blank(), Rig::new(volume));
+    rig.attach("vdb", &disk, "one");
+    // Stands for a mkfs that turns on features which the kernel does not know.
+    rig.wrap("mkfs.xfs", "exit 0");
+    (rig.run().exits(1))
+        .says(&format!("cannot mount the xfs of {} on ", disk.path))
+        .says("the kernel has refused it; see dmesg");
+    assert!(rig.mounts().is_empty() && rig.own_lines().is_empty());
+}
+
+#[test]
+#[ignore = "needs root and loop devices; run tests/run"]
 fn someone_elses_mount_is_named_and_never_hidden() {
     let (theirs, blank) = (Loop::with_marker("ext4"), Loop::blank());
     for mount in ["/mnt/data", "/mnt"] {

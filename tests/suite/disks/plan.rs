@@ -106,7 +106,9 @@ fn plan_names_each_mount_growth_and_change_of_owner_that_run_then_makes() {
         assert_eq!(plan["volumes"][0]["steps"], json!(steps));
         assert_eq!(rig.sh("cut -d' ' -f1 testbed/calls | xargs"), programs);
     };
-    follows("owner = '1'", &["mount /data", "chown 1"], "mount chown");
+    // A new filesystem is mounted without the program.
+    follows("owner = '1'", &["mount /data", "chown 1"], "chown");
+    assert_eq!(rig.mounts(), [format!("/data xfs {}", disk.path)]);
     follows(
         "owner = '2', mode = '0700'",
         &["chown 2", "chmod 0700"],
