@@ -12,6 +12,7 @@ use crate::agent::units::{self, Holds};
 use crate::agent::{boot, images, watch};
 use crate::host::Host;
 use crate::host::lock::{self, Lock};
+use crate::host::process::caller;
 use crate::plan::inputs::Skip;
 use crate::spec::word;
 
@@ -70,8 +71,7 @@ async fn boot_and_pull(options: &Options, holds: Holds) -> Result<()> {
 
 /// Whether one of nodeboot's own scripts called us. Its run has the lock until we return.
 fn is_within_a_run(host: &Host) -> Result<bool> {
-    let is_script = host.variables.get("NODEBOOT_STAGE").is_some();
-    Ok(is_script && Lock::named(host, lock::MACHINE)?.try_take()?.is_none())
+    Ok(caller::is_own_script(host) && Lock::named(host, lock::MACHINE)?.try_take()?.is_none())
 }
 
 #[derive(Args)]

@@ -13,6 +13,7 @@ use crate::agent::units::Hold;
 use crate::apply::cloud_init::TIMEOUT;
 use crate::apply::eks_image::RUN_UNIT_REACHED;
 use crate::host::lock::{self, Lock};
+use crate::host::process::caller;
 use crate::host::state::State;
 use crate::host::systemd::systemctl;
 use crate::host::{Host, files, progress, retry};
@@ -22,8 +23,6 @@ use crate::input::{BadConfiguration, Handover};
 use crate::plan::systemd::RUN_UNIT;
 use crate::plan::{self, gate};
 
-/// Set for nodeboot's own scripts. Their run is waiting for them, and plans again when they end.
-const STAGE_VARIABLE: &str = "NODEBOOT_STAGE";
 /// How long the lock must be free before it is believed that no run is about to take it.
 const IDLE: Duration = Duration::from_millis(300);
 /// The same once a run has been asked for.
@@ -108,8 +107,8 @@ pub async fn hand_over(
         check_alone()?;
     }
     let new = Some(call).filter(|it| it.has_settings());
-    // Another call may be waiting for the run, which is waiting for this one.
-    if host.variables.get(STAGE_VARIABLE).is_some() {
+    // Its run is waiting for it, and plans again when it ends. Another call may be waiting for that.
+    if caller::is_own_script(host) {
         if new.is_some() {
             super::save(state, new).await?;
         }
@@ -195,7 +194,7 @@ impl Caller {
             .find_map(|process| {
                 let read = |name| std::fs::read(process.join(name)).ok();
                 read("comm").filter(|name| name == b"systemctl\n")?;
-                let (line, variables) = (read("cmdline")?, read("environ").unwrap_or_default());
+                let line = read("cmdline")?;
                 let words = Vec::from_iter(line.split(|byte| *byte == 0).flat_map(str::from_utf8));
                 let has = |any: &[&str]| words.iter().any(|word| any.contains(word));
                 let waits = has(&["nodeadm-run", "nodeadm-run.service"])
@@ -207,9 +206,8 @@ impl Caller {
                         "--now",
                     ])
                     && !has(&["--no-block"]);
-                let mut variables = variables.split(|byte| *byte == 0);
                 waits.then(|| {
-                    if variables.any(|it| it.starts_with(STAGE_VARIABLE.as_bytes())) {
+                    if caller::is_of_own_script(host, process) {
                         Self::OwnScript
                     } else {
                         Self::Other

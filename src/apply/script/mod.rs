@@ -12,6 +12,7 @@ use tokio::time::{Instant, timeout};
 use super::Executor;
 use super::inspection::{Change, Inspection};
 use super::node::registration;
+use crate::host::process::caller::STAGE_VARIABLE;
 use crate::host::process::{self, Program, script::kill_orphan};
 use crate::host::state::{BOOT_FOLDER, SHORT_WAIT};
 use crate::host::{files, progress, systemd};
@@ -178,7 +179,7 @@ async fn execute(executor: &Executor, script: &Script, reboot_request: &Path) ->
     let given = facts.chain(executor.variables.clone()).chain(joined);
     (program.variables).extend(given.map(|(name, value)| (name, value.replace('\0', ""))));
     program.variables.extend([
-        ("NODEBOOT_STAGE".to_owned(), word(&script.stage)),
+        (STAGE_VARIABLE.to_owned(), word(&script.stage)),
         (
             "NODEBOOT_REBOOT_FILE".to_owned(),
             reboot_request.display().to_string(),

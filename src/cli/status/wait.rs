@@ -8,6 +8,7 @@ use tokio::time::Instant;
 use crate::agent::recorder::REFRESH;
 use crate::agent::report::{BOOT, Report, RunResult};
 use crate::apply::cloud_init;
+use crate::host::process::caller;
 use crate::host::progress::Outcome;
 use crate::host::{Host, retry};
 
@@ -49,7 +50,10 @@ pub async fn for_boot(host: &Host, timeout: Duration) -> Result<()> {
 /// Whether the step under way is the script, or the part for cloud-init, that started us.
 fn awaits_us(host: &Host, report: &Report) -> bool {
     let mut running = (report.steps.iter()).filter(|step| step.outcome == Outcome::Running);
-    let stage = host.variables.get("NODEBOOT_STAGE");
+    let stage = host.variables.get(caller::STAGE_VARIABLE);
+    if stage.is_none() && caller::is_beneath_run(host) {
+        return true;
+    }
     running.any(|step| match step.name.split_once(' ') {
         Some((first, _)) => stage.as_deref() == Some(first),
         None => step.name == "cloud-init" && cloud_init::is_our_caller(host),

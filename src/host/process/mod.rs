@@ -1,5 +1,6 @@
 //! Child processes: started without a shell, and never waited for without a deadline.
 
+pub mod caller;
 pub mod mount;
 pub mod script;
 

@@ -217,15 +217,38 @@ fn a_hook_is_not_continued_as_a_plain_vms_while_a_script_may_yet_call() {
 
 #[test]
 fn one_of_nodeboots_own_scripts_may_call_without_waiting_for_itself() {
-    let machine = joining(&labelled("team=a"));
-    let call = format!(
-        "{} stand-in bootstrap.sh --root \"$NODEBOOT_ROOT\" -- prod --kubelet-extra-args \
-         --node-labels=team=b",
-        env!("CARGO_BIN_EXE_nodeboot")
+    // `sudo` drops the variables too.
+    for wrapper in ["", "env -i", "exec env -i"] {
+        let machine = joining(&labelled("team=a"));
+        let call = format!(
+            "{wrapper} {} stand-in bootstrap.sh --root \"$NODEBOOT_ROOT\" -- prod \
+             --kubelet-extra-args --node-labels=team=b",
+            env!("CARGO_BIN_EXE_nodeboot")
+        );
+        machine.configure(&script("join", "pre-bootstrap", &call));
+        machine.nodeboot("run").exits(0);
+        assert!(machine.kubelet_flags().contains("team=b"));
+    }
+}
+
+#[test]
+fn nor_does_a_script_that_has_lost_its_variables_wait_for_its_run_in_any_other_way() {
+    let nodeboot = |words: &str| {
+        let program = env!("CARGO_BIN_EXE_nodeboot");
+        format!("env -u NODEBOOT_STAGE {program} {words} --root \"$NODEBOOT_ROOT\"")
+    };
+    let restart = format!(
+        "mkdir -p proc/77; cd proc/77; echo systemctl > comm; echo \"PPid: $PPID\" > status\n\
+         printf 'systemctl\\0restart\\0nodeadm-run' > cmdline\n{}",
+        nodeboot("stand-in nodeadm-run")
     );
-    machine.configure(&script("join", "pre-bootstrap", &call));
-    machine.nodeboot("run").exits(0);
-    assert!(machine.kubelet_flags().contains("team=b"));
+    let wait = format!("! {} 2> said; grep waiting said", nodeboot("status --wait"));
+    for body in [nodeboot("run"), restart, wait] {
+        let machine = joining(&labelled("team=a"));
+        machine.configure(&script("calls", "pre-kubelet", &body));
+        machine.nodeboot("run").exits(0);
+        assert!(machine.kubelet_runs());
+    }
 }
 
 #[test]
