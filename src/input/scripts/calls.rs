@@ -87,6 +87,12 @@ fn texts(words: &[Word]) -> Vec<String> {
     words.iter().map(|word| word.text.clone()).collect()
 }
 
+/// Of the words before a program's name. What `sudo` keeps is up to the image.
+fn may_drop_variables(word: &Word) -> bool {
+    let name = word.text.rsplit('/').next().unwrap_or_default();
+    ["sudo", "-", "-i", "--ignore-environment", "-c"].contains(&name)
+}
+
 /// The file that a command writes afresh.
 fn replaced(command: &Command) -> Option<&str> {
     match invocation(command) {
@@ -126,7 +132,7 @@ impl Before<'_> {
         let variable = |name: &str| self.variable(name, command);
         let is_doubtful = |name: &&str| uses(name) > usize::from(variable(name).is_some());
         if let Some(name) = tool.variables().find(is_doubtful) {
-            return Err(format!("{name} is not literal"));
+            return Err(format!("{name} is not literal, or may not reach it"));
         }
         let mut call = Call::new(tool, texts(words), variable);
         for path in call.paths() {
@@ -148,7 +154,17 @@ impl Before<'_> {
     fn variable(&self, name: &str, call: &Command) -> Option<String> {
         let is_export = |it: &&Command| invocation(it).0 == "export" && !it.is_conditional;
         let exports = self.of_this_script.iter().copied().filter(is_export);
-        let mut words = exports.chain([call]).flat_map(|command| &command.words);
+        let (_, arguments) = invocation(call);
+        let lead_in = call.words.len().saturating_sub(arguments.len());
+        let dropped = call
+            .words
+            .iter()
+            .take(lead_in)
+            .rposition(may_drop_variables);
+        let exported = exports
+            .filter(|_| dropped.is_none())
+            .flat_map(|it| &it.words);
+        let mut words = exported.chain(call.words.iter().skip(dropped.unwrap_or(0)));
         words.find_map(|word| {
             let (_, value) = assignment(word).filter(|it| it.0 == name && !word.expands)?;
             Some(value.to_owned())

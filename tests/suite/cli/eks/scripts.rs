@@ -161,6 +161,7 @@ fn a_literal_call_is_translated_however_it_is_written() {
         format!("#!/bin/sh\necho nodeadm init\ntee /n <<E\n{config}E\nnodeadm -d -c file:///n init"),
         bootstrap(&format!("prod {extra}")).replace('\n', "\r\n"),
         bootstrap("prod").replace("set -o xtrace", "export KUBELET_EXTRA_ARGS=--node-labels=team=a"),
+        "#!/bin/sh\nsudo KUBELET_EXTRA_ARGS=--node-labels=team=a /etc/eks/bootstrap.sh prod".to_owned(),
         "#cloud-config\nruncmd:\n- [/etc/eks/bootstrap.sh, prod, --kubelet-extra-args, --node-labels=team=a]".to_owned(),
         multipart(&["#!/bin/sh\n# /etc/eks/bootstrap.sh old", &bootstrap(&format!("prod {extra}"))]),
     ] {
@@ -225,6 +226,14 @@ fn a_call_that_only_the_node_can_know_is_said_to_be_so_and_nothing_of_it_is_gues
         (
             "if a; then export IP_FAMILY=ipv6; fi\n/etc/eks/bootstrap.sh prod",
             "IP_FAMILY is not",
+        ),
+        (
+            "export IP_FAMILY=ipv6\nsudo /etc/eks/bootstrap.sh prod",
+            "IP_FAMILY is not literal, or may not reach it",
+        ),
+        (
+            "IP_FAMILY=ipv6 env -i /etc/eks/bootstrap.sh prod",
+            "IP_FAMILY is not literal, or may not reach it",
         ),
         (
             "set -a\nIP_FAMILY=ipv6\n/etc/eks/bootstrap.sh prod",
