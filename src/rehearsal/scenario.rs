@@ -74,7 +74,7 @@ pub async fn play(
 ) -> Result<Played> {
     let (spec, scenario) = (&configuration.loaded.spec, request.scenario);
     for fault in faults {
-        if let Some(lacking) = fault.lacks(request.cloud, scenario, spec) {
+        if let Some(lacking) = fault.lacks(request.cloud, scenario, &configuration.loaded) {
             let why = format!("the fault {} needs {lacking}", fault.name());
             bail!(BadConfiguration::new(why));
         }

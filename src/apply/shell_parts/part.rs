@@ -30,16 +30,9 @@ pub struct Part {
 }
 
 impl Part {
-    /// What cloud-init would run: the executable files of one folder, in order of name.
     pub fn all_in(folder: &Path) -> Result<Vec<Self>> {
-        let is_program = |path: &PathBuf| {
-            (path.metadata()).is_ok_and(|it| it.is_file() && it.permissions().mode() & 0o111 != 0)
-        };
         let (mut parts, mut digests) = (Vec::new(), Vec::new());
-        for path in files::list(&folder.join("scripts"))
-            .into_iter()
-            .filter(is_program)
-        {
+        for path in programs_in(folder) {
             let bytes = files::read(&path)?.unwrap_or_default();
             let digest = manifest::digest(&bytes);
             let twins = digests.iter().filter(|it| **it == digest).count();
@@ -103,6 +96,24 @@ impl Part {
             .with("NODEBOOT_MARK", &self.mark.to_string_lossy());
         script::apply(&executor, &self.script).await
     }
+}
+
+/// What cloud-init would run: the executable files of one folder, in order of name.
+///
+/// It saves the user data and then the parts on each boot, but leaves the file of a part that has
+/// been taken out. So once it has saved any, those that are older than the user data are no more.
+fn programs_in(folder: &Path) -> Vec<PathBuf> {
+    let written = |path: &Path| path.metadata().and_then(|it| it.modified()).ok();
+    let saved = written(&folder.join("user-data.txt"));
+    let mut programs = files::list(&folder.join("scripts"));
+    programs.retain(|path| {
+        (path.metadata()).is_ok_and(|it| it.is_file() && it.permissions().mode() & 0o111 != 0)
+    });
+    let is_current = |path: &PathBuf| written(path) >= saved;
+    if programs.iter().any(is_current) {
+        programs.retain(is_current);
+    }
+    programs
 }
 
 pub async fn set_mark(host: &Host, path: PathBuf) -> Result<()> {

@@ -6,7 +6,7 @@ use crate::document::tree::Origin;
 use crate::input::envelope::Part;
 
 /// A stand-in returns before the kubelet's files are written if nodeboot is waiting for its caller.
-const HANDING_OVER: [&str; 2] = ["nodeadm", "bootstrap.sh"];
+const HANDING_OVER: [&str; 3] = ["nodeadm", "nodeadm-run", "bootstrap.sh"];
 /// nodeboot starts a script again if it was cut short, so one of these could loop.
 const STOPPING: [&str; 6] = ["reboot", "shutdown", "poweroff", "halt", "kexec", "telinit"];
 
@@ -16,19 +16,9 @@ pub fn hindrance(part: &Part, text: &str, commands: &[(Origin, Command)]) -> Opt
         let kind = header.split([':', ';']).nth(1).unwrap_or_default();
         has_words(header, "content-type") && kind.trim().eq_ignore_ascii_case("text/x-shellscript")
     };
-    // A word counts wherever it stands, since any wrapper may run it and waiting is always safe.
-    let words = |command: &Command| {
-        let pieces = command
-            .words
-            .iter()
-            .flat_map(|it| it.text.split([' ', '\n', ';', '&', '|']));
-        let names = pieces.filter_map(|it| it.rsplit('/').next());
-        Vec::from_iter(names.map(|it| it.trim_end_matches(".target").to_owned()))
-    };
-    let acts = |it: &&Command| !["echo", "printf", "logger"].contains(&invocation(it).0);
-    let words = Vec::from_iter(commands.iter().map(|it| &it.1).filter(acts).flat_map(words));
-    let has_any = |names: &[&str]| words.iter().any(|it| names.contains(&it.as_str()));
-    let is_runlevel = |pair: &[String]| pair == ["init", "6"] || pair == ["init", "0"];
+    let words = names_in(commands);
+    let has_any = |names: &[&str]| words.iter().any(|it| names.contains(it));
+    let is_runlevel = |pair: &[&str]| pair == ["init", "6"] || pair == ["init", "0"];
     if !part.headers.iter().any(is_script_type) || !text.starts_with("#!") {
         Some("is not a plain script")
     } else if has_any(&HANDING_OVER) {
@@ -38,4 +28,27 @@ pub fn hindrance(part: &Part, text: &str, commands: &[(Origin, Command)]) -> Opt
     } else {
         None
     }
+}
+
+/// All that could name a program or a unit. A word counts wherever it stands, since any wrapper may
+/// run it and waiting is always safe. Only literal text that is just printed is left out.
+fn names_in(commands: &[(Origin, Command)]) -> Vec<&str> {
+    let is_break = |it: char| !it.is_alphanumeric() && !"/._-".contains(it);
+    let mut names = Vec::new();
+    for (index, (_, command)) in commands.iter().enumerate() {
+        let is_read = commands.get(index + 1).is_some_and(|next| {
+            next.1.is_piped && !["tee", "logger"].contains(&invocation(&next.1).0)
+        });
+        let only_prints = ["echo", "printf", "logger"].contains(&invocation(command).0) && !is_read;
+        for word in command.words.iter().chain(&command.here_document) {
+            if word.expands || !only_prints {
+                let paths = word.text.split(is_break).filter(|it| !it.is_empty());
+                let last = paths.filter_map(|it| it.rsplit('/').next());
+                names.extend(
+                    last.map(|it| it.trim_end_matches(".target").trim_end_matches(".service")),
+                );
+            }
+        }
+    }
+    names
 }

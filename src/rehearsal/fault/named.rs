@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use super::replies::{BadReply, Service};
 use super::{Fault, Trouble};
+use crate::input::Loaded;
 use crate::plan::resource::Volumes;
 use crate::rehearsal::clouds::{Scenario, has_api};
 use crate::spec::{Cloud, Spec, Stage};
@@ -122,8 +123,8 @@ impl NamedFault {
     }
 
     /// What is missing for it to strike, if anything. A rehearsal must not pass for want of it.
-    pub fn lacks(self, cloud: Cloud, scenario: Scenario, spec: &Spec) -> Option<&'static str> {
-        let has_notice = scenario.notice().is_some();
+    pub fn lacks(self, cloud: Cloud, scenario: Scenario, loaded: &Loaded) -> Option<&'static str> {
+        let (spec, has_notice) = (&loaded.spec, scenario.notice().is_some());
         let would_run =
             |stage| stage != Stage::Failed && (has_notice || stage != Stage::PreTerminate);
         match self.fault(cloud) {
@@ -133,6 +134,7 @@ impl NamedFault {
             Fault::AbsentDisks | Fault::OccupiedDisk | Fault::Tool(..) => {
                 (Volumes::of(spec, None).selectors().is_empty()).then_some("a volume")
             }
+            Fault::Scripts(_) if loaded.has_early_scripts() => None,
             Fault::Scripts(_) => (!spec.scripts.iter().any(|it| would_run(it.stage)))
                 .then_some("a script that runs in this scenario"),
             Fault::Replies(Service::CloudApi, ..) => {

@@ -2,6 +2,7 @@
 
 use std::fs::{self, Permissions};
 use std::os::unix::fs::{PermissionsExt, symlink};
+use std::time::SystemTime;
 
 use serde_json::{Value, json};
 
@@ -25,6 +26,14 @@ fn node(config: &str, scripts: &[&str]) -> Machine {
 fn give(machine: &Machine, scripts: &[&str]) {
     let parts = Vec::from_iter(scripts.iter().map(|it| format!("#!/bin/sh\n{it}")));
     let user_data = multipart(&Vec::from_iter(parts.iter().map(String::as_str)));
+    for earlier in fs::read_dir(machine.path(&format!("{FOLDER}/scripts")))
+        .into_iter()
+        .flatten()
+    {
+        let file = fs::File::open(earlier.unwrap().path()).unwrap();
+        file.set_modified(SystemTime::UNIX_EPOCH).unwrap();
+    }
+    machine.write(&format!("{FOLDER}/user-data.txt"), &user_data);
     machine.cloud.model().user_data = Some(user_data.into());
     for (number, part) in (1..).zip(&parts) {
         // By way of `program`, so that no other thread's child holds the file open.
@@ -178,6 +187,31 @@ fn edited_user_data_repeats_no_part_and_adds_none_once_all_have_run() {
 }
 
 #[test]
+fn a_part_that_is_taken_out_of_the_user_data_is_gone_though_cloud_init_leaves_its_file() {
+    let [one, two] = ["echo one >> trace", "echo two >> trace"];
+    for scripts in [[one, two, "exit 1"], [one, "exit 1", two]] {
+        let machine = node(OPT_IN, &scripts);
+        machine.configure(&[OPT_IN, CLUSTER].concat());
+        machine.nodeboot("run").exits(1);
+        give(&machine, &[one, two]);
+        reboot(&machine);
+        machine.nodeboot("run").exits(0);
+        assert_eq!(machine.trace(), "one two");
+    }
+}
+
+#[test]
+fn no_part_is_lost_to_a_clock_that_was_set_back_once_the_user_data_was_saved() {
+    let machine = node(OPT_IN, &["echo one >> trace"]);
+    give(&machine, &[]);
+    let user_data = multipart(&["#!/bin/sh\necho one >> trace"]);
+    machine.write(&format!("{FOLDER}/user-data.txt"), &user_data);
+    machine.cloud.model().user_data = Some(user_data.into());
+    machine.nodeboot("run").exits(0);
+    assert_eq!(machine.trace(), "one");
+}
+
+#[test]
 fn a_reboot_that_a_part_asks_for_comes_before_the_next_part_even_after_a_kill() {
     let asking =
         "until test -e go; do sleep 0.05; done; touch $NODEBOOT_REBOOT_FILE; echo one >> trace";
@@ -326,7 +360,16 @@ fn check_says_whether_the_parts_would_run_early_and_if_not_why() {
             "reboots or stops",
         ),
         ("#!/bin/sh\nbash -c 'sleep 5; reboot' &", "reboots or stops"),
-        ("#!/bin/sh\ninit 6", "reboots or stops"),
+        ("#!/bin/sh\ninit\t6", "reboots or stops"),
+        ("#!/bin/sh\nbash <<E\nreboot\nE", "reboots or stops"),
+        ("#!/bin/sh\necho reboot | at now", "reboots or stops"),
+        ("#!/bin/sh\necho reboot | tee /l", "run early by nodeboot"),
+        ("#!/bin/sh\nsh -c '(reboot)'", "reboots or stops"),
+        ("#!/bin/sh\necho \"$(nodeadm init)\"", "calls nodeadm"),
+        (
+            "#!/bin/sh\nsystemctl restart nodeadm-run.service",
+            "calls nodeadm",
+        ),
         ("#!/bin/sh\nretry 3 nodeadm init", "calls nodeadm"),
         (
             "#!/bin/sh\n/etc/eks/bootstrap.sh prod",
@@ -344,4 +387,6 @@ fn a_rehearsal_plays_them_as_scripts() {
     played.says("pre-kubelet user-data/part-001");
     let really = on_files("rehearse --run-scripts", &files).exits(1);
     really.says("exited with status 7");
+    let failing = on_files("rehearse --fault failing-script", &files);
+    failing.says("user-data/part-001: it exited with status 1");
 }

@@ -31,6 +31,9 @@ fn runs_each_part_to_its_end_once(system: System) {
     guest.sh("systemctl kill --kill-who=main --signal=KILL nodeboot");
     guest.wait_until_sh(&starts(2));
     await_cloud_init(&guest);
+    // As if the user data had once had more parts. cloud-init leaves such a file where it is.
+    let leftover = "/var/lib/cloud/instance/scripts/part-009";
+    guest.sh(&format!("install -m 700 /bin/false {leftover}; sync"));
     guest.power_cut();
 
     guest.boot();
@@ -40,7 +43,9 @@ fn runs_each_part_to_its_end_once(system: System) {
     assert_whole_boot(&status);
     println!("{}", guest.sh("nodeboot status"));
     await_cloud_init(&guest);
-    guest.sh("nodeboot run; test -e /run/nodeboot/gate-open");
+    guest.sh(&format!(
+        "nodeboot run; test -e /run/nodeboot/gate-open -a -e {leftover}"
+    ));
     assert_eq!(
         guest.sh("echo $(cat /var/trace)"),
         "one two two two two three"
