@@ -62,8 +62,8 @@ fn for_step(step: &Step) -> Option<&'static str> {
         }
         ("cloud-init", _) => {
             "The kubelet waits for all of it while it has parts to run. If those are plain \
-             scripts, set early-scripts = true under [cloud-init]; `nodeboot check` says why that \
-             would have no effect. Or declare what they do in [system], [[files]] and [[units]]."
+             scripts, set early-scripts = true under [cloud-init]; if it is set, `nodeboot check` \
+             says what hinders it. Or declare what they do in [system], [[files]] and [[units]]."
         }
         ("image's units", _) => {
             "The kubelet waits for the units that come before nodeadm's. Do their work when the \
