@@ -18,9 +18,10 @@ impl Agent {
         Self(Mutex::new(BufReader::new(stream)))
     }
 
-    pub fn await_greeting(&self) {
-        let greeting = read_line(&mut self.0.lock().unwrap(), PATIENCE);
-        assert_eq!(greeting.expect("the guest did not boot"), "ready\n");
+    pub fn await_greeting(&self) -> io::Result<()> {
+        let greeting = read_line(&mut self.0.lock().unwrap(), PATIENCE)?;
+        assert_eq!(greeting, "ready\n");
+        Ok(())
     }
 
     pub fn run(&self, script: &str, input: &[u8], timeout: Duration) -> io::Result<Output> {

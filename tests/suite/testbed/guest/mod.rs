@@ -7,6 +7,7 @@ mod qemu;
 mod root;
 mod system;
 
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
@@ -51,6 +52,17 @@ impl Guest {
     /// Powers on, and returns once commands can be run, which is early in the boot.
     pub fn boot(&mut self) {
         assert!(self.machine.is_none(), "the guest is already running");
+        let mut outcome = self.power_on();
+        if outcome.is_err() && qemu::has_stalled_before_init(&self.console()) {
+            // Written past the test's capture, so that it shows even if the test then passes.
+            let _ = writeln!(io::stderr(), "QEMU's root disk stalled; powering on again");
+            self.power_cut();
+            outcome = self.power_on();
+        }
+        outcome.expect("the guest did not boot");
+    }
+
+    fn power_on(&mut self) -> io::Result<()> {
         let hardware = Hardware {
             system: self.system,
             root: &self.root_path(),
@@ -59,7 +71,7 @@ impl Guest {
             counts_instructions: self.counts_instructions,
         };
         let machine = Machine::start(&hardware, self.folder.path());
-        self.machine.insert(machine).agent.await_greeting();
+        self.machine.insert(machine).agent.await_greeting()
     }
 
     /// Shuts down through systemd, and waits for the power to go off.

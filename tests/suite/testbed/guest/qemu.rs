@@ -109,6 +109,15 @@ pub fn smbios(table: u8, fields: &[(&str, &str)]) -> String {
     format!("type={table}{}", fields.collect::<String>())
 }
 
+/// Whether the kernel gave up on the NVMe controller before it had started any program. That is
+/// rare, and its cause is not known, but nothing that a test is about has run by then.
+pub fn has_stalled_before_init(console: &str) -> bool {
+    /// The status that the driver gives a command that it has cancelled.
+    const CANCELLED: &str = "(sct 0x3 / sc 0x71)";
+    let panics = ["No working init found", "Unable to mount root fs"];
+    console.contains(CANCELLED) && panics.iter().any(|words| console.contains(words))
+}
+
 /// QEMU passes the guest's traffic to wherever this process could send it.
 fn assert_offline() {
     let routes = fs::read_to_string("/proc/net/route").unwrap();
@@ -197,4 +206,12 @@ fn device(drive: &str, bus: &Bus) -> Value {
             json!({"driver": "virtio-blk-pci", "drive": drive, "serial": serial})
         }
     }
+}
+
+#[test]
+fn only_a_stalled_controller_before_init_is_taken_for_the_emulators_fault() {
+    let stall = "nvme0n1: I/O Cmd(0x2) @ LBA 6200, 8 blocks, I/O Error (sct 0x3 / sc 0x71)\n";
+    let panic = "Kernel panic - not syncing: No working init found.\n";
+    assert!(has_stalled_before_init(&[stall, panic].concat()));
+    assert!(!has_stalled_before_init(stall) && !has_stalled_before_init(panic));
 }
