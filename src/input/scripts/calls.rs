@@ -4,7 +4,7 @@
 use std::collections::BTreeSet;
 
 use super::cloud_config::WrittenFile;
-use super::{Script, assignment, invocation};
+use super::{Script, assignment, base_name, invocation};
 use crate::document::shell::{Command, Word};
 use crate::document::tree::Origin;
 use crate::input::call::{Call, CopiedFile, Tool, bootstrap, nodeadm};
@@ -89,8 +89,7 @@ fn texts(words: &[Word]) -> Vec<String> {
 
 /// Of the words before a program's name. What `sudo` keeps is up to the image.
 fn may_drop_variables(word: &Word) -> bool {
-    let name = word.text.rsplit('/').next().unwrap_or_default();
-    ["sudo", "-", "-i", "--ignore-environment", "-c"].contains(&name)
+    ["sudo", "-", "-i", "--ignore-environment", "-c"].contains(&base_name(word))
 }
 
 /// The file that a command writes afresh.

@@ -170,19 +170,22 @@ fn lacks_interpreter(text: &str) -> bool {
 
 /// The program's name and its arguments, past any assignments and wrappers such as `sudo`.
 fn invocation(command: &Command) -> (&str, &[Word]) {
-    fn name(word: &Word) -> &str {
-        word.text.rsplit('/').next().unwrap_or_default()
-    }
     let is_lead_in = |word: &Word| {
         assignment(word).is_some()
-            || WRAPPERS.contains(&name(word))
+            || WRAPPERS.contains(&base_name(word))
             || word
                 .text
                 .starts_with(|it: char| it == '-' || it.is_ascii_digit())
     };
     let lead_in = command.words.iter().take_while(|it| is_lead_in(it)).count();
     let rest = command.words.get(lead_in..).and_then(<[Word]>::split_first);
-    rest.map_or(("", &[]), |(program, arguments)| (name(program), arguments))
+    rest.map_or(("", &[]), |(program, arguments)| {
+        (base_name(program), arguments)
+    })
+}
+
+fn base_name(word: &Word) -> &str {
+    word.text.rsplit('/').next().unwrap_or_default()
 }
 
 fn assignment(word: &Word) -> Option<(&str, &str)> {
