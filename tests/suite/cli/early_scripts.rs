@@ -360,6 +360,7 @@ fn check_says_whether_the_parts_would_run_early_and_if_not_why() {
             "reboots or stops",
         ),
         ("#!/bin/sh\nbash -c 'sleep 5; reboot' &", "reboots or stops"),
+        ("#!/bin/sh\ninit 6", "reboots or stops"),
         ("#!/bin/sh\ninit\t6", "reboots or stops"),
         ("#!/bin/sh\nbash <<E\nreboot\nE", "reboots or stops"),
         ("#!/bin/sh\necho reboot | at now", "reboots or stops"),

@@ -232,7 +232,7 @@ fn one_of_nodeboots_own_scripts_may_call_without_waiting_for_itself() {
 }
 
 #[test]
-fn nor_does_a_script_that_has_lost_its_variables_wait_for_its_run_in_any_other_way() {
+fn a_script_that_has_lost_its_variables_never_waits_for_its_own_run() {
     let nodeboot = |words: &str| {
         let program = env!("CARGO_BIN_EXE_nodeboot");
         format!("env -u NODEBOOT_STAGE {program} {words} --root \"$NODEBOOT_ROOT\"")
