@@ -17,7 +17,7 @@ use super::run::Run;
 use super::writers;
 use crate::host::block::mounts::Mounts;
 use crate::host::process::Program;
-use crate::host::process::mount::{PlainMount, TIMEOUT};
+use crate::host::process::mount::{self, PlainMount, TIMEOUT};
 use crate::host::{progress, retry};
 use crate::plan::systemd::unit_name;
 use crate::spec::volume::MountPoint;
@@ -80,17 +80,13 @@ pub async fn unmount(run: &Run<'_>, target: &Path) -> Result<()> {
 }
 
 impl Mounting<'_> {
-    fn on_device(&self, program: Program) -> Program {
-        program.arg(&self.provided.device.node).timeout(TIMEOUT)
-    }
-
     async fn swap_on(&mut self) -> Result<()> {
         let is_on =
             || Ok::<_, anyhow::Error>(Mounts::read(self.run.host)?.is_swap(&self.provided.device));
         if !is_on()? {
             let flags = swap_flags(&self.job.mount_options(&self.settled));
-            let swapon = self.on_device(Program::new("swapon").args(flags));
-            let outcome = self.run.tool(swapon).await;
+            let swapon = Program::new("swapon").timeout(TIMEOUT).args(flags);
+            let outcome = self.run.tool(swapon.arg(&self.provided.device.node)).await;
             if !is_on()? {
                 outcome?;
             }
@@ -262,10 +258,8 @@ impl Mounting<'_> {
             };
             return self.run.host.programs.mount(mount).await;
         }
-        let mount = Program::new("mount").args(["-t", kind]);
-        let given = (!options.is_empty()).then(|| ["-o".to_owned(), options.join(",")]);
-        let mount = self.on_device(mount.args(given.into_iter().flatten()));
-        self.run.tool(mount.arg(target)).await.map(drop)
+        let mount = mount::program(kind, &options, &device.node, target);
+        self.run.tool(mount).await.map(drop)
     }
 
     /// What the kernel shows counts for more than mount's status: systemd may have been first.

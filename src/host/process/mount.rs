@@ -1,7 +1,7 @@
-//! A mount with no options, for which the system call does all that the program would.
+//! Mounting a filesystem, by the program or by the system call.
 
 use std::fs::File;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Result, bail};
@@ -13,6 +13,13 @@ use super::Program;
 /// A mount may have a long log to replay, and an unmount much to write.
 pub const TIMEOUT: Duration = Duration::from_secs(600);
 
+pub fn program(kind: &str, options: &[String], device: &Path, target: &Path) -> Program {
+    let given = (!options.is_empty()).then(|| ["-o".to_owned(), options.join(",")]);
+    let program = Program::new("mount").timeout(TIMEOUT).args(["-t", kind]);
+    (program.args(given.into_iter().flatten())).args([device, target])
+}
+
+/// A mount with no options, for which the system call does all that the program would.
 pub struct PlainMount {
     pub kind: &'static str,
     pub device: PathBuf,
@@ -23,9 +30,7 @@ pub struct PlainMount {
 
 impl PlainMount {
     pub(super) fn into_program(self) -> Program {
-        let program = Program::new("mount").timeout(TIMEOUT);
-        let program = program.args(["-t", self.kind]);
-        program.args([self.device, self.target]).stdin(self.lock)
+        program(self.kind, &[], &self.device, &self.target).stdin(self.lock)
     }
 
     /// This blocks.
