@@ -34,13 +34,19 @@ fn descends(host: &Host, process: &Path) -> bool {
     let Some(run) = lock.and_then(|it| it.holder()) else {
         return false;
     };
-    let parent_of = |process: &Path| {
-        let status = fs::read(process.join("status")).ok()?;
-        let status = String::from_utf8_lossy(&status);
-        let parent = status.lines().find_map(|it| it.strip_prefix("PPid:"))?;
-        parent.trim().parse::<u32>().ok()
+    let parent_of = |id: &u32| id_in_status(&process.with_file_name(id.to_string()), "PPid:");
+    let leads_to_run = |parent: Option<u32>| {
+        let mut ancestors = std::iter::successors(parent, parent_of).take(MOST_ANCESTORS);
+        ancestors.any(|id| id == run)
     };
-    let next = |id: &u32| parent_of(&process.with_file_name(id.to_string()));
-    let mut ancestors = std::iter::successors(parent_of(process), next).take(MOST_ANCESTORS);
-    ancestors.any(|id| id == run)
+    // One that has outlived its parent is still in the script's process group.
+    leads_to_run(id_in_status(process, "PPid:"))
+        || leads_to_run(id_in_status(process, "NSpgid:").and_then(|leader| parent_of(&leader)))
+}
+
+fn id_in_status(process: &Path, key: &str) -> Option<u32> {
+    let status = fs::read(process.join("status")).ok()?;
+    let status = String::from_utf8_lossy(&status);
+    let ids = status.lines().find_map(|it| it.strip_prefix(key))?;
+    ids.split_whitespace().next()?.parse().ok()
 }

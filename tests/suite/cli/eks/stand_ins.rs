@@ -218,16 +218,19 @@ fn a_hook_is_not_continued_as_a_plain_vms_while_a_script_may_yet_call() {
 #[test]
 fn one_of_nodeboots_own_scripts_may_call_without_waiting_for_itself() {
     // `sudo` drops the variables too.
-    for wrapper in ["", "env -i", "exec env -i"] {
+    let orphan = "(parent=$BASHPID\n\
+                  (while [ -e /proc/$parent ]; do sleep 0.01; done; exec env -i CALL) &) | cat";
+    for form in ["CALL", "env -i CALL", "exec env -i CALL", orphan] {
         let machine = joining(&labelled("team=a"));
         let call = format!(
-            "{wrapper} {} stand-in bootstrap.sh --root \"$NODEBOOT_ROOT\" -- prod \
+            "{} stand-in bootstrap.sh --root \"$NODEBOOT_ROOT\" -- prod \
              --kubelet-extra-args --node-labels=team=b",
             env!("CARGO_BIN_EXE_nodeboot")
         );
-        machine.configure(&script("join", "pre-bootstrap", &call));
+        let body = form.replace("CALL", &call);
+        machine.configure(&script("join", "pre-bootstrap", &body));
         machine.nodeboot("run").exits(0);
-        assert!(machine.kubelet_flags().contains("team=b"));
+        assert!(machine.kubelet_flags().contains("team=b"), "{form}");
     }
 }
 
