@@ -35,6 +35,7 @@ pub struct Command {
     /// Where `>` and `>>` send its output.
     pub replaces: Option<Word>,
     pub appends_to: Option<Word>,
+    /// A here-string counts as one.
     pub here_document: Option<Word>,
     /// It reads the output of the command before it.
     pub is_piped: bool,
@@ -193,13 +194,17 @@ impl Reader<'_> {
 
     fn redirection(&mut self, sign: char) {
         let is_doubled = self.takes(sign);
-        let is_here_document = sign == '<' && is_doubled && !self.takes('<');
+        let is_here_string = sign == '<' && is_doubled && self.takes('<');
+        let is_here_document = sign == '<' && is_doubled && !is_here_string;
         let strips_tabs = is_here_document && self.takes('-');
         let is_duplicate = self.takes('&');
         self.takes('|');
         while self.takes(' ') || self.takes('\t') {}
-        let target = self.word();
-        if is_here_document {
+        let mut target = self.word();
+        if is_here_string {
+            target.text.push('\n');
+            self.current.here_document = Some(target);
+        } else if is_here_document {
             self.here_documents.push(Announced {
                 command: self.commands.len(),
                 delimiter: target,
@@ -237,7 +242,7 @@ impl Reader<'_> {
     }
 
     fn word(&mut self) -> Word {
-        let (mut word, mut is_in_quotes) = (Word::default(), false);
+        let (mut word, mut is_in_quotes, mut is_in_braces) = (Word::default(), false, false);
         while self
             .rest
             .peek()
@@ -264,9 +269,13 @@ impl Reader<'_> {
                     self.take_until('`', &mut word.text);
                 }
                 '$' => self.expansion(&mut word),
+                quoted if is_in_quotes => word.text.push(quoted),
                 other => {
                     let is_home = other == '~' && word.text.is_empty();
-                    word.expands |= !is_in_quotes && (is_home || "*?".contains(other));
+                    is_in_braces = other == '{' || is_in_braces && other != '}';
+                    let is_range = other == '.' && word.text.ends_with('.');
+                    let is_list = is_in_braces && (other == ',' || is_range);
+                    word.expands |= is_home || is_list || "*?".contains(other);
                     word.text.push(other);
                 }
             }
@@ -332,6 +341,10 @@ mod tests {
                 vec!["a", "b", "d", "e", "f"],
             ),
             ("cat <<-'E' | a\n\tb 'c\n\tE\nd", vec!["cat", "a", "d"]),
+            (
+                "a {b,c} {1..3} {d},{e} \"{f,g}\"",
+                vec!["a|{b,c}?|{1..3}?|{d},{e}|{f,g}"],
+            ),
             ("a 'never closed", vec!["a|never closed"]),
         ] {
             assert_eq!(words_of(script), expected, "{script}");

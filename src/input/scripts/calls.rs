@@ -4,17 +4,19 @@
 use std::collections::BTreeSet;
 
 use super::cloud_config::WrittenFile;
-use super::{Script, assignment, base_name, invocation};
+use super::{Script, assignment, base_name, invocation, names};
 use crate::document::shell::{Command, Word};
 use crate::document::tree::Origin;
 use crate::input::call::{Call, CopiedFile, Tool, bootstrap, nodeadm};
 
 /// Programs that may name a file without running or changing it.
-const READERS: [&str; 9] = [
-    "cat", "chmod", "chown", "echo", "logger", "ls", "mkdir", "test", "[",
+const READERS: [&str; 10] = [
+    "cat", "cd", "chmod", "chown", "echo", "logger", "ls", "mkdir", "test", "[",
 ];
 /// Of calls, and of the files that one names. Each is sought in all the commands.
 const MOST: usize = 16;
+
+const INDIRECT: &str = "it is edited, or run by way of another command";
 
 /// Where a call is that cannot be foreseen, and why not.
 pub struct Doubt(pub Origin, pub Tool, pub String);
@@ -23,6 +25,7 @@ pub fn find(scripts: &[Script], written: &[WrittenFile]) -> Result<Option<(Origi
     let (mut found, mut earlier, mut count) = (None::<(Origin, Call)>, Vec::new(), 0);
     for script in scripts {
         let (first, counted) = (earlier.len(), count);
+        let names_nodeadm = script.text.contains("nodeadm");
         for (origin, command) in &script.commands {
             if let Some(tool) = tool_of(command) {
                 let doubt = |why: &str| Doubt(origin.clone(), tool, why.to_owned());
@@ -39,6 +42,8 @@ pub fn find(scripts: &[Script], written: &[WrittenFile]) -> Result<Option<(Origi
                     return Err(doubt("another call may have other settings"));
                 }
                 found = found.or(call.has_settings().then(|| (origin.clone(), call)));
+            } else if names_nodeadm && may_run_init(command) {
+                return Err(Doubt(origin.clone(), Tool::Nodeadm, INDIRECT.to_owned()));
             }
             earlier.push(command);
         }
@@ -47,8 +52,8 @@ pub fn find(scripts: &[Script], written: &[WrittenFile]) -> Result<Option<(Origi
             .first()
             .filter(|_| mentions.len() > count - counted)
         {
-            let why = "it is edited, or run by way of another command".to_owned();
-            return Err(Doubt(script.origin.below(*line), *tool, why));
+            let origin = script.origin.below(*line);
+            return Err(Doubt(origin, *tool, INDIRECT.to_owned()));
         }
     }
     Ok(found)
@@ -60,17 +65,23 @@ fn mentions(text: &str) -> impl Iterator<Item = (usize, Tool)> {
     (1..).zip(text.lines()).filter_map(move |(number, line)| {
         let first = line.split_whitespace().next()?;
         let only_speaks = READERS.contains(&first) && !line.contains([';', '&', '|', '(', '`']);
-        let words = || line.split([' ', '\t', ',', '[', ']', '"', '\'', '(', ')', ';']);
-        let is_nodeadm = |word: &str| word.rsplit('/').next() == Some("nodeadm");
+        let has = |name| names(line).contains(&name);
         if first.starts_with('#') || only_speaks {
             None
         } else if is_of_eks && line.contains("bootstrap.sh") {
             Some((number, Tool::Bootstrap))
         } else {
-            let is_init = words().any(is_nodeadm) && words().any(|word| word == "init");
-            is_init.then_some((number, Tool::Nodeadm))
+            (has("nodeadm") && has("init")).then_some((number, Tool::Nodeadm))
         }
     })
+}
+
+/// Whether it may run `nodeadm init` through a variable, or a wrapper that is not known.
+fn may_run_init(command: &Command) -> bool {
+    let may_be_nodeadm = |word: &Word| base_name(word) == "nodeadm" || word.expands;
+    let init = command.words.iter().position(|word| word.text == "init");
+    !READERS.contains(&invocation(command).0)
+        && (command.words.iter().take(init.unwrap_or(0))).any(may_be_nodeadm)
 }
 
 fn tool_of(command: &Command) -> Option<Tool> {
@@ -100,14 +111,25 @@ fn replaced(command: &Command) -> Option<&str> {
     }
 }
 
-/// What a command prints, if that is a literal here-document.
-fn printed(command: &Command) -> Option<&str> {
-    let is_copy = matches!(invocation(command), ("cat", []) | ("tee", _));
-    let text = command
-        .here_document
-        .as_ref()
-        .filter(|it| is_copy && !it.expands);
-    text.map(|it| it.text.as_str())
+fn copies_input(command: &Command) -> bool {
+    matches!(invocation(command), ("cat", []) | ("tee", _))
+}
+
+/// What a command prints, if that is a literal here-document of its own or of the one before it.
+fn printed<'a>(command: &'a Command, previous: Option<&'a Command>) -> Option<&'a str> {
+    let input = match &command.here_document {
+        Some(text) => Some(text.text.as_str()).filter(|_| !text.expands),
+        None => printed(previous.filter(|_| command.is_piped)?, None),
+    };
+    input.filter(|_| copies_input(command))
+}
+
+/// Whether a word may lead to that file without spelling out its path.
+fn may_lead_to(word: &Word, path: &str) -> bool {
+    let (folder, name) = path.rsplit_once('/').unwrap_or_default();
+    word.expands && assignment(word).is_none()
+        || word.text.contains(name)
+        || word.text.trim_end_matches(['/', '.']) == folder
 }
 
 /// All that comes before a call.
@@ -126,8 +148,16 @@ impl Before<'_> {
             return Err("its arguments are not literal".to_owned());
         }
         let uses = |name: &str| -> usize {
-            (self.scripts.iter().map(|it| it.text.matches(name).count())).sum()
+            let lines = self.scripts.iter().flat_map(|it| it.text.lines());
+            let code = lines.filter(|line| !line.trim_start().starts_with('#'));
+            code.map(|line| line.matches(name).count()).sum()
         };
+        let is_source = |it: &&Command| {
+            (it.words.first()).is_some_and(|word| ["source", "."].contains(&word.text.as_str()))
+        };
+        if tool.variables().next().is_some() && self.of_this_script.iter().any(is_source) {
+            return Err("a file that is sourced before it may set its variables".to_owned());
+        }
         let variable = |name: &str| self.variable(name, command);
         let is_doubtful = |name: &&str| uses(name) > usize::from(variable(name).is_some());
         if let Some(name) = tool.variables().find(is_doubtful) {
@@ -189,11 +219,12 @@ impl Before<'_> {
         let mut previous = None;
         for command in self.commands {
             let may_edit = !READERS.contains(&invocation(command).0) && tool_of(command).is_none();
-            let mut named = (command.words.iter().filter(|_| may_edit)).chain(&command.appends_to);
+            let outputs = command.appends_to.iter().chain(&command.replaces);
+            let mut named = (command.words.iter().filter(|_| may_edit)).chain(outputs);
+            let exists = !texts.is_empty();
             if replaced(command) == Some(path) {
-                let piped = || printed(previous.filter(|_| command.is_piped)?);
-                texts.push(printed(command).or_else(piped));
-            } else if named.any(|word| word.text.contains(path)) {
+                texts.push(printed(command, previous));
+            } else if named.any(|it| it.text.contains(path) || exists && may_lead_to(it, path)) {
                 return None;
             }
             previous = Some(*command);

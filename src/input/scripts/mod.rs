@@ -188,6 +188,15 @@ fn base_name(word: &Word) -> &str {
     word.text.rsplit('/').next().unwrap_or_default()
 }
 
+/// Whatever in some text could name a program, without its folder.
+fn names(text: &str) -> Vec<&str> {
+    let paths = text.split(|it: char| !it.is_alphanumeric() && !"/._-".contains(it));
+    let last = paths.filter_map(|it| it.rsplit('/').next());
+    // That dash is the one of `${NAME:-default}`.
+    let names = last.map(|it| it.strip_prefix('-').unwrap_or(it));
+    names.filter(|it| !it.is_empty()).collect()
+}
+
 fn assignment(word: &Word) -> Option<(&str, &str)> {
     let is_name = |name: &str| {
         name.chars()

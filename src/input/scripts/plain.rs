@@ -1,6 +1,6 @@
 //! Telling whether nodeboot could run cloud-init's parts in its place.
 
-use super::{has_words, invocation};
+use super::{has_words, invocation, names};
 use crate::document::shell::Command;
 use crate::document::tree::Origin;
 use crate::input::envelope::Part;
@@ -33,8 +33,7 @@ pub fn hindrance(part: &Part, text: &str, commands: &[(Origin, Command)]) -> Opt
 /// All that could name a program or a unit. A word counts wherever it stands, since any wrapper may
 /// run it and waiting is always safe. Only literal text that is just printed is left out.
 fn names_in(commands: &[(Origin, Command)]) -> Vec<&str> {
-    let is_break = |it: char| !it.is_alphanumeric() && !"/._-".contains(it);
-    let mut names = Vec::new();
+    let mut found = Vec::new();
     for (index, (_, command)) in commands.iter().enumerate() {
         let is_read = commands.get(index + 1).is_some_and(|next| {
             next.1.is_piped && !["tee", "logger"].contains(&invocation(&next.1).0)
@@ -42,13 +41,12 @@ fn names_in(commands: &[(Origin, Command)]) -> Vec<&str> {
         let only_prints = ["echo", "printf", "logger"].contains(&invocation(command).0) && !is_read;
         for word in command.words.iter().chain(&command.here_document) {
             if word.expands || !only_prints {
-                let paths = word.text.split(is_break).filter(|it| !it.is_empty());
-                let last = paths.filter_map(|it| it.rsplit('/').next());
-                names.extend(
-                    last.map(|it| it.trim_end_matches(".target").trim_end_matches(".service")),
+                let names = names(&word.text).into_iter();
+                found.extend(
+                    names.map(|it| it.trim_end_matches(".target").trim_end_matches(".service")),
                 );
             }
         }
     }
-    names
+    found
 }

@@ -372,6 +372,8 @@ fn check_says_whether_the_parts_would_run_early_and_if_not_why() {
             "calls nodeadm",
         ),
         ("#!/bin/sh\nretry 3 nodeadm init", "calls nodeadm"),
+        ("#!/bin/sh\n${N:-nodeadm} init", "calls nodeadm"),
+        ("#!/bin/bash\nbash <<< reboot", "reboots or stops"),
         (
             "#!/bin/sh\n/etc/eks/bootstrap.sh prod",
             "calls nodeadm or bootstrap.sh",

@@ -159,6 +159,8 @@ fn a_literal_call_is_translated_however_it_is_written() {
         format!("#cloud-config\nwrite_files:\n- path: /run/n.yaml\n  content: |\n    {indented}\nruncmd: ['{init}']"),
         bootstrap(&format!("\\\n  \"prod\" \\\n  {extra} 2>&1 | tee /var/log/b || exit 1")),
         format!("#!/bin/sh\necho nodeadm init\ntee /n <<E\n{config}E\nnodeadm -d -c file:///n init"),
+        format!("#!/bin/sh\nyum install $P\ncat >/run/n.yaml <<< '{config}'\ncd /run\nA=$(b)\necho $A >/l\n{init}\ngit init"),
+        format!("#!/bin/sh\n# KUBELET_EXTRA_ARGS is unset\n/etc/eks/bootstrap.sh prod {extra}"),
         bootstrap(&format!("prod {extra}")).replace('\n', "\r\n"),
         bootstrap("prod").replace("set -o xtrace", "export KUBELET_EXTRA_ARGS=--node-labels=team=a"),
         "#!/bin/sh\nsudo KUBELET_EXTRA_ARGS=--node-labels=team=a /etc/eks/bootstrap.sh prod".to_owned(),
@@ -252,13 +254,55 @@ fn a_call_that_only_the_node_can_know_is_said_to_be_so_and_nothing_of_it_is_gues
             "does not give /n",
         ),
     ] {
-        let script = format!("#!/bin/sh\n{script}");
-        check(&script)
-            .exits(0)
-            .says(why)
-            .says("must supply cluster.name");
-        on_files("convert", &[&script]).exits(0).never_says("prod");
+        assert_is_not_translated(script, why);
     }
+}
+
+fn assert_is_not_translated(script: &str, why: &str) {
+    let script = format!("#!/bin/sh\n{script}");
+    check(&script)
+        .exits(0)
+        .says(why)
+        .says("must supply cluster.name");
+    on_files("convert", &[&script]).exits(0).never_says("prod");
+}
+
+#[test]
+fn a_file_that_may_be_changed_on_its_way_to_the_call_is_not_translated() {
+    let config = node_config("cluster: {name: prod}");
+    for (filter, edit) in [
+        ("| envsubst", ""),
+        ("| sed s/a/b/", ""),
+        ("| cat - /more", ""),
+        ("", "cd /run; sed -i s/a/b/ n.yaml"),
+        ("", "sed -i s/a/b/ $FOLDER/$NAME"),
+        ("", "sed -i s/a/b/ /run/*.yaml"),
+        ("", "for f in /run/*; do edit $f; done"),
+        ("", "cp -r /other/. /run/"),
+        ("", "cd /run; echo a > n.yaml"),
+        ("", "echo a >> $FILE"),
+    ] {
+        let write = format!("cat <<'E' {filter} > /run/n.yaml\n{config}E");
+        let script = format!("{write}\n{edit}\nnodeadm init -c file:///run/n.yaml");
+        assert_is_not_translated(&script, "does not give /run/n.yaml");
+    }
+}
+
+#[test]
+fn a_call_that_is_not_spelled_out_is_warned_of() {
+    for script in [
+        "sudo -u root nodeadm \\\n  init -c file:///prod",
+        "X=`nodeadm init -c file:///prod`",
+        "N=/usr/bin/nodeadm\n$N init -c file:///prod",
+        "${N:-nodeadm} init -c file:///prod",
+        "sh <<< '${N:-nodeadm} init -c file:///prod'",
+    ] {
+        assert_is_not_translated(script, "by way of another command");
+    }
+    let bootstrap = "/etc/eks/bootstrap.sh prod";
+    assert_is_not_translated(&format!("set -a; . /etc/env\n{bootstrap}"), "is sourced");
+    let braces = format!("{bootstrap} --kubelet-extra-args --v={{1,2}}");
+    assert_is_not_translated(&braces, "its arguments are not literal");
 }
 
 #[test]
