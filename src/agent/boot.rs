@@ -7,6 +7,7 @@ use anyhow::{Result, anyhow};
 use super::drain;
 use super::failure::BootFailure;
 use super::handover::requests::Requests;
+use super::images;
 use super::instance::Instance;
 use super::last_good::LastGood;
 use super::life;
@@ -112,6 +113,9 @@ async fn boot(
                 return Ok(RunResult::Parked);
             }
             _ => {}
+        }
+        if planned.instance.spec.images.pull.is_empty() {
+            tolerate(Box::pin(images::withdraw(options)).await);
         }
         let launch = supervisor.begin(&planned).await;
         let boot = Boot {

@@ -15,12 +15,14 @@ use super::recorder::Recorder;
 use super::report::{self, RunResult};
 use crate::apply::images::{Job, Pulls, pulling};
 use crate::host::lock::Lock;
-use crate::host::{Host, progress};
+use crate::host::{Host, files, progress};
 
 /// Held by a run that wants to pull. One that is still pulling then gives way, since its list may
 /// be out of date.
 const QUEUE: &str = "images-queue.lock";
 const SUCCESSOR_POLL: Duration = Duration::from_millis(250);
+/// A boot waits no longer for a run that is to stop pulling.
+const GIVING_WAY: Duration = Duration::from_secs(5);
 
 /// Runs `work`, and carries out any pulls that it begins for as long as it lasts.
 pub async fn beside<T>(options: &Options, work: impl AsyncFnOnce(&Options) -> T) -> T {
@@ -40,6 +42,17 @@ pub async fn finish(options: &Options) {
     if let Some(job) = options.pulls.under_way() {
         job.failure.wait().await;
     }
+}
+
+/// For when no image is listed any more: stops the pulls of any run, and removes their report.
+pub async fn withdraw(options: &Options) -> Result<()> {
+    options.pulls.cancel();
+    let report = report::path(&options.host, report::IMAGES);
+    if !report.exists() {
+        return Ok(());
+    }
+    let _turn = take_turn(&options.host, Instant::now() + GIVING_WAY).await?;
+    files::remove(&report)
 }
 
 async fn follow(options: &Options) -> Infallible {
@@ -65,7 +78,7 @@ async fn follow(options: &Options) -> Infallible {
 /// Gives the cause if any image is missing at the end.
 async fn carry_out(host: &Host, job: &Job) -> Option<String> {
     // An earlier run may still be pulling, and the two must not write one report.
-    let _turn = match take_turn(host, job).await {
+    let _turn = match take_turn(host, job.deadline).await {
         Ok(lock) => lock,
         Err(error) => {
             progress::warn(format!("no image was pulled: {error:#}"));
@@ -101,9 +114,9 @@ async fn await_successor(host: &Host) {
     }
 }
 
-async fn take_turn(host: &Host, job: &Job) -> Result<Lock> {
+async fn take_turn(host: &Host, deadline: Instant) -> Result<Lock> {
     let take = async |name| {
-        let left = job.deadline.saturating_duration_since(Instant::now());
+        let left = deadline.saturating_duration_since(Instant::now());
         Lock::named(host, name)?
             .take("another nodeboot", left)
             .await

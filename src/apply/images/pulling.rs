@@ -2,12 +2,15 @@
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
+use std::rc::Rc;
 use std::time::Duration;
 
 use anyhow::{Error, Result, anyhow};
-use futures_util::future::{OptionFuture, join_all};
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use futures_util::future::join_all;
 use tokio::sync::{Mutex, Semaphore};
-use tokio::time::{Instant, sleep, timeout_at};
+use tokio::time::{Instant, sleep, sleep_until};
 
 use super::Job;
 use crate::apply::inventory::Inventory;
@@ -25,14 +28,21 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(60);
 /// Where nothing depends on an image. The kubelet tries again for any pod that needs it.
 const MOST_ATTEMPTS: u32 = 4;
 
+const SILENT: &str = "the container runtime does not answer";
+
+/// Each has queues of its own, so that one which hangs, or whose provider does, holds up no other.
+struct Registry {
+    turns: Semaphore,
+    /// Held while providers run, so that its images cost their API one call.
+    asking: Mutex<()>,
+}
+
 struct Puller<'a> {
     job: &'a Job,
     runtime: ImageService<'a>,
     logins: Logins<'a>,
     /// The runtime is asked about one image at a time, so that they take their turns in order.
     queue: Mutex<()>,
-    /// By registry, so that one which hangs holds up no other.
-    turns: BTreeMap<String, Semaphore>,
     /// Why the runtime gave no answer when it was last asked, if it gave none.
     silence: RefCell<Option<String>>,
 }
@@ -40,16 +50,21 @@ struct Puller<'a> {
 /// Gives the cause for each image that the runtime still lacks.
 pub async fn pull_all(host: &Host, job: &Job) -> Vec<Error> {
     let sources = &job.pull.logins;
-    let turns = |image: &ImageName| (image.registry(), Semaphore::new(job.pull.parallel));
     let puller = Puller {
         job,
         runtime: ImageService::at(host, &job.pull.socket),
         logins: Logins::new(host, sources, variables_of(host, &sources.unit)),
         queue: Mutex::default(),
-        turns: BTreeMap::from_iter(job.pull.images.iter().map(turns)),
         silence: RefCell::default(),
     };
-    let rows = (job.pull.images.iter()).map(|it| progress::step(it.as_str(), puller.in_time(it)));
+    let mut registries = BTreeMap::<String, Rc<Registry>>::new();
+    let rows = job.pull.images.iter().map(|image| {
+        let registry = registries.entry(image.registry()).or_insert_with(|| {
+            let (turns, asking) = (Semaphore::new(job.pull.parallel), Mutex::default());
+            Rc::new(Registry { turns, asking })
+        });
+        progress::step(image.as_str(), puller.in_time(image, registry.clone()))
+    });
     let outcomes = join_all(rows).await;
     outcomes.into_iter().filter_map(Result::err).collect()
 }
@@ -61,22 +76,26 @@ fn variables_of(host: &Host, unit: &str) -> Vec<(String, String)> {
 }
 
 impl Puller<'_> {
-    async fn in_time(&self, image: &ImageName) -> Result<()> {
+    async fn in_time(&self, image: &ImageName, registry: Rc<Registry>) -> Result<()> {
         let mut last = None;
-        let outcome = timeout_at(self.job.deadline, self.repeatedly(image, &mut last)).await;
-        outcome.unwrap_or_else(|_| {
-            let words = format!("not pulled within {}", self.job.pull.timeout);
-            let silence = self.silence.borrow().clone();
-            let silence = silence.map(|it| anyhow!("the container runtime does not answer: {it}"));
-            Err(match silence.or(last) {
-                Some(cause) => cause.context(words),
-                None => anyhow!(words),
-            })
-        })
+        tokio::select! {
+            // First, or an image would take the turn that another gave up for lack of time.
+            biased;
+            () = sleep_until(self.job.deadline) => {}
+            outcome = self.repeatedly(image, &registry, &mut last) => return outcome,
+        }
+        let silence = (self.silence.borrow().as_ref()).map(|it| anyhow!("{SILENT}: {it}"));
+        let cause = silence.or(last).unwrap_or_else(|| anyhow!(SILENT));
+        Err(cause.context(format!("not pulled within {}", self.job.pull.timeout)))
     }
 
     /// `last` keeps the latest cause, for when the time is up.
-    async fn repeatedly(&self, image: &ImageName, last: &mut Option<Error>) -> Result<()> {
+    async fn repeatedly(
+        &self,
+        image: &ImageName,
+        registry: &Registry,
+        last: &mut Option<Error>,
+    ) -> Result<()> {
         let (mut backoff, mut attempts) = (Backoff::new(FIRST_PAUSE, LONGEST_PAUSE), 0);
         loop {
             if self.is_present(image).await? {
@@ -84,7 +103,7 @@ impl Puller<'_> {
                 return Ok(());
             }
             attempts += 1;
-            let error = match self.in_turn(image, last).await {
+            let error = match self.in_turn(image, registry, last).await {
                 Ok(()) => return Ok(()),
                 Err(Failure::Permanent(error)) => return Err(error),
                 Err(Failure::Transient(error)) => error,
@@ -121,7 +140,12 @@ impl Puller<'_> {
     }
 
     /// An image whose attempt fails leaves its turn to another.
-    async fn in_turn(&self, image: &ImageName, last: &mut Option<Error>) -> Result<(), Failure> {
+    async fn in_turn(
+        &self,
+        image: &ImageName,
+        registry: &Registry,
+        last: &mut Option<Error>,
+    ) -> Result<(), Failure> {
         let is_first = last.is_none();
         let mut stand_at = |words: &'static str| {
             if is_first {
@@ -130,18 +154,25 @@ impl Puller<'_> {
         };
         progress::note("waiting for its turn");
         stand_at("earlier images of its registry took all the time");
-        let _turn =
-            OptionFuture::from(self.turns.get(&image.registry()).map(Semaphore::acquire)).await;
+        let _turn = registry.turns.acquire().await;
+        progress::note("waiting for its logins");
+        stand_at("a credential provider was still running");
+        let asking = registry.asking.lock().await;
+        let (logins, doubts) = self.logins.of(&image.repository()).await;
+        drop(asking);
         progress::note("");
         stand_at("the runtime was still fetching it");
-        self.attempt(image).await
+        self.attempt(image, &logins, &doubts).await
     }
 
     /// With each login in turn, as the kubelet does.
-    async fn attempt(&self, image: &ImageName) -> Result<(), Failure> {
+    async fn attempt(
+        &self,
+        image: &ImageName,
+        logins: &[Login],
+        doubts: &[Error],
+    ) -> Result<(), Failure> {
         let fetching = format!("the runtime to fetch {image}");
-        let repository = image.repository();
-        let (logins, doubts) = self.logins.of(&repository).await;
         let mut refusal = None;
         let anonymous = logins.is_empty().then_some(None);
         for login in logins.iter().map(Some).chain(anonymous) {
@@ -151,10 +182,11 @@ impl Puller<'_> {
                     self.note_size(image).await;
                     return Ok(());
                 }
+                // This login got further than one that was refused.
+                Err(error @ grpc::Error::Status(grpc::NOT_FOUND, _)) => refusal = Some(error),
                 Err(error) => refusal = refusal.or(Some(error)),
             }
         }
-        self.logins.forget(&repository).await;
         let is_final = match refusal {
             Some(grpc::Error::Status(grpc::INVALID_ARGUMENT | grpc::UNIMPLEMENTED, _)) => true,
             // A mirror may be yet to get an image that has only just been pushed.
@@ -167,13 +199,13 @@ impl Puller<'_> {
             .chain(doubts.iter().map(|it| format!("{it:#}")));
         let error = anyhow!(without_secrets(
             &Vec::from_iter(causes).join("; and "),
-            &logins
+            logins
         ));
-        Err(if is_final {
-            Failure::Permanent(error)
-        } else {
-            Failure::Transient(error)
-        })
+        if is_final {
+            return Err(Failure::Permanent(error));
+        }
+        self.logins.forget(&image.repository());
+        Err(Failure::Transient(error))
     }
 
     async fn note_size(&self, image: &ImageName) {
@@ -186,18 +218,22 @@ impl Puller<'_> {
     }
 }
 
-/// A runtime passes on a registry's words, and the signed URL that a layer was redirected to.
+/// A runtime passes on a registry's words, which may quote the request's `Authorization`, and the
+/// signed URL that a layer was redirected to.
 fn without_secrets(message: &str, logins: &[Login]) -> String {
-    let passwords = logins
-        .iter()
-        .map(|it| &it.password)
-        .filter(|it| !it.is_empty());
-    let message = passwords.fold(message.to_owned(), |text, it| text.replace(it, "…"));
-    let words = message
-        .split_whitespace()
-        .map(|word| match word.split_once('?') {
+    let mut message = message.to_owned();
+    for Login { username, password } in logins.iter().filter(|it| !it.password.is_empty()) {
+        let encoded = STANDARD.encode(format!("{username}:{password}"));
+        message = message.replace(&encoded, "…").replace(password, "…");
+    }
+    let mut previous = "";
+    let words = message.split_whitespace().map(|word| {
+        let is_token = std::mem::replace(&mut previous, word).ends_with("Bearer");
+        match word.split_once('?') {
+            _ if is_token => "…".to_owned(),
             Some((address, _)) if address.contains("://") => format!("{address}?…"),
             _ => word.to_owned(),
-        });
+        }
+    });
     Vec::from_iter(words).join(" ").chars().take(1000).collect()
 }

@@ -1,5 +1,6 @@
 //! The logins that the kubelet has for an image: its credential providers' and Docker's file.
 
+use std::cell::RefCell;
 use std::fs::File;
 use std::io::Write;
 use std::os::fd::OwnedFd;
@@ -9,7 +10,6 @@ use std::time::Duration;
 use anyhow::{Context, Error, Result, anyhow, ensure};
 use serde::Deserialize;
 use serde_json::{Value, json};
-use tokio::sync::Mutex;
 
 use super::cri::Login;
 use super::keyring::{self, Keyring};
@@ -54,8 +54,7 @@ pub struct Logins<'a> {
     sources: &'a LoginSources,
     /// The kubelet's own, which a provider inherits.
     variables: Vec<(String, String)>,
-    /// Locked while a provider runs, so that images of one registry cost its API one call.
-    answers: Mutex<Vec<Answer>>,
+    answers: RefCell<Vec<Answer>>,
 }
 
 impl<'a> Logins<'a> {
@@ -68,7 +67,7 @@ impl<'a> Logins<'a> {
             host,
             sources,
             variables,
-            answers: Mutex::default(),
+            answers: RefCell::default(),
         }
     }
 
@@ -92,9 +91,11 @@ impl<'a> Logins<'a> {
     }
 
     /// For when they were refused, since they may have expired.
-    pub async fn forget(&self, repository: &str) {
+    pub fn forget(&self, repository: &str) {
         let path = format!("{repository}/");
-        (self.answers.lock().await).retain(|it| !path.starts_with(&it.scope));
+        self.answers
+            .borrow_mut()
+            .retain(|it| !path.starts_with(&it.scope));
     }
 
     /// Each with its program. The configuration is a file or, since Kubernetes 1.34, a folder.
@@ -139,9 +140,9 @@ impl<'a> Logins<'a> {
     }
 
     async fn ask(&self, provider: &Provider, program: &Path, repository: &str) -> Result<Keyring> {
-        let (mut answers, path) = (self.answers.lock().await, format!("{repository}/"));
+        let path = format!("{repository}/");
         let applies = |it: &&Answer| it.provider == provider.name && path.starts_with(&it.scope);
-        if let Some(answer) = answers.iter().find(applies) {
+        if let Some(answer) = self.answers.borrow().iter().find(applies) {
             return Ok(answer.keyring.clone());
         }
         let reply = (self.run(provider, program, repository).await)
@@ -155,7 +156,7 @@ impl<'a> Logins<'a> {
             Some("Registry") => path.split_inclusive('/').next(),
             _ => None,
         };
-        answers.extend(scope.map(|scope| Answer {
+        self.answers.borrow_mut().extend(scope.map(|scope| Answer {
             provider: provider.name.clone(),
             scope: scope.to_owned(),
             keyring: keyring.clone(),

@@ -168,6 +168,39 @@ fn a_later_run_takes_over_from_one_that_is_still_pulling_an_older_list() {
 }
 
 #[test]
+fn emptying_the_list_stops_an_earlier_runs_pulls_and_removes_their_report() {
+    let (machine, runtime) = node(PULL_APP, "InService");
+    runtime.model().is_stalled = true;
+    let earlier = machine.start("run");
+    earlier.wait_for_log("result: in-service");
+    eventually("the report", || !report(&machine).is_null());
+    let config = machine.read("etc/nodeboot/config.toml");
+    machine.configure(&config.replace(PULL_APP, ""));
+    machine.nodeboot("run").exits(0);
+    earlier.wait().exits(0).says("a later run takes over");
+    assert_eq!(report(&machine), json!(null));
+}
+
+#[test]
+fn an_image_that_never_had_its_turn_says_so_when_the_time_is_up() {
+    let config = "images = { parallel = 1, timeout = '3s', pull = ['a:1', 'b:1'] }\n";
+    let (machine, runtime) = node(config, "InService");
+    runtime.model().is_stalled = true;
+    let ran = machine.nodeboot("run").exits(0);
+    ran.never_says("b:1: not pulled within 3s: the runtime was still fetching it");
+    assert!(!runtime.pulls().contains(&"b:1".to_owned()));
+}
+
+#[test]
+fn a_runtime_that_listens_but_is_frozen_is_named_when_the_time_is_up() {
+    let machine = Machine::new(&format!("{PULL_APP}images.timeout = '1s'"));
+    machine.write("run/containerd/other", "");
+    let _frozen = std::os::unix::net::UnixListener::bind(machine.path(SOCKET)).unwrap();
+    let ran = machine.nodeboot("run").exits(0);
+    ran.says("not pulled within 1s: the container runtime does not answer");
+}
+
+#[test]
 fn a_boot_that_fails_does_not_stay_for_its_pulls() {
     let failing = crate::support::script("bad", "post-ready", "exit 3");
     let (machine, runtime) = node(&format!("{PULL_APP}{failing}"), "InService");

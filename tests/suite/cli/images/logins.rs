@@ -1,6 +1,9 @@
 //! The kubelet's credential providers, and its Docker file.
 
-use super::{APP, PULL_APP, SOCKET, node};
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+
+use super::{APP, PULL_APP, SOCKET, node, report};
 use crate::support::eks::whole_node_config;
 use crate::support::runtime::Runtime;
 use crate::support::{CANARY, Machine, eventually};
@@ -99,6 +102,47 @@ fn each_login_is_tried_in_turn_and_none_shows_in_a_refusal() {
     ran.never_says(CANARY);
     machine.nodeboot("status --json").never_says("dockerpw");
     assert_eq!(runtime.pulls(), tried);
+}
+
+#[test]
+fn a_header_that_a_registry_quotes_is_hidden() {
+    let (machine, runtime) = with_provider(PULL_APP, &provider("r.example"));
+    let words = "bad Basic dTpjYW5hcnk= and Bearer token.of.registry here";
+    runtime.refuse(&format!("{APP} u:canary"), 5, words);
+    let ran = machine.nodeboot("run").exits(0);
+    ran.says("bad Basic … and Bearer … here");
+}
+
+#[test]
+fn a_missing_image_is_tried_once_despite_a_stale_login_and_keeps_the_providers_answer() {
+    let config = "images = { parallel = 1, pull = ['r.example/app:1', 'r.example/b:1'] }\n";
+    let (machine, runtime) = with_provider(config, &provider("r.example"));
+    let file = r#"{ "auths": { "r.example/app": { "username": "d", "password": "stale" } } }"#;
+    machine.write("var/lib/kubelet/config.json", file);
+    let tried = [format!("{APP} d:stale"), format!("{APP} u:canary")];
+    runtime.refuse(&tried[0], 2, "401 Unauthorized");
+    runtime.refuse(&tried[1], 5, "no such tag");
+    machine.nodeboot("run").exits(0).says("no such tag");
+    assert_eq!(runtime.pulls()[..2], tried);
+    assert_eq!(runtime.pulls()[2..], ["r.example/b:1 u:canary"]);
+    assert_eq!(machine.read("testbed/asked").lines().count(), 1);
+}
+
+#[test]
+fn a_provider_that_hangs_for_one_registry_holds_up_no_other() {
+    let config = "images.pull = ['slow.example/a:1', 'r.example/app:1']\n";
+    let hanging = "#!/bin/sh\n! grep -q slow || exec sleep 100\n";
+    let program = provider("r.example").replace("#!/bin/sh\n", hanging);
+    let (machine, runtime) = with_provider(config, &program);
+    let run = machine.start("run");
+    eventually("a pull", || !runtime.pulls().is_empty());
+    assert_eq!(runtime.pulls(), [format!("{APP} u:canary")]);
+    eventually("its row", || {
+        let detail = report(&machine)["steps"][0]["detail"].to_string();
+        detail.contains("its logins") || detail.contains("login to finish")
+    });
+    kill(Pid::from_raw(run.id() as i32), Signal::SIGTERM).unwrap();
+    run.wait();
 }
 
 #[test]
