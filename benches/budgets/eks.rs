@@ -264,7 +264,7 @@ impl Image {
             ("/etc/eks/containerd-version.txt", "2.1.0"),
             (
                 "/etc/systemd/system/kubelet.service",
-                "ExecStart=kubelet $NODEADM_KUBELET_ARGS",
+                "[Service]\nExecStart=kubelet $NODEADM_KUBELET_ARGS",
             ),
             (CREDENTIAL_PROVIDER, ""),
         ] {
