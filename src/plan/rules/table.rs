@@ -1,14 +1,13 @@
 //! What each version of a program has, from a table that was made from that program.
 
 use std::ops::RangeInclusive;
-use std::sync::OnceLock;
 
+use crate::document::sorted::lines_starting;
 use crate::plan::inventory::Version;
 
 /// Sorted rows of a kind, a name, a type, and the first and last version that have it.
 pub struct Table {
     text: &'static str,
-    lines: OnceLock<Vec<&'static str>>,
 }
 
 pub struct Row {
@@ -20,16 +19,12 @@ pub struct Row {
 
 impl Table {
     pub const fn new(text: &'static str) -> Self {
-        let lines = OnceLock::new();
-        Self { text, lines }
+        Self { text }
     }
 
     /// The rows that begin so, such as `flag max-`.
     pub fn rows(&self, start: &str) -> impl Iterator<Item = Row> + use<'_> {
-        let lines = self.lines.get_or_init(|| self.text.lines().collect());
-        let first = lines.partition_point(|line| *line < start);
-        let end = lines.partition_point(|line| *line < start || line.starts_with(start));
-        lines.iter().take(end).skip(first).filter_map(|line| {
+        lines_starting(self.text, start.to_owned()).filter_map(|line| {
             let mut columns = line.split(' ').skip(1);
             let (name, kind) = (columns.next()?, columns.next()?);
             let versions = columns.next()?.parse().ok()?..=columns.next()?.parse().ok()?;

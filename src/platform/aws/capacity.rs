@@ -2,6 +2,7 @@
 
 use anyhow::Result;
 
+use crate::document::sorted::lines_starting;
 use crate::host::progress;
 use crate::platform::PodCapacity;
 use crate::spec::kubelet::PodNetwork;
@@ -48,9 +49,8 @@ impl Equipment {
 }
 
 fn columns(name: &str) -> Option<impl Iterator<Item = &'static str>> {
-    let found = TYPES.split_once(&format!("\n{name} "));
-    let (_, rest) = found.filter(|_| !name.contains([' ', '\n']))?;
-    Some(rest.lines().next()?.split(' '))
+    let mut columns = lines_starting(TYPES, format!("{name} ")).next()?.split(' ');
+    (columns.next()? == name).then_some(columns)
 }
 
 impl InstanceType {
@@ -149,4 +149,20 @@ fn by_addresses(
         return advised;
     }
     pods
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_type_in_the_table_is_found_by_its_whole_name_alone() {
+        for row in TYPES.lines().filter(|it| !it.starts_with('#')) {
+            let (name, rest) = row.split_once(' ').unwrap();
+            assert!(columns(name).unwrap().eq(rest.split(' ')), "{name}");
+        }
+        for name in ["", "m5", "m5.larg", "m5.large 3"] {
+            assert!(columns(name).is_none(), "{name}");
+        }
+    }
 }
