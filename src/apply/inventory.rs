@@ -52,7 +52,7 @@ impl<'a> Inventory<'a> {
     /// Under `--root`, the kernel would follow a link out of the image.
     fn target(&self, path: &str) -> PathBuf {
         let real = self.real(path);
-        let is_link = self.host.path("/") != Path::new("/") && real.is_symlink();
+        let is_link = self.host.root != Path::new("/") && real.is_symlink();
         let inside = is_link.then(|| self.host.follow_links(path)).flatten();
         (inside.map(|it| self.host.path(it)).filter(|it| it.exists())).unwrap_or(real)
     }
@@ -99,8 +99,8 @@ impl HostInventory for Inventory<'_> {
     }
 
     fn list(&self, folder: &str) -> Vec<String> {
-        let paths = files::list(&self.real(folder)).into_iter();
-        (paths.filter_map(|path| Some(format!("{folder}/{}", path.file_name()?.to_str()?))))
+        let names = files::names_in(&self.real(folder)).into_iter();
+        (names.map(|name| format!("{folder}/{name}")))
             .filter(|path| self.original(path) != Some(None))
             .collect()
     }

@@ -23,7 +23,7 @@ pub fn merge_patch(base: &mut Value, patch: &Value) {
 /// Indented by four, as the scripts that edit these files with sed expect.
 pub fn pretty(value: &Value) -> String {
     let mut writer = Serializer::with_formatter(Vec::new(), PrettyFormatter::with_indent(b"    "));
-    // Writing a JSON value to memory cannot fail.
+    // Writing a JSON value to memory cannot fail, and gives UTF-8.
     let _ = value.serialize(&mut writer);
-    String::from_utf8_lossy(&writer.into_inner()).into_owned() + "\n"
+    String::from_utf8(writer.into_inner()).unwrap_or_default() + "\n"
 }

@@ -1,15 +1,18 @@
 //! Atomic files: a reader, or the next boot after a power cut, sees all of a write or none.
 
 use std::collections::BTreeSet;
+use std::ffi::{OsStr, OsString};
 use std::fs::{self, File, Permissions};
 use std::io::{self, Read, Write};
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt, fchown, symlink};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use nix::fcntl::{PosixFadviseAdvice, posix_fadvise};
-use nix::libc::O_NONBLOCK;
+use nix::libc::{O_DIRECTORY, O_NONBLOCK};
 use nix::sys::stat::makedev;
+use rustix::fs::Dir;
 use serde::{Deserialize, Serialize};
 
 use super::xattrs::{self, Xattr};
@@ -18,7 +21,7 @@ pub const PUBLIC: u32 = 0o644;
 pub const PRIVATE: u32 = 0o600;
 /// Well within a service's usual limit of 1,024 open files.
 const MOST_OPEN: usize = 128;
-const USUAL_SIZE: usize = 4096;
+pub const USUAL_SIZE: usize = 4096;
 
 /// Opens a file for reading. A pipe or a device, which could block or never end, is refused.
 pub fn open(path: &Path) -> io::Result<File> {
@@ -167,8 +170,27 @@ pub fn remove(path: &Path) -> Result<()> {
 
 /// The paths in a folder, in order. A folder that cannot be read has none.
 pub fn list(folder: &Path) -> Vec<PathBuf> {
-    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
-    Vec::from_iter(BTreeSet::from_iter(entries.map(|entry| entry.path())))
+    Vec::from_iter(raw_names(folder).iter().map(|name| folder.join(name)))
+}
+
+/// The same without the folder, and less any name that is not UTF-8.
+pub fn names_in(folder: &Path) -> Vec<String> {
+    let names = raw_names(folder).into_iter();
+    names.filter_map(|name| name.into_string().ok()).collect()
+}
+
+/// Not by the standard library, for which musl would map and unmap a buffer each time.
+fn raw_names(folder: &Path) -> Vec<OsString> {
+    let opened = File::options()
+        .read(true)
+        .custom_flags(O_DIRECTORY)
+        .open(folder);
+    let entries = opened.ok().and_then(|folder| Dir::new(folder).ok());
+    let entries = entries.into_iter().flatten().flatten();
+    let names = entries.map(|entry| OsStr::from_bytes(entry.file_name().to_bytes()).to_owned());
+    let mut names = Vec::from_iter(names.filter(|name| name != "." && name != ".."));
+    names.sort_unstable();
+    names
 }
 
 /// Where a file is written before it takes its place. The name is fixed so that killed runs leave

@@ -15,6 +15,8 @@ pub mod variables;
 pub mod worker;
 pub mod xattrs;
 
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path, PathBuf};
 use std::rc::Rc;
 use std::sync::Arc;
@@ -23,6 +25,7 @@ use std::time::{Duration, SystemTime};
 use anyhow::{Result, anyhow};
 use tokio::sync::{Mutex, OwnedMutexGuard};
 
+use block::mounts::MountTable;
 use http::{Network, Transport, Trusted};
 use process::{Output, Program, RealRunner, Runner};
 use variables::Variables;
@@ -44,6 +47,7 @@ pub struct Host {
     /// As EC2 spells it.
     pub architecture: String,
     writer: Arc<Mutex<()>>,
+    mount_table: Rc<MountTable>,
 }
 
 /// The turn to write to the disk. Writes take turns, so a cancelled one cannot overtake the next.
@@ -79,6 +83,7 @@ impl Host {
             workers: Workers::THREADS,
             architecture: std::env::consts::ARCH.replace("aarch64", "arm64"),
             writer: Arc::default(),
+            mount_table: Rc::default(),
         }
     }
 
@@ -94,8 +99,12 @@ impl Host {
 
     /// Where a path of the node really is, given `--root`.
     pub fn path(&self, path: impl AsRef<Path>) -> PathBuf {
-        let path = path.as_ref();
-        self.root.join(path.strip_prefix("/").unwrap_or(path))
+        // By bytes, since parsing each path into its parts would be a fortieth of a boot's work.
+        let mut bytes = path.as_ref().as_os_str().as_bytes();
+        while let [b'/', rest @ ..] | [rest @ .., b'/'] = bytes {
+            bytes = rest;
+        }
+        self.root.join(OsStr::from_bytes(bytes))
     }
 
     /// The same for `/dev`, `/proc` and `/sys`. A root that has its own `sys` stands in for

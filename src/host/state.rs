@@ -177,11 +177,11 @@ async fn write(turn: Option<Writer>, (path, json): (PathBuf, Vec<u8>)) -> Result
 }
 
 fn path<T: Record>(host: &Host) -> PathBuf {
-    host.path(T::FOLDER).join(format!("{}.json", T::NAME))
+    host.path([T::FOLDER, "/", T::NAME, ".json"].concat())
 }
 
 fn unsaved_path(host: &Host, name: &str) -> PathBuf {
-    host.path(BOOT_FOLDER).join(format!("unsaved-{name}.json"))
+    host.path([BOOT_FOLDER, "/unsaved-", name, ".json"].concat())
 }
 
 fn or_none<T>(found: Result<Option<T>>, cure: Option<&str>) -> Result<Option<T>> {

@@ -41,6 +41,7 @@ pub struct Provided {
 pub async fn examine(run: &Run<'_>, job: &Job<'_>) -> Result<ProbeResult> {
     let probe = Probe {
         host: run.host,
+        batches: &run.batches,
         role: Role::Filesystem(job.volume.filesystem),
         own_places: &job.own_places(run),
     };
@@ -72,7 +73,7 @@ pub async fn provide(run: &Run<'_>, job: &Job<'_>) -> Result<Provided> {
     let provided = match (&found.decision, &found.superblock) {
         (Decision::Format(reason), _) => {
             for point in job.points() {
-                let place = Place::of(run.host, point)?;
+                let place = Place::of(run, point)?;
                 place.mounts_in_the_way(run, &device).await?;
             }
             let uuid = owned_uuid::new(&job.disk, job.wipe);

@@ -288,7 +288,7 @@ impl Inspector<'_> {
                 _ => ("bind", point.last_part(), point),
             };
             run.order.after_parents(configured).await?;
-            let place = Place::of(run.host, point)?;
+            let place = Place::of(run, point)?;
             run.order.claim(point, &place.point).await?;
             let is_gone = self.unmounted.borrow().contains(&place.real);
             if uuid.is_none() || is_gone || !place.shows(run.host, device, folder)? {

@@ -1,5 +1,6 @@
 //! One filesystem to provide, and what the ledger says of it.
 
+use std::cell::LazyCell;
 use std::fs::Metadata;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -80,7 +81,7 @@ impl<'a> Job<'a> {
 
     /// Notes in the ledger that the filesystem is in its places, with its lines for fstab.
     pub fn record(&self, run: &Run, settled: Settled) -> Result<()> {
-        let resolve = |point| Ok(Place::of(run.host, point)?.point.to_string());
+        let resolve = |point| Ok(Place::of(run, point)?.point.to_string());
         let mut places = self
             .points()
             .map(resolve)
@@ -159,7 +160,7 @@ impl<'a> Job<'a> {
 
     /// Wherever nodeboot may have left it mounted.
     pub fn own_places(&self, run: &Run) -> Vec<PathBuf> {
-        let places = self.points().filter_map(|p| Place::of(run.host, p).ok());
+        let places = self.points().filter_map(|p| Place::of(run, p).ok());
         (places.map(|place| place.real))
             .chain([self.staging(run.host)])
             .chain(run.former_places.iter().cloned())
@@ -186,16 +187,18 @@ fn keep_unknown_binds(
     places: &mut Vec<String>,
     lines: &mut Vec<Line>,
 ) -> Result<()> {
-    let configured = run.spec.volumes.iter().flat_map(Volume::mount_points);
-    let configured = Vec::from_iter(configured.filter_map(|it| Place::of(run.host, it).ok()));
-    let (mounts, persists) = (Mounts::read(run.host)?, !lines.is_empty());
+    let configured = LazyCell::new(|| {
+        let points = run.spec.volumes.iter().flat_map(Volume::mount_points);
+        Vec::from_iter(points.filter_map(|it| Place::of(run, it).ok()))
+    });
+    let persists = !lines.is_empty();
     for bind in before.places.iter().skip(1) {
         if configured.iter().any(|place| place.point.as_str() == bind) {
             continue;
         }
         let line = (before.lines.iter()).find(|line| persists && line.target == *bind);
         let real = run.host.path(bind).canonicalize().unwrap_or_default();
-        if line.is_some() || mounts.at(&real).is_some() {
+        if line.is_some() || Mounts::read(run.host)?.at(&real).is_some() {
             places.push(bind.clone());
             lines.extend(line.cloned());
         }

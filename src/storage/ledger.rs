@@ -220,6 +220,8 @@ impl<'a> Ledger<'a> {
         let needed = self.changes.get();
         let mut saved = self.saved.lock().await;
         if *saved < needed {
+            // Volumes that were woken along with this one get to make their changes first.
+            tokio::task::yield_now().await;
             let (changes, volumes) = (self.changes.get(), self.volumes.borrow().clone());
             self.state.save(&volumes).await?;
             *saved = changes;

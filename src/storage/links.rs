@@ -4,18 +4,17 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow};
 
-use crate::host::Host;
 use crate::spec::ValueProblem;
 use crate::spec::volume::MountPoint;
 
 /// As many as the kernel follows.
 const MOST_LINKS: u8 = 40;
 
-pub fn resolve(host: &Host, configured: &MountPoint) -> Result<MountPoint> {
-    let root = host.path("/").canonicalize()?;
-    let real = without_links(&host.path(configured.path()), MOST_LINKS)
+/// `root` is the node's, with its own links resolved.
+pub fn resolve(root: &Path, configured: &MountPoint) -> Result<MountPoint> {
+    let real = without_links(&configured.under(root), MOST_LINKS)
         .with_context(|| format!("the links in {configured} lead nowhere"))?;
-    let inside = real.strip_prefix(&root).ok().and_then(Path::to_str);
+    let inside = real.strip_prefix(root).ok().and_then(Path::to_str);
     let inside = inside.with_context(|| format!("{configured} leads out of the node's root"))?;
     (format!("/{inside}").parse())
         .map_err(|why: ValueProblem| anyhow!(why.message))

@@ -71,6 +71,7 @@ impl Members<'_> {
         let peers: Vec<&Disk> = self.disks().collect();
         let probe = Probe {
             host: run.host,
+            batches: &run.batches,
             role: self.role,
             own_places: &[],
         };

@@ -28,6 +28,7 @@ mod probe;
 mod release;
 mod run;
 mod select;
+mod signatures;
 mod tools;
 mod volume;
 mod writers;

@@ -98,7 +98,7 @@ impl Mounting<'_> {
         let (run, volume) = (self.run, self.job.volume);
         let configured = volume.mount.as_ref().unwrap_or(mount);
         run.order.after_parents(configured).await?;
-        let top = Place::of(run.host, mount)?;
+        let top = Place::of(run, mount)?;
         run.order.claim(mount, &top.point).await?;
         self.mount_top(&top).await?;
         self.grow(&top, &top.real).await;
@@ -108,7 +108,7 @@ impl Mounting<'_> {
         let job = self.job;
         for bind in job.points().skip(1) {
             run.order.after_parents(bind).await?;
-            let (place, folder) = (Place::of(run.host, bind)?, bind.last_part());
+            let (place, folder) = (Place::of(run, bind)?, bind.last_part());
             run.order.claim(bind, &place.point).await?;
             self.bind(&top, folder, &place).await?;
             run.order.conclude(bind, true);
@@ -222,11 +222,12 @@ impl Mounting<'_> {
     async fn make_way(&self, place: &Place) -> Result<()> {
         let (run, point) = (self.run, &place.point);
         let device = &self.provided.device;
-        if place.may_be_in_use(&place.mounts_in_the_way(run, device).await?) {
+        let mut earlier = place.mounts_in_the_way(run, device).await?;
+        if place.may_be_in_use(&earlier) {
             run.vacate(point.as_str()).await?;
+            // Asked again, since a service mounts and unmounts until it has stopped.
+            earlier = place.mounts_in_the_way(run, device).await?;
         }
-        // Asked again, since a service mounts and unmounts until it has stopped.
-        let earlier = place.mounts_in_the_way(run, device).await?;
         for target in &earlier {
             unmount(run, target).await?;
         }

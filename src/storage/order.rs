@@ -49,7 +49,7 @@ impl Point<'_> {
 }
 
 fn is_beneath(point: &MountPoint, other: &MountPoint) -> bool {
-    point != other && point.path().starts_with(other.path())
+    point != other && point.is_within(other)
 }
 
 /// A volume's binds in the order in which they are made.
@@ -155,16 +155,13 @@ impl<'a> Order<'a> {
             if is_above && (other.is_fit.initialized() || self.is_independent(other)) {
                 other.await_fit().await?;
             } else if is_above
-                || (other.resolved.path().starts_with(resolved.path())
-                    && !is_beneath(other.configured, configured))
+                || (other.resolved.is_within(resolved) && !is_beneath(other.configured, configured))
             {
                 return Err(clash(configured, other.configured));
             }
         }
         let earlier = self.claimed.borrow().clone();
-        if let Some((other, _)) =
-            (earlier.iter()).find(|(_, at)| at.path().starts_with(resolved.path()))
-        {
+        if let Some((other, _)) = (earlier.iter()).find(|(_, at)| at.is_within(resolved)) {
             return Err(clash(configured, other));
         }
         (self.claimed.borrow_mut()).push((configured.clone(), resolved.clone()));

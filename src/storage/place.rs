@@ -26,10 +26,9 @@ pub struct Place {
 }
 
 impl Place {
-    pub fn of(host: &Host, configured: &MountPoint) -> Result<Self> {
-        let root = host.path("/").canonicalize()?;
-        let point = links::resolve(host, configured)?;
-        let real = root.join(point.as_str().trim_start_matches('/'));
+    pub fn of(run: &Run, configured: &MountPoint) -> Result<Self> {
+        let point = links::resolve(&run.root, configured)?;
+        let real = point.under(&run.root);
         Ok(Self { point, real })
     }
 
@@ -52,7 +51,7 @@ impl Place {
     /// it would be hidden.
     pub async fn mounts_in_the_way(&self, run: &Run<'_>, device: &Disk) -> Result<Vec<PathBuf>> {
         let mut own = Vec::new();
-        for mount in Mounts::read(run.host)?.all.into_iter().rev() {
+        for mount in Mounts::read(run.host)?.all.iter().rev() {
             let is_on_top = mount.target == self.real;
             // The kubelet binds its folder onto itself, to make it a shared mount.
             let is_itself = mount.root == mount.target || mount.root == self.point.path();
@@ -66,7 +65,7 @@ impl Place {
                 .parent()
                 .is_some_and(|it| it.ends_with("tmpmounts"));
             if is_scratch && !users_of(self.point.path(), &run.spec.consumers).is_empty() {
-                own.push(mount.target);
+                own.push(mount.target.clone());
                 continue;
             }
             let disks = block::list(run.host)?;
@@ -83,7 +82,7 @@ impl Place {
                 let (source, target) = (mount.source.display(), mount.target.display());
                 bail!("{source} is mounted on {target}, and {device} would hide it");
             }
-            own.push(mount.target);
+            own.push(mount.target.clone());
         }
         Ok(own)
     }
@@ -95,7 +94,7 @@ pub fn check(run: &Run<'_>, volume: &Volume) -> Result<()> {
         run.order.check(point)?;
         // What is there now says nothing of what a parent's volume holds.
         if !run.order.has_parent(point) {
-            let place = Place::of(run.host, point)?;
+            let place = Place::of(run, point)?;
             let nearest = place.real.ancestors().find(|path| path.exists());
             ensure!(
                 nearest.is_none_or(Path::is_dir),

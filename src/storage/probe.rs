@@ -1,14 +1,15 @@
 //! Gathers the evidence on one disk. Nothing here writes to it.
 
-use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::Result;
+use futures_util::future::join;
 
 use super::decision::{Decision, Evidence, History, Role, Use, decide};
 use super::owned_uuid;
-use crate::host::block::access;
+use super::signatures::{self, Batches, Kinds};
+use crate::host::block::access::{self, Sampling};
 use crate::host::block::mounts::Mounts;
 use crate::host::block::sample::Sample;
 use crate::host::block::{Disk, superblock::Superblock};
@@ -21,6 +22,7 @@ const BUSY_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub struct Probe<'a> {
     pub host: &'a Host,
+    pub batches: &'a Batches,
     pub role: Role,
     /// A filesystem mounted on one of these is serving.
     pub own_places: &'a [PathBuf],
@@ -128,6 +130,7 @@ impl Probe<'_> {
 
     async fn gather(&self, mounts: &Mounts, disk: &Disk) -> Evidence {
         let words = |error: anyhow::Error| format!("{error:#}");
+        let expected = self.batches.expect_disk();
         let mut evidence = Evidence {
             usage: self.usage(mounts, disk).await,
             sample: Err("not tried".to_owned()),
@@ -145,10 +148,13 @@ impl Probe<'_> {
                 });
                 return evidence;
             }
-            Use::Free => evidence.sample = access::sample(self.host, disk).await.map_err(words),
+            Use::Free => {}
         }
-        if evidence.sample.is_ok() {
-            evidence.signatures = signatures(self.host, disk).await.map_err(words);
+        match self.read(disk, expected).await {
+            Ok((sample, signatures)) => {
+                (evidence.sample, evidence.signatures) = (Ok(sample), signatures.map_err(words));
+            }
+            Err(error) => evidence.sample = Err(words(error)),
         }
         if evidence.superblock().is_some() {
             match self.recognise(disk).await {
@@ -157,6 +163,22 @@ impl Probe<'_> {
             }
         }
         evidence
+    }
+
+    /// The sample, and the signatures, which are listed while most of it is read.
+    async fn read(&self, disk: &Disk, expected: impl Sized) -> Result<(Sample, Result<Kinds>)> {
+        let begun = Sampling::begin(self.host, disk).await?;
+        drop(expected);
+        let may_be_blank = begun.is_blank_so_far();
+        let listing = async {
+            if may_be_blank {
+                self.batches.of(self.host, disk).await
+            } else {
+                signatures::of(self.host, disk).await
+            }
+        };
+        let (sample, signatures) = join(begun.finish(self.host, disk), listing).await;
+        Ok((sample?, signatures))
     }
 
     async fn usage(&self, mounts: &Mounts, disk: &Disk) -> Use {
@@ -187,39 +209,6 @@ impl Probe<'_> {
 /// Whether nobody has put anything on a logical volume or an array since it was made.
 pub async fn is_unused(host: &Host, device: &Disk) -> Result<bool> {
     let sample = access::sample(host, device).await?;
-    let is_signed = sample.superblock.is_some() || !signatures(host, device).await?.is_empty();
+    let is_signed = sample.superblock.is_some() || !signatures::of(host, device).await?.is_empty();
     Ok(!is_signed && !sample.has_header)
-}
-
-/// With no option to erase, wipefs only lists. Before util-linux 2.31 it has no other format.
-async fn signatures(host: &Host, disk: &Disk) -> Result<BTreeSet<String>> {
-    let listing = Program::new("wipefs").arg("--parsable").arg(&disk.node);
-    Ok(kinds(&host.run(listing).await?))
-}
-
-/// The last column of each line but an older version's heading. A label before it may hold commas.
-/// A line of any other shape still counts as a signature, so it cannot pass for a blank disk.
-fn kinds(listing: &str) -> BTreeSet<String> {
-    let is_row = |line: &&str| !["", "# offset,uuid,label,type"].contains(line);
-    let rows = listing.lines().map(str::trim).filter(is_row);
-    let last = rows.filter_map(|row| row.rsplit(',').next());
-    last.map(str::to_owned).collect()
-}
-
-#[cfg(test)]
-mod tests {
-    use super::kinds;
-
-    #[test]
-    fn signatures_are_read_from_old_and_new_wipefs_and_nothing_else_is_blank() {
-        let rows = "0x438,0b7c,a,b\\x20c,ext4\n0x1fe,,,dos\n";
-        for heading in ["", "# offset,uuid,label,type\n"] {
-            let found = kinds(&format!("{heading}{rows}"));
-            assert_eq!(Vec::from_iter(found), ["dos", "ext4"]);
-        }
-        assert!(kinds("").is_empty());
-        for odd in ["0x0,,,\n", "# something new\n", "a warning\n"] {
-            assert!(!kinds(odd).is_empty(), "{odd}");
-        }
-    }
 }

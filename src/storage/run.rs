@@ -15,6 +15,7 @@ use super::inventory::{self, Inventory};
 use super::ledger::Ledger;
 use super::links;
 use super::order::{GroupOutcome, Order};
+use super::signatures::Batches;
 use crate::host::block::Disk;
 use crate::host::lock::Lock;
 use crate::host::process::Program;
@@ -50,10 +51,13 @@ pub trait System {
 
 pub struct Run<'a> {
     pub(super) host: &'a Host,
+    /// The node's, with links resolved.
+    pub(super) root: PathBuf,
     pub(super) spec: &'a Volumes,
     pub(super) namer: &'a dyn DiskNamer,
     pub(super) ledger: Ledger<'a>,
     pub(super) inventory: Inventory<'a>,
+    pub(super) batches: Batches,
     pub(super) system: &'a dyn System,
     /// Held while fstab or the guards are edited, since volumes run concurrently.
     system_turn: Mutex<()>,
@@ -96,7 +100,7 @@ impl<'a> Run<'a> {
             progress::warn(format!("there is no device {name} to wipe"));
         }
         // A path that cannot be resolved is reported when its volume's turn comes.
-        let resolve = |point: &MountPoint| links::resolve(host, point).unwrap_or(point.clone());
+        let resolve = |point: &MountPoint| links::resolve(&root, point).unwrap_or(point.clone());
         let groups = spec.volume_groups.iter();
         Ok(Self {
             host,
@@ -104,6 +108,7 @@ impl<'a> Run<'a> {
             namer,
             inventory: Inventory::new(host, namer, inventory::requests(spec, &ledger)),
             ledger,
+            batches: Batches::default(),
             system,
             system_turn: Mutex::default(),
             order: Order::new(&spec.volumes, &resolve),
@@ -113,6 +118,7 @@ impl<'a> Run<'a> {
             placed: RefCell::default(),
             awaited: RefCell::default(),
             tool_lock: OnceCell::new(),
+            root,
         })
     }
 

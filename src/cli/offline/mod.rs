@@ -13,6 +13,7 @@ use crate::plan::rules;
 use crate::spec::{Fetched, Spec};
 
 #[derive(clap::Subcommand)]
+#[command(defer = true)]
 pub enum Command {
     /// Validate configuration offline, reporting every problem with its file, line and fix
     Check(check::Check),

@@ -40,25 +40,67 @@ fn open_uncached(node: &Path) -> io::Result<File> {
 
 /// Reads the pieces that could prove the disk blank.
 pub async fn sample(host: &Host, disk: &Disk) -> Result<Sample> {
-    bounded(host, disk, |node, size| {
-        let (file, pieces) = (open_uncached(node)?, sample::pieces(size));
-        let (mut sample, mut buffer) = (Sample::default(), vec![0; sample::PIECE as usize]);
-        for (index, piece) in pieces.iter().enumerate() {
-            if sample.superblock.is_some() {
-                break;
+    Sampling::begin(host, disk).await?.finish(host, disk).await
+}
+
+/// A sample of which only the first piece has been read.
+pub struct Sampling {
+    file: File,
+    buffer: Vec<u8>,
+    sample: Sample,
+}
+
+impl Sampling {
+    /// Whoever reads the disk after this gets nothing stale from the kernel's cache.
+    pub async fn begin(host: &Host, disk: &Disk) -> Result<Self> {
+        bounded(host, disk, |node, size| {
+            let mut sampling = Self {
+                file: open_uncached(node)?,
+                buffer: vec![0; sample::PIECE as usize],
+                sample: Sample::default(),
+            };
+            for first in sample::pieces(size).into_iter().take(1) {
+                sampling.read(first)?;
             }
-            // The rest are asked for together, since each read of a network disk takes a while.
-            for Range { start, end } in pieces.iter().skip(1).filter(|_| index == 1) {
-                let (length, advice) = (end - start, PosixFadviseAdvice::POSIX_FADV_WILLNEED);
-                posix_fadvise(&file, start.cast_signed(), length.cast_signed(), advice)?;
-            }
-            let bytes = &mut buffer[..(piece.end - piece.start) as usize];
-            file.read_exact_at(bytes, piece.start)?;
-            sample.add(piece.start, bytes);
+            Ok(sampling)
+        })
+        .await
+    }
+
+    pub fn is_blank_so_far(&self) -> bool {
+        self.sample.is_blank()
+    }
+
+    pub async fn finish(mut self, host: &Host, disk: &Disk) -> Result<Sample> {
+        if self.sample.superblock.is_some() {
+            return Ok(self.sample);
         }
-        Ok(sample)
-    })
-    .await
+        bounded(host, disk, move |_, size| {
+            let rest = sample::pieces(size).into_iter().skip(1);
+            // They are asked for together, since each read of a network disk takes a while.
+            for Range { start, end } in rest.clone() {
+                let (start, length) = (start.cast_signed(), (end - start).cast_signed());
+                posix_fadvise(
+                    &self.file,
+                    start,
+                    length,
+                    PosixFadviseAdvice::POSIX_FADV_WILLNEED,
+                )?;
+            }
+            for piece in rest {
+                self.read(piece)?;
+            }
+            Ok(self.sample)
+        })
+        .await
+    }
+
+    fn read(&mut self, piece: Range<u64>) -> io::Result<()> {
+        let bytes = &mut self.buffer[..(piece.end - piece.start) as usize];
+        self.file.read_exact_at(bytes, piece.start)?;
+        self.sample.add(piece.start, bytes);
+        Ok(())
+    }
 }
 
 /// Reads only the superblock.

@@ -13,7 +13,8 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use nix::sys::stat::{major, minor};
 
-use super::{Host, files};
+use super::Host;
+use super::files::{self, names_in};
 use mounts::Mounts;
 
 /// sysfs counts in these, whatever the disk's own sector size.
@@ -50,49 +51,61 @@ impl Disk {
 
     /// A whole disk with what it reports of itself, and with its partitions.
     fn described(self, host: &Host) -> Self {
-        let mut disk = self;
-        disk.model = disk.attribute("device/model");
-        disk.serial = (disk.attribute("serial"))
-            .or_else(|| disk.attribute("device/serial"))
-            .or_else(|| disk.scsi_serial());
-        disk.wwid = (disk.attribute("wwid")).or_else(|| disk.attribute("device/wwid"));
+        let (mut disk, sys) = (self.clone(), &self.sys);
+        let children = names_in(sys);
+        // Most disks lack most of these, and a miss in sysfs is slow.
+        let has = |name: &str| {
+            let top = name.split('/').next().unwrap_or_default();
+            children.iter().any(|it| it == top)
+        };
+        let attribute = |name| has(name).then(|| attribute(sys, name)).flatten();
+        disk.model = attribute("device/model");
+        disk.serial = (attribute("serial"))
+            .or_else(|| attribute("device/serial"))
+            .or_else(|| has("device").then(|| self.scsi_serial()).flatten());
+        disk.wwid = attribute("wwid").or_else(|| attribute("device/wwid"));
         // The namespaces of one NVMe controller share its serial number.
-        let shares_serial = disk.attribute("nsid").is_some_and(|id| id != "1");
+        let shares_serial = attribute("nsid").is_some_and(|id| id != "1");
         disk.key = (disk.serial.clone().filter(|_| !shares_serial))
             .or_else(|| disk.wwid.clone())
-            .or_else(|| disk.attribute("dm/uuid"))
-            .or_else(|| disk.attribute("md/uuid"))
-            .or_else(|| disk.attribute("loop/backing_file"));
-        let children = names_in(&disk.sys).into_iter();
-        disk.partitions = (children.filter(|child| child.starts_with(&disk.name)))
-            .filter_map(|child| {
-                let mut partition = Self::read(host, disk.sys.join(child))?;
-                let index = partition.attribute("partition")?;
-                partition.key = disk.key.as_ref().map(|key| format!("{key} part {index}"));
-                partition.parent = Some(disk.name.clone());
-                Some(partition)
-            })
-            .collect();
+            .or_else(|| attribute("dm/uuid"))
+            .or_else(|| attribute("md/uuid"))
+            .or_else(|| attribute("loop/backing_file"));
+        disk.partitions = (children
+            .iter()
+            .filter(|child| child.starts_with(&disk.name)))
+        .filter_map(|child| {
+            let mut partition = Self::read(host, disk.sys.join(child))?;
+            let index = partition.attribute("partition")?;
+            partition.key = disk.key.as_ref().map(|key| format!("{key} part {index}"));
+            partition.parent = Some(disk.name.clone());
+            Some(partition)
+        })
+        .collect();
         disk
     }
 
     fn read(host: &Host, sys: PathBuf) -> Option<Self> {
+        bytes_of(&sys).and_then(|size| Self::of_size(host, sys, size))
+    }
+
+    fn of_size(host: &Host, sys: PathBuf, size: u64) -> Option<Self> {
         let name = sys.file_name()?.to_str()?.to_owned();
         let mut disk = Self {
             node: host.kernel_path("/dev").join(name.replace('!', "/")),
             name,
             sys,
+            size,
             ..Self::default()
         };
         disk.number = disk.attribute("dev")?;
-        disk.size = (disk.attribute("size")?.parse::<u64>().ok()?).checked_mul(SECTOR)?;
         disk.read_only = disk.attribute("ro").is_some_and(|flag| flag == "1");
         Some(disk)
     }
 
     /// The trimmed text of a file in its sysfs folder, if it has any.
     pub fn attribute(&self, name: &str) -> Option<String> {
-        padded_text(&fs::read(self.sys.join(name)).ok()?)
+        attribute(&self.sys, name)
     }
 
     fn scsi_serial(&self) -> Option<String> {
@@ -132,6 +145,14 @@ impl std::fmt::Display for Disk {
     }
 }
 
+fn attribute(sys: &Path, name: &str) -> Option<String> {
+    padded_text(&fs::read(sys.join(name)).ok()?)
+}
+
+fn bytes_of(sys: &Path) -> Option<u64> {
+    (attribute(sys, "size")?.parse::<u64>().ok()?).checked_mul(SECTOR)
+}
+
 /// Text as devices report it, less its padding of spaces or NULs.
 pub fn padded_text(bytes: &[u8]) -> Option<String> {
     let text = String::from_utf8_lossy(bytes);
@@ -143,9 +164,11 @@ pub fn padded_text(bytes: &[u8]) -> Option<String> {
 pub fn list(host: &Host) -> Result<Vec<Disk>> {
     let folder = host.kernel_path("/sys/block");
     fs::metadata(&folder).with_context(|| format!("cannot read {}", folder.display()))?;
-    let disks = files::list(&folder).into_iter();
-    let disks = disks.filter_map(|sys| Disk::read(host, sys).filter(|disk| disk.size > 0));
-    Ok(disks.map(|disk| disk.described(host)).collect())
+    let disks = files::list(&folder).into_iter().filter_map(|sys| {
+        let size = bytes_of(&sys).filter(|size| *size > 0)?;
+        Some(Disk::of_size(host, sys, size)?.described(host))
+    });
+    Ok(disks.collect())
 }
 
 /// The disk or partition that a path leads to, through links or by its device number.
@@ -185,9 +208,4 @@ pub fn beneath(host: &Host, disks: &[Disk], mounts: &Mounts, point: &str) -> BTr
             .or_else(|| at_path(host, disks, mount.source.to_str()?))
     });
     device.map_or_else(BTreeSet::new, |device| foundations(disks, device))
-}
-
-fn names_in(folder: &Path) -> Vec<String> {
-    let name = |path: PathBuf| Some(path.file_name()?.to_str()?.to_owned());
-    files::list(folder).into_iter().filter_map(name).collect()
 }

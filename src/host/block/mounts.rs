@@ -1,10 +1,17 @@
 //! What is mounted and swapped on, and the escaping that those tables share with fstab.
 
-use std::ffi::OsString;
-use std::os::unix::ffi::OsStringExt;
+use std::cell::RefCell;
+use std::ffi::{OsStr, OsString};
+use std::fs::File;
+use std::io::Read;
+use std::os::fd::AsFd;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
+use std::rc::Rc;
 
 use anyhow::{Context, Result};
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use nix::sys::statfs::{PROC_SUPER_MAGIC, fstatfs};
 
 use super::Disk;
 use crate::host::{Host, files};
@@ -22,19 +29,52 @@ pub struct Mount {
 
 pub struct Mounts {
     /// In the order in which they were mounted.
-    pub all: Vec<Mount>,
+    pub all: Rc<[Mount]>,
     swaps: Vec<PathBuf>,
+}
+
+/// The kernel's table of mounts, which is read again only once it has changed.
+#[derive(Default)]
+pub struct MountTable(RefCell<Option<(File, Rc<[Mount]>)>>);
+
+impl MountTable {
+    fn current(&self, path: &Path) -> Result<Rc<[Mount]>> {
+        let last = self.0.take().filter(|(file, _)| !has_changed(file));
+        let (file, all) = last.map_or_else(|| read_table(path), Ok)?;
+        // A made-up machine's plain file tells of no change.
+        if fstatfs(&file).is_ok_and(|it| it.filesystem_type() == PROC_SUPER_MAGIC) {
+            self.0.replace(Some((file, all.clone())));
+        }
+        Ok(all)
+    }
+}
+
+fn read_table(path: &Path) -> Result<(File, Rc<[Mount]>)> {
+    let mut table = Vec::with_capacity(files::USUAL_SIZE);
+    let read = files::open(path).and_then(|mut file| file.read_to_end(&mut table).map(|_| file));
+    let file = read.with_context(|| format!("cannot read {}", path.display()))?;
+    Ok((
+        file,
+        table.split(|b| *b == b'\n').filter_map(parse).collect(),
+    ))
+}
+
+/// Whether anything has been mounted or unmounted since the table was opened, as proc(5) has it.
+fn has_changed(table: &File) -> bool {
+    poll(
+        &mut [PollFd::new(table.as_fd(), PollFlags::POLLPRI)],
+        PollTimeout::ZERO,
+    ) != Ok(0)
 }
 
 impl Mounts {
     pub fn read(host: &Host) -> Result<Self> {
-        let table = files::read(&host.kernel_path("/proc/self/mountinfo"))?;
-        let table = table.context("there is no /proc/self/mountinfo")?;
+        let all = (host.mount_table).current(&host.kernel_path("/proc/self/mountinfo"))?;
         let swaps = files::read(&host.kernel_path("/proc/swaps"))?.unwrap_or_default();
         let swaps = swaps.split(|byte| *byte == b'\n').skip(1);
         let swaps = swaps.filter_map(|line| fields(line).next().map(unescape));
         Ok(Self {
-            all: table.split(|b| *b == b'\n').filter_map(parse).collect(),
+            all,
             swaps: swaps.collect(),
         })
     }
@@ -101,6 +141,9 @@ pub fn escape(text: &str) -> String {
 }
 
 pub fn unescape(mut field: &[u8]) -> PathBuf {
+    if !field.contains(&b'\\') {
+        return OsStr::from_bytes(field).into();
+    }
     let octal = |digits: &[u8]| u8::from_str_radix(str::from_utf8(digits).ok()?, 8).ok();
     let mut plain = Vec::with_capacity(field.len());
     while let Some((&first, rest)) = field.split_first() {

@@ -88,6 +88,10 @@ impl Sample {
         if offset == 0 {
             self.superblock = Superblock::parse(piece);
         }
+        if is_all(0, piece) {
+            self.sectors.zeros += piece.len().div_ceil(SECTOR);
+            return;
+        }
         for (index, sector) in piece.chunks(SECTOR).enumerate() {
             let (counts, fill) = (&mut self.sectors, fill_of(sector));
             *match fill {
@@ -125,11 +129,18 @@ enum Fill {
     Dense,
 }
 
+/// Four words at a time, since musl compares memory by the byte, and no loop is unrolled.
+fn is_all(word: u128, bytes: &[u8]) -> bool {
+    let (words, _) = bytes.as_chunks::<16>();
+    let odd = |bytes: &[u8; 16]| u128::from_ne_bytes(*bytes) ^ word;
+    let mut fours = words.as_chunks::<4>().0.iter();
+    bytes.len().is_multiple_of(64)
+        && fours.all(|[a, b, c, d]| odd(a) | odd(b) | odd(c) | odd(d) == 0)
+}
+
 fn fill_of(sector: &[u8]) -> Fill {
-    // By words, since musl compares memory a byte at a time.
-    let (words, rest) = sector.as_chunks::<16>();
-    for (even, fill) in [(0, Fill::Zeros), (u128::MAX, Fill::Ones)] {
-        if rest.is_empty() && words.iter().all(|word| u128::from_ne_bytes(*word) == even) {
+    for (word, fill) in [(0, Fill::Zeros), (u128::MAX, Fill::Ones)] {
+        if is_all(word, sector) {
             return fill;
         }
     }
@@ -176,6 +187,18 @@ mod tests {
         }
         assert!(!is_blank(&[&[0; 8191][..], &[1]].concat()));
         assert!(!is_blank(&[]));
+    }
+
+    #[test]
+    fn one_odd_bit_anywhere_in_a_piece_is_not_blank() {
+        for fill in [0, 255] {
+            for at in 0..2 * SECTOR {
+                let (mut sample, mut piece) = (Sample::default(), [fill; 2 * SECTOR]);
+                piece[at] ^= 1 << (at % 8);
+                sample.add(MIB, &piece);
+                assert!(!sample.is_blank(), "{fill} at {at}");
+            }
+        }
     }
 
     #[test]

@@ -109,7 +109,6 @@ impl<'a> Logins<'a> {
             it.extension()
                 .is_some_and(|it| it == "json" || it == "yaml" || it == "yml")
         });
-        paths.sort();
         paths.extend((!config.is_dir()).then_some(config));
         let mut found = Vec::new();
         for path in paths {

@@ -1,6 +1,6 @@
 //! The image as it will be once the user's own files are in it.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use crate::plan::file::{Content, File};
@@ -52,10 +52,13 @@ impl HostInventory for Overlay<'_> {
         let start = format!("{folder}/");
         let paths = self.files.range(start.as_str()..).map(|(path, _)| *path);
         let names = paths.map_while(|path| path.strip_prefix(&start)?.split('/').next());
-        let mut all = BTreeSet::new();
-        all.extend(self.image.list(folder));
-        all.extend(names.map(|name| format!("{start}{name}")));
-        all.into_iter().collect()
+        let mut all = self.image.list(folder);
+        for path in names.map(|name| format!("{start}{name}")) {
+            if let Err(place) = all.binary_search(&path) {
+                all.insert(place, path);
+            }
+        }
+        all
     }
 
     fn link_target(&self, path: &str) -> Option<PathBuf> {

@@ -111,18 +111,24 @@ impl SimulatedDisks {
 
     /// An option may name a file or a device, which could be outside the scratch folder.
     fn suits_real_program(&self, args: &[String]) -> bool {
-        let Some((image, options)) = args.split_last() else {
-            return false;
-        };
+        let (options, images) = self.split_off_images(args);
         let names_more = |word: &String| {
             let keys = ["dev=", "device=", "name=", "file", "-z"];
             word.contains('/') || keys.iter().any(|key| word.contains(key))
         };
-        let image = Path::new(image);
-        self.kernel.name_of(image).is_ok()
-            && image.metadata().is_ok_and(|m| m.len() <= LARGEST_FORMATTED)
-            && !self.faked.borrow().contains(image)
+        let is_fit = |image: &Path| {
+            image.metadata().is_ok_and(|m| m.len() <= LARGEST_FORMATTED)
+                && !self.faked.borrow().contains(image)
+        };
+        !images.is_empty()
+            && images.iter().map(Path::new).all(is_fit)
             && !options.iter().any(names_more)
+    }
+
+    /// A program's options, and the images that follow them.
+    fn split_off_images<'a>(&self, args: &'a [String]) -> (&'a [String], &'a [String]) {
+        let is_option = |word: &String| self.kernel.name_of(Path::new(word)).is_err();
+        args.split_at(args.iter().rposition(is_option).map_or(0, |at| at + 1))
     }
 
     fn stand_in(&self, name: &str, args: &[String]) -> Result<String> {
@@ -137,7 +143,11 @@ impl SimulatedDisks {
             "mkfs.ext4" => fake("ext4")?,
             "mkswap" => fake("swap")?,
             "wipefs" if args.iter().any(|arg| arg == "--all") => {}
-            "wipefs" | "blkid" => return fake_superblock::kind_of(last),
+            "wipefs" | "blkid" => {
+                let images = self.split_off_images(args).1.iter().map(Path::new);
+                let kinds = images.map(|image| Ok(fake_superblock::kind_of(image)? + "\n"));
+                return kinds.collect();
+            }
             "mount" => self.kernel.mount(args)?,
             "umount" => self.kernel.unmount(last)?,
             "swapon" | "swapoff" => self.kernel.set_swap(last, name == "swapon")?,

@@ -1,7 +1,7 @@
 //! The text that reaches mkfs, mount, LVM and fstab, checked so that it stays text.
 
 use std::fmt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use crate::spec::ValueProblem;
 use crate::spec::text::{checked_text, written_as_text};
@@ -40,6 +40,15 @@ impl MountPoint {
         Path::new(&self.0)
     }
 
+    /// Where it really is, on a node that has this root.
+    pub fn under(&self, root: &Path) -> PathBuf {
+        root.join(self.0.trim_start_matches('/'))
+    }
+
+    pub fn is_within(&self, other: &Self) -> bool {
+        is_within(&self.0, &other.0)
+    }
+
     pub fn last_part(&self) -> &str {
         self.0.rsplit('/').next().unwrap_or_default()
     }
@@ -68,8 +77,7 @@ impl std::str::FromStr for MountPoint {
             return Err(ValueProblem::new("this mount point is too long", fix));
         }
         let point = Self(format!("/{}", parts.join("/")));
-        let overlaps =
-            |kept: &&&str| point.path().starts_with(kept) || Path::new(kept).starts_with(&point.0);
+        let overlaps = |kept: &&&str| is_within(&point.0, kept) || is_within(kept, &point.0);
         match PROTECTED.iter().find(overlaps) {
             None => Ok(point),
             Some(kept) => Err(ValueProblem::new(
@@ -78,6 +86,12 @@ impl std::str::FromStr for MountPoint {
             )),
         }
     }
+}
+
+/// For paths with no doubled or trailing slash.
+fn is_within(path: &str, folder: &str) -> bool {
+    let rest = path.strip_prefix(folder);
+    rest.is_some_and(|rest| folder == "/" || rest.is_empty() || rest.starts_with('/'))
 }
 
 impl fmt::Display for MountPoint {

@@ -3,6 +3,7 @@
 //! Arrays, logical volumes, swap and systemd need a kernel of their own, and are in `guest`.
 
 mod azure;
+mod batches;
 mod carry;
 mod damage;
 mod groups;

@@ -28,9 +28,12 @@ pub fn has_departed(flag: &str, version: Version) -> bool {
     (DEPARTED_FLAGS.iter()).any(|(name, since)| *name == flag && version >= *since)
 }
 
-pub fn environment(node: &EksNode, drop_in: Option<&Value>) -> Result<String, KeyProblem> {
-    let mut words = own_flags(node, drop_in.is_some())?;
-    words.extend(users_flags(node, drop_in));
+pub fn environment(
+    node: &EksNode,
+    own_flags: &[String],
+    drop_in: Option<&Value>,
+) -> Result<String, KeyProblem> {
+    let words = [own_flags, &users_flags(node, drop_in)].concat();
     if words.iter().any(|word| word.contains(char::is_control)) {
         let problem = ValueProblem::new(
             "a flag holds a line break or the like",

@@ -178,6 +178,7 @@ fn setup(inputs: &Inputs, kubelet: &Kubelet, identity: &Identity) -> Result<Setu
     };
     let drop_in = configuration::drop_in(&node);
     let base = configuration::base(&node)?;
+    let flags = command::own_flags(&node, drop_in.is_some())?;
     let texts = [
         (AUTHORITY, node.cluster.authority.clone()),
         (CONFIG, pretty(&base)),
@@ -185,7 +186,7 @@ fn setup(inputs: &Inputs, kubelet: &Kubelet, identity: &Identity) -> Result<Setu
         (PROVIDER_CONFIG, pretty(&access::credential_provider(&node))),
         (
             command::ENVIRONMENT,
-            command::environment(&node, drop_in.as_ref())?,
+            command::environment(&node, &flags, drop_in.as_ref())?,
         ),
     ];
     let mut files = Vec::from(texts.map(|(path, text)| File::text(path, text, UNIT)));
@@ -217,7 +218,7 @@ fn setup(inputs: &Inputs, kubelet: &Kubelet, identity: &Identity) -> Result<Setu
         ),
         before_kubelet: Vec::from_iter(node.containerd.sandbox_import(UNIT).map(Resource::Command)),
         given: Given {
-            flags: command::own_flags(&node, false)?,
+            flags,
             runtime_socket: None,
             image_socket: base["imageServiceEndpoint"].as_str().map(str::to_owned),
         },
