@@ -188,6 +188,7 @@ pub fn figures(binary: &Path) -> Result<Vec<Figure>> {
     let after = |polls: u64| {
         until("polls", || {
             machine.cloud.request_count() > polls * REQUESTS_PER_POLL
+                || mebibytes(&watch, "VmRSS:").is_err()
         })?;
         footprint(&watch)
     };

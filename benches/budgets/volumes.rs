@@ -14,7 +14,7 @@ use tempfile::TempDir;
 use crate::measure::{Figure, medians, run};
 
 const SIZE: u64 = 100 << 30;
-const ROUNDS: usize = 15;
+const ROUNDS: usize = 61;
 
 pub fn figures(binary: &Path) -> Result<Vec<Figure>> {
     let cloud = Server::start(Ec2::default())?;
