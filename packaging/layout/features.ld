@@ -1,6 +1,7 @@
 /*
  * Keeps each large feature's code together, apart from what every boot runs. The kernel reads and
  * maps a program in blocks, so a run then does not pay for a feature that it never calls.
+ * The functions in order.txt have been placed before this is read.
  * The patterns match functions' names. One that matches too much or too little only costs time.
  */
 SECTIONS {
