@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::Result;
-use futures_util::future::join;
+use futures_util::future::try_join;
 
 use super::decision::{Decision, Evidence, History, Role, Use, decide};
 use super::owned_uuid;
@@ -171,14 +171,13 @@ impl Probe<'_> {
         drop(expected);
         let may_be_blank = begun.is_blank_so_far();
         let listing = async {
-            if may_be_blank {
+            Ok(if may_be_blank {
                 self.batches.of(self.host, disk).await
             } else {
                 signatures::of(self.host, disk).await
-            }
+            })
         };
-        let (sample, signatures) = join(begun.finish(self.host, disk), listing).await;
-        Ok((sample?, signatures))
+        try_join(begun.finish(self.host, disk), listing).await
     }
 
     async fn usage(&self, mounts: &Mounts, disk: &Disk) -> Use {

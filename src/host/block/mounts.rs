@@ -3,11 +3,12 @@
 use std::cell::RefCell;
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
-use std::io::Read;
+use std::io::{self, Read};
 use std::os::fd::AsFd;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
@@ -15,6 +16,9 @@ use nix::sys::statfs::{PROC_SUPER_MAGIC, fstatfs};
 
 use super::Disk;
 use crate::host::{Host, files};
+
+/// The longest that a reading serves, since renaming a folder moves its mounts with no notice.
+const BURST: Duration = Duration::from_millis(2);
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Mount {
@@ -33,38 +37,42 @@ pub struct Mounts {
     swaps: Vec<PathBuf>,
 }
 
-/// The kernel's table of mounts, which is read again only once it has changed.
+/// The kernel's table of mounts. Questions that come in a burst share one reading.
 #[derive(Default)]
-pub struct MountTable(RefCell<Option<(File, Rc<[Mount]>)>>);
+pub struct MountTable(RefCell<Option<Reading>>);
+
+struct Reading {
+    file: File,
+    began: Instant,
+    all: Rc<[Mount]>,
+}
 
 impl MountTable {
     fn current(&self, path: &Path) -> Result<Rc<[Mount]>> {
-        let last = self.0.take().filter(|(file, _)| !has_changed(file));
-        let (file, all) = last.map_or_else(|| read_table(path), Ok)?;
-        // A made-up machine's plain file tells of no change.
-        if fstatfs(&file).is_ok_and(|it| it.filesystem_type() == PROC_SUPER_MAGIC) {
-            self.0.replace(Some((file, all.clone())));
-        }
-        Ok(all)
+        let last = self.0.take().filter(Reading::is_current);
+        let reading = last.map_or_else(|| Reading::of(path), Ok);
+        let reading = reading.with_context(|| format!("cannot read {}", path.display()))?;
+        Ok(self.0.borrow_mut().insert(reading).all.clone())
     }
 }
 
-fn read_table(path: &Path) -> Result<(File, Rc<[Mount]>)> {
-    let mut table = Vec::with_capacity(files::USUAL_SIZE);
-    let read = files::open(path).and_then(|mut file| file.read_to_end(&mut table).map(|_| file));
-    let file = read.with_context(|| format!("cannot read {}", path.display()))?;
-    Ok((
-        file,
-        table.split(|b| *b == b'\n').filter_map(parse).collect(),
-    ))
-}
+impl Reading {
+    fn of(path: &Path) -> io::Result<Self> {
+        let (began, mut table) = (Instant::now(), Vec::with_capacity(files::USUAL_SIZE));
+        let mut file = files::open(path)?;
+        file.read_to_end(&mut table)?;
+        let all = table.split(|b| *b == b'\n').filter_map(parse).collect();
+        Ok(Self { file, began, all })
+    }
 
-/// Whether anything has been mounted or unmounted since the table was opened, as proc(5) has it.
-fn has_changed(table: &File) -> bool {
-    poll(
-        &mut [PollFd::new(table.as_fd(), PollFlags::POLLPRI)],
-        PollTimeout::ZERO,
-    ) != Ok(0)
+    /// The kernel tells of a mount or an unmount, as proc(5) has it. A made-up machine's plain file
+    /// tells of nothing.
+    fn is_current(&self) -> bool {
+        let change = PollFd::new(self.file.as_fd(), PollFlags::POLLPRI);
+        self.began.elapsed() < BURST
+            && fstatfs(&self.file).is_ok_and(|it| it.filesystem_type() == PROC_SUPER_MAGIC)
+            && poll(&mut [change], PollTimeout::ZERO) == Ok(0)
+    }
 }
 
 impl Mounts {

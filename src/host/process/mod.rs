@@ -102,7 +102,8 @@ impl Output {
     pub fn success(self, program: &str) -> Result<String> {
         if !self.status.success() {
             let (ending, complaint) = (ending(self.status), complaint(&self.stderr));
-            bail!("`{program}` {ending}: {complaint}");
+            let colon = if complaint.is_empty() { "" } else { ": " };
+            bail!("`{program}` {ending}{colon}{complaint}");
         }
         Ok(self.stdout)
     }

@@ -40,13 +40,13 @@ fn a_signature_that_only_wipefs_sees_stops_its_own_disk_and_no_other() {
 fn a_disk_on_which_wipefs_hangs_and_then_fails_stops_no_other() {
     let disks = NAMES.map(|_| Loop::blank());
     let rig = rig_with(&disks);
-    let seen = rig.path("testbed/seen");
-    let seen = seen.display();
-    let trouble = format!("mkdir {seen} && exec sleep 600; exit 1");
+    // It hangs among others, and fails alone.
+    let trouble = "(($# > 2)) && exec sleep 600; exit 1";
     rig.wrap(
         "wipefs",
         &format!("if [[ $* == */vdc* ]]; then {trouble}; fi"),
     );
-    rig.run().exits(1).says("/dev/vdc cannot be probed");
+    let ran = rig.run().exits(1).says("/dev/vdc cannot be probed");
+    ran.says("exited with status 1; it was left untouched");
     assert_eq!(rig.mounts().len(), 3);
 }

@@ -105,6 +105,19 @@ fn someone_elses_mount_is_named_and_never_hidden() {
 
 #[test]
 #[ignore = "needs root and loop devices; run tests/run"]
+fn a_mount_that_a_rename_brings_into_the_way_is_not_hidden() {
+    let blank = Loop::blank();
+    let rig = Rig::new("{ serial = 'one', mount = '/data', carry-over = false }");
+    rig.attach("vdb", &blank, "one");
+    rig.sh("mkdir -p stage/sub; mount -t tmpfs theirs stage/sub");
+    let [from, to] = ["stage", "data"].map(|it| rig.path(it).display().to_string());
+    rig.wrap("mkfs.xfs", &format!("mv -T {from} {to}"));
+    let ran = rig.run();
+    ran.exits(1).says("/data/sub, and /dev/vdb would hide it");
+}
+
+#[test]
+#[ignore = "needs root and loop devices; run tests/run"]
 fn a_volume_can_move_and_can_be_given_a_parent() {
     let (disk, parent) = (Loop::with_marker("xfs"), Loop::blank());
     let rig = Rig::new("{ serial = 'one', mount = '/old' }");
