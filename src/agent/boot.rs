@@ -114,7 +114,7 @@ async fn boot(
             }
             _ => {}
         }
-        if planned.instance.spec.images.pull.is_empty() {
+        if planned.plan.is_complete && planned.instance.spec.images.pull.is_empty() {
             tolerate(Box::pin(images::withdraw(options)).await);
         }
         let launch = supervisor.begin(&planned).await;

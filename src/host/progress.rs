@@ -51,6 +51,8 @@ struct Current {
     timeline: Timeline,
     index: Option<usize>,
     reminded: Cell<Option<Instant>>,
+    /// Apart from `reminded`, or the wait for a slow attempt would keep its failure from the log.
+    retried: Cell<Option<Instant>>,
     waiting: RefCell<Option<String>>,
     began: Instant,
     /// The wait that the console was last told of.
@@ -110,6 +112,7 @@ impl Timeline {
             timeline: self.clone(),
             index,
             reminded: Cell::new(None),
+            retried: Cell::new(None),
             waiting: RefCell::default(),
             began: Instant::now(),
             announced: RefCell::default(),
@@ -252,7 +255,7 @@ pub fn tolerate<T>(result: Result<T>) -> Option<T> {
 
 /// Says what the current step is waiting for. Call it as often as you like.
 pub fn waiting(what: &str) {
-    if !show_wait(format!("waiting for {what}")) {
+    if !show_wait(format!("waiting for {what}"), |it| &it.reminded) {
         return;
     }
     let is_news = CURRENT.try_with(|current| {
@@ -269,7 +272,7 @@ pub fn waiting(what: &str) {
 /// Says that an attempt failed and will be repeated. This reaches the console.
 pub fn retrying(what: &str, attempt: u32, cause: &anyhow::Error) {
     let words = format!("waiting for {what} (attempt {attempt}): {cause:#}");
-    if show_wait(words.clone()) {
+    if show_wait(words.clone(), |it| &it.retried) {
         tracing::warn!(attempt, "{words}");
     }
 }
@@ -287,12 +290,13 @@ pub async fn waiting_for<T>(what: &str, work: impl Future<Output = T>) -> T {
 }
 
 /// Shows a wait on the current step, and says whether it is time to log it.
-fn show_wait(words: String) -> bool {
+fn show_wait(words: String, logged: fn(&Current) -> &Cell<Option<Instant>>) -> bool {
     let due = CURRENT.try_with(|current| {
         current.edit(|step| step.detail.clone_from(&words));
         current.waiting.replace(Some(words));
-        let due = (current.reminded.get()).is_none_or(|last| last.elapsed() >= REMINDER);
+        let due = (logged(current).get()).is_none_or(|last| last.elapsed() >= REMINDER);
         if due {
+            logged(current).set(Some(Instant::now()));
             current.reminded.set(Some(Instant::now()));
         }
         due

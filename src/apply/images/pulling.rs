@@ -146,7 +146,7 @@ impl Puller<'_> {
         registry: &Registry,
         last: &mut Option<Error>,
     ) -> Result<(), Failure> {
-        let is_first = last.is_none();
+        let (is_first, queued) = (last.is_none(), Instant::now());
         let mut stand_at = |words: &'static str| {
             if is_first {
                 *last = Some(anyhow!(words));
@@ -158,7 +158,7 @@ impl Puller<'_> {
         progress::note("waiting for its logins");
         stand_at("a credential provider was still running");
         let asking = registry.asking.lock().await;
-        let (logins, doubts) = self.logins.of(&image.repository()).await;
+        let (logins, doubts) = self.logins.of(&image.repository(), queued).await;
         drop(asking);
         progress::note("");
         stand_at("the runtime was still fetching it");

@@ -1,6 +1,7 @@
 //! The logins that the kubelet has for an image: its credential providers' and Docker's file.
 
 use std::cell::RefCell;
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::Write;
 use std::os::fd::OwnedFd;
@@ -10,6 +11,7 @@ use std::time::Duration;
 use anyhow::{Context, Error, Result, anyhow, ensure};
 use serde::Deserialize;
 use serde_json::{Value, json};
+use tokio::time::Instant;
 
 use super::cri::Login;
 use super::keyring::{self, Keyring};
@@ -55,6 +57,8 @@ pub struct Logins<'a> {
     /// The kubelet's own, which a provider inherits.
     variables: Vec<(String, String)>,
     answers: RefCell<Vec<Answer>>,
+    /// When each provider was last given up on, by its name and the registry.
+    timeouts: RefCell<BTreeMap<String, Instant>>,
 }
 
 impl<'a> Logins<'a> {
@@ -68,16 +72,18 @@ impl<'a> Logins<'a> {
             sources,
             variables,
             answers: RefCell::default(),
+            timeouts: RefCell::default(),
         }
     }
 
     /// The logins to try, and why there might have been more. The image may need none.
-    pub async fn of(&self, repository: &str) -> (Vec<Login>, Vec<Error>) {
+    /// A provider that has hung for its registry since `queued` is not waited for again.
+    pub async fn of(&self, repository: &str, queued: Instant) -> (Vec<Login>, Vec<Error>) {
         let (mut keyring, mut failures) = (Keyring::default(), Vec::new());
         let providers = self.providers().map_err(|it| failures.push(it));
         for (provider, program) in providers.unwrap_or_default() {
             if provider.serves(repository) {
-                let answer = self.ask(&provider, &program, repository).await;
+                let answer = self.ask(&provider, &program, repository, queued).await;
                 keyring.extend(&answer.map_err(|it| failures.push(it)).unwrap_or_default());
             }
         }
@@ -138,14 +144,28 @@ impl<'a> Logins<'a> {
         Ok(Keyring::default())
     }
 
-    async fn ask(&self, provider: &Provider, program: &Path, repository: &str) -> Result<Keyring> {
+    async fn ask(
+        &self,
+        provider: &Provider,
+        program: &Path,
+        repository: &str,
+        queued: Instant,
+    ) -> Result<Keyring> {
         let path = format!("{repository}/");
         let applies = |it: &&Answer| it.provider == provider.name && path.starts_with(&it.scope);
         if let Some(answer) = self.answers.borrow().iter().find(applies) {
             return Ok(answer.keyring.clone());
         }
-        let reply = (self.run(provider, program, repository).await)
-            .with_context(|| format!("the credential provider {}", provider.name))?;
+        let title = format!("the credential provider {}", provider.name);
+        let registry = repository.split('/').next().unwrap_or_default();
+        let (key, began) = (format!("{registry} {}", provider.name), Instant::now());
+        let has_hung = (self.timeouts.borrow().get(&key)).is_some_and(|at| *at > queued);
+        ensure!(!has_hung, "{title} has just timed out for another image");
+        let reply = self.run(provider, program, repository).await;
+        if reply.is_err() && began.elapsed() >= PROVIDER_TIMEOUT {
+            self.timeouts.borrow_mut().insert(key, Instant::now());
+        }
+        let reply = reply.context(title)?;
         let keyring = Keyring::of(&reply["auth"]);
         let lasts =
             (reply["cacheDuration"].as_str()).or(provider.default_cache_duration.as_deref());
@@ -207,4 +227,54 @@ fn read(path: &Path) -> Result<Option<Node>> {
     let documents = yaml::documents(&text, &Origin::default());
     let documents = documents.map_err(|_| anyhow!("{} is not JSON or YAML", path.display()))?;
     Ok(documents.into_iter().next())
+}
+
+#[cfg(test)]
+mod tests {
+    use std::rc::Rc;
+
+    use async_trait::async_trait;
+
+    use super::*;
+    use crate::host::process::script::Script;
+    use crate::host::process::{Output, Runner};
+
+    struct Hanging;
+
+    #[async_trait(?Send)]
+    impl Runner for Hanging {
+        async fn run(&self, program: Program) -> Result<Output> {
+            tokio::time::sleep(program.timeout).await;
+            Err(anyhow!("gave up"))
+        }
+
+        fn start_script(&self, _: &str, _: Program, _: &Path) -> Result<Box<dyn Script>> {
+            unreachable!()
+        }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn the_images_that_were_queued_for_a_registry_share_one_timeout_of_its_provider() {
+        let root = tempfile::tempdir().unwrap();
+        let config = "providers: [{ name: login, apiVersion: v1, matchImages: ['*.example'] }]";
+        std::fs::write(root.path().join("providers"), config).unwrap();
+        let mut host = Host::new(root.path());
+        host.programs = Rc::new(Hanging);
+        let sources = LoginSources {
+            providers: Some(("/providers".to_owned(), "/bin".to_owned())),
+            docker_files: Vec::new(),
+            unit: String::new(),
+        };
+        let (logins, start) = (Logins::new(&host, &sources, Vec::new()), Instant::now());
+        for (repository, queued, ended) in [
+            ("r.example/a", 0, 1),
+            ("r.example/b", 0, 1),
+            ("other.example/a", 0, 2),
+            ("r.example/a", 2, 3),
+        ] {
+            let queued = start + PROVIDER_TIMEOUT * queued;
+            assert_eq!(logins.of(repository, queued).await.1.len(), 1);
+            assert_eq!(start.elapsed(), PROVIDER_TIMEOUT * ended, "{repository}");
+        }
+    }
 }

@@ -176,6 +176,9 @@ fn emptying_the_list_stops_an_earlier_runs_pulls_and_removes_their_report() {
     eventually("the report", || !report(&machine).is_null());
     let config = machine.read("etc/nodeboot/config.toml");
     machine.configure(&config.replace(PULL_APP, ""));
+    // It cannot know that the list is empty.
+    machine.nodeboot("run --no-user-data").exits(0);
+    assert_eq!(report(&machine)["result"], "running");
     machine.nodeboot("run").exits(0);
     earlier.wait().exits(0).says("a later run takes over");
     assert_eq!(report(&machine), json!(null));

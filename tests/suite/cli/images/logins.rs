@@ -146,6 +146,14 @@ fn a_provider_that_hangs_for_one_registry_holds_up_no_other() {
 }
 
 #[test]
+fn an_attempt_that_fails_slowly_logs_its_cause() {
+    let (machine, runtime) = with_provider(PULL_APP, "#!/bin/sh\nsleep 2; exit 1\n");
+    runtime.refuse(APP, 2, "401 Unauthorized");
+    let run = machine.start("run");
+    run.wait_for_log("(attempt 1): 401 Unauthorized; and the credential provider login");
+}
+
+#[test]
 fn a_provider_that_fails_is_named_only_if_the_image_needs_it_and_is_asked_again() {
     for (program, cause) in [
         ("set -x; TOKEN=canary; exit 1", "it exited with status 1"),
