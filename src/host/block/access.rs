@@ -6,6 +6,7 @@ use std::ops::Range;
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::Path;
 use std::time::Duration;
+use std::vec;
 
 use anyhow::{Context, Result, anyhow};
 use nix::fcntl::{OFlag, PosixFadviseAdvice, posix_fadvise};
@@ -48,6 +49,7 @@ pub struct Sampling {
     file: File,
     buffer: Vec<u8>,
     sample: Sample,
+    unread: vec::IntoIter<Range<u64>>,
 }
 
 impl Sampling {
@@ -58,8 +60,9 @@ impl Sampling {
                 file: open_uncached(node)?,
                 buffer: vec![0; sample::PIECE as usize],
                 sample: Sample::default(),
+                unread: sample::pieces(size).into_iter(),
             };
-            for first in sample::pieces(size).into_iter().take(1) {
+            if let Some(first) = sampling.unread.next() {
                 sampling.read(first)?;
             }
             Ok(sampling)
@@ -75,10 +78,9 @@ impl Sampling {
         if self.sample.superblock.is_some() {
             return Ok(self.sample);
         }
-        bounded(host, disk, move |_, size| {
-            let rest = sample::pieces(size).into_iter().skip(1);
+        bounded(host, disk, move |_, _| {
             // They are asked for together, since each read of a network disk takes a while.
-            for Range { start, end } in rest.clone() {
+            for Range { start, end } in self.unread.clone() {
                 let (start, length) = (start.cast_signed(), (end - start).cast_signed());
                 posix_fadvise(
                     &self.file,
@@ -87,7 +89,7 @@ impl Sampling {
                     PosixFadviseAdvice::POSIX_FADV_WILLNEED,
                 )?;
             }
-            for piece in rest {
+            while let Some(piece) = self.unread.next() {
                 self.read(piece)?;
             }
             Ok(self.sample)

@@ -50,8 +50,8 @@ impl Disk {
     }
 
     /// A whole disk with what it reports of itself, and with its partitions.
-    fn described(self, host: &Host) -> Self {
-        let (mut disk, sys) = (self.clone(), &self.sys);
+    fn described(mut self, host: &Host) -> Self {
+        let sys = &self.sys;
         let children = names_in(sys);
         // Most disks lack most of these, and a miss in sysfs is slow.
         let has = |name: &str| {
@@ -59,30 +59,30 @@ impl Disk {
             children.iter().any(|it| it == top)
         };
         let attribute = |name| has(name).then(|| attribute(sys, name)).flatten();
-        disk.model = attribute("device/model");
-        disk.serial = (attribute("serial"))
+        self.model = attribute("device/model");
+        self.serial = (attribute("serial"))
             .or_else(|| attribute("device/serial"))
             .or_else(|| has("device").then(|| self.scsi_serial()).flatten());
-        disk.wwid = attribute("wwid").or_else(|| attribute("device/wwid"));
+        self.wwid = attribute("wwid").or_else(|| attribute("device/wwid"));
         // The namespaces of one NVMe controller share its serial number.
         let shares_serial = attribute("nsid").is_some_and(|id| id != "1");
-        disk.key = (disk.serial.clone().filter(|_| !shares_serial))
-            .or_else(|| disk.wwid.clone())
+        self.key = (self.serial.clone().filter(|_| !shares_serial))
+            .or_else(|| self.wwid.clone())
             .or_else(|| attribute("dm/uuid"))
             .or_else(|| attribute("md/uuid"))
             .or_else(|| attribute("loop/backing_file"));
-        disk.partitions = (children
+        self.partitions = (children
             .iter()
-            .filter(|child| child.starts_with(&disk.name)))
+            .filter(|child| child.starts_with(&self.name)))
         .filter_map(|child| {
-            let mut partition = Self::read(host, disk.sys.join(child))?;
+            let mut partition = Self::read(host, self.sys.join(child))?;
             let index = partition.attribute("partition")?;
-            partition.key = disk.key.as_ref().map(|key| format!("{key} part {index}"));
-            partition.parent = Some(disk.name.clone());
+            partition.key = self.key.as_ref().map(|key| format!("{key} part {index}"));
+            partition.parent = Some(self.name.clone());
             Some(partition)
         })
         .collect();
-        disk
+        self
     }
 
     fn read(host: &Host, sys: PathBuf) -> Option<Self> {
