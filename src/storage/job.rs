@@ -13,7 +13,7 @@ use super::ledger::{Entry, Pin, PinnedDisk, Settled};
 use super::place::Place;
 use super::run::Run;
 use super::select::Selection;
-use super::{mount_units, order};
+use super::{mount_units, next_boot, order};
 use crate::host::Host;
 use crate::host::block::Disk;
 use crate::host::block::mounts::Mounts;
@@ -107,10 +107,9 @@ impl<'a> Job<'a> {
         if !self.volume.persist || self.ephemeral || settled.cloned {
             lines.clear();
         }
-        let before = run.ledger.entry(&self.title);
-        let is_unmoved = before.places.first() == places.first()
-            && before.settled.iter().any(|it| it.uuid == settled.uuid);
-        if is_unmoved && !run.spec.is_complete {
+        if !run.spec.is_complete
+            && let Some(before) = self.entry_in_place(run, &settled)
+        {
             keep_unknown_binds(run, &before, &mut places, &mut lines)?;
         }
         run.ledger.edit(&self.title, |entry| {
@@ -118,6 +117,20 @@ impl<'a> Job<'a> {
         });
         run.placed.borrow_mut().insert(self.title.clone());
         Ok(())
+    }
+
+    /// What last had this filesystem in place. A new mount point makes that another entry.
+    fn entry_in_place(&self, run: &Run, settled: &Settled) -> Option<Entry> {
+        run.ledger.read(|state| {
+            let found = state.entries.iter().find(|(title, entry)| {
+                let is_same = |it: &Settled| {
+                    it.uuid == settled.uuid
+                        && (**title == self.title || !(it.cloned || settled.cloned))
+                };
+                !entry.places.is_empty() && entry.settled.iter().any(is_same)
+            });
+            found.map(|(_, entry)| entry.clone())
+        })
     }
 
     /// systemd would wait for the disk in an old line, and may undo a mount that lacks it.
@@ -179,13 +192,17 @@ impl<'a> Job<'a> {
     }
 }
 
-/// A bind that a partial run does not know of stays, if it is mounted or fstab will mount it.
+/// A bind that a partial run does not know of stays, if it is mounted or fstab will mount it. Its
+/// line follows the volume to a new mount point.
 fn keep_unknown_binds(
     run: &Run,
     before: &Entry,
     places: &mut Vec<String>,
     lines: &mut Vec<Line>,
 ) -> Result<()> {
+    let Some(top) = places.first().cloned() else {
+        return Ok(());
+    };
     let is_configured = |bind: &str| {
         let mut points = run.spec.volumes.iter().flat_map(Volume::mount_points);
         points.any(|it| Place::of(run, it).is_ok_and(|place| place.point.as_str() == bind))
@@ -197,10 +214,20 @@ fn keep_unknown_binds(
         }
         let line = (before.lines.iter()).find(|line| persists && line.target == *bind);
         let real = run.host.path(bind).canonicalize().unwrap_or_default();
-        if line.is_some() || Mounts::read(run.host)?.at(&real).is_some() {
-            places.push(bind.clone());
-            lines.extend(line.cloned());
+        if Mounts::read(run.host)?.at(&real).is_none() {
+            if line.is_none() {
+                continue;
+            }
+            next_boot::warn_of_unmounted(bind);
         }
+        places.push(bind.clone());
+        lines.extend(line.map(|line| {
+            let folder = line.source.rsplit('/').next().unwrap_or_default();
+            Line {
+                source: format!("{top}/{folder}"),
+                ..line.clone()
+            }
+        }));
     }
     if let Some(binds) = places.get_mut(1..) {
         binds.sort_by_key(|bind| Path::new(bind).components().count());

@@ -61,11 +61,15 @@ fn left_by_partial_run(run: &Run<'_>, entry: &Entry, placed: &[&Entry]) -> Resul
     if left.lines.is_empty() {
         return Ok(entry.without_places());
     }
+    warn_of_unmounted(top);
+    Ok(left)
+}
+
+pub fn warn_of_unmounted(place: &str) {
     progress::warn(format!(
-        "{top} is not mounted, and is not in this run's configuration; the services that use it \
+        "{place} is not mounted, and is not in this run's configuration; the services that use it \
          wait for it until a whole run takes it out"
     ));
-    Ok(left)
 }
 
 /// The entry without what the `placed` volumes now have: a bind's place, or else everything if

@@ -79,3 +79,26 @@ fn a_bind_keeps_its_line_and_guard_through_a_partial_run_of_its_volume() {
     rig.nodeboot("run").exits(0);
     assert!(rig.own_lines().len() == 1 && !rig.guard("kubelet").contains("/srv/a"));
 }
+
+#[test]
+#[ignore = "needs root and loop devices; run tests/run"]
+fn a_bind_follows_its_volume_to_the_place_that_a_partial_run_gives_it() {
+    let disk = Loop::blank();
+    let rig = booted(&disk, "bind = ['/srv/a']");
+    rig.want("{ serial = 'one', mount = '/moved' }");
+    rig.nodeboot("run --no-user-data").exits(0);
+    assert!(rig.read("etc/fstab").contains("\n/moved/a /srv/a none"));
+    assert!(rig.guard("kubelet").contains("=/srv/a/"));
+}
+
+#[test]
+#[ignore = "needs root and loop devices; run tests/run"]
+fn a_partial_run_warns_of_a_bind_that_services_still_wait_for() {
+    let disk = Loop::blank();
+    let rig = booted(&disk, "bind = ['/srv/a']");
+    rig.want("{ serial = 'one', mount = '/data' }");
+    rig.reboot();
+    let ran = rig.nodeboot("run --no-user-data").exits(0);
+    ran.says("/srv/a is not mounted");
+    assert!(rig.guard("kubelet").contains("=/srv/a/"));
+}
