@@ -102,7 +102,7 @@ async fn carry_out(host: &Host, job: &Job) -> Option<String> {
         () = await_successor(host) => true,
     };
     if is_superseded {
-        tracing::info!("a later run takes over the pulls");
+        tracing::info!("the pulls give way to a later run");
         return Some("a later run took over".to_owned());
     }
     failure

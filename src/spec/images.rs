@@ -134,7 +134,10 @@ impl<'a> Parts<'a> {
     }
 
     fn fault(&self) -> Option<&'static str> {
-        let is_bare_id = self.host.or(self.tag).is_none() && is_hex(self.path, 64);
+        let id = match (self.host, self.path, self.tag) {
+            (None, "sha256", Some(id)) | (None, id, None) => id,
+            _ => "",
+        };
         Some(if self.path.starts_with('/') && self.host.is_some() {
             "an image's name has no scheme, such as https://"
         } else if self.path.contains(char::is_uppercase) {
@@ -143,10 +146,11 @@ impl<'a> Parts<'a> {
             "what follows @ is not a whole digest, such as sha256: and 64 hex digits"
         } else if self.tag.is_some_and(|it| !is_tag(it)) {
             "a tag is 1 to 128 letters, digits and _ . -, with no . or - first"
+        } else if is_hex(id, 64) {
+            "an image's ID names no registry to pull it from"
         } else if self.host.is_some_and(|it| !is_host(it))
             || !self.path.split('/').all(is_path_step)
             || self.repository().len() > 255
-            || is_bare_id
         {
             "this cannot name an image"
         } else {
@@ -235,6 +239,7 @@ mod tests {
             "r.example/{instance.region}",
             "r.example/é",
             &"a".repeat(64),
+            &format!("sha256:{}", "a".repeat(64)),
             &format!("r.example/{}", "x".repeat(250)),
         ] {
             assert!(text.parse::<ImageName>().is_err(), "{text}");

@@ -160,7 +160,7 @@ fn a_later_run_takes_over_from_one_that_is_still_pulling_an_older_list() {
     earlier.wait_for_log("waiting for the runtime to fetch");
     machine.configure(&machine.read("etc/nodeboot/config.toml").replace(APP, "b:1"));
     let later = machine.start("run");
-    earlier.wait().exits(0).says("a later run takes over");
+    earlier.wait().exits(0).says("give way to a later run");
     runtime.model().is_stalled = false;
     later.wait().exits(0);
     assert_eq!(report(&machine)["result"], "pulled");
@@ -180,7 +180,7 @@ fn emptying_the_list_stops_an_earlier_runs_pulls_and_removes_their_report() {
     machine.nodeboot("run --no-user-data").exits(0);
     assert_eq!(report(&machine)["result"], "running");
     machine.nodeboot("run").exits(0);
-    earlier.wait().exits(0).says("a later run takes over");
+    earlier.wait().exits(0).says("give way to a later run");
     assert_eq!(report(&machine), json!(null));
 }
 
