@@ -299,9 +299,6 @@ impl Loaded {
             notes.warn(&part.origin, format!("skipped: {message}"));
         } else {
             self.has_cloud_init_parts = true;
-            if let Some(damage) = envelope::windows_damage(&part.body) {
-                notes.warn(&part.origin, format!("cloud-init's part has {damage}"));
-            }
         }
         self.others_parts.push(part);
     }

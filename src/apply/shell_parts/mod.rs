@@ -114,6 +114,9 @@ async fn settle(state: &State, on_failure: OnFailure) -> Result<()> {
         cloud_init::apply(state, CloudInitStage::Finished(on_failure)).await?;
         if let Some(why) = why {
             progress::note(format!("{AWAITED}, because {why}"));
+            if Part::all_in(&host.path(cloud_init::INSTANCE)).is_ok_and(|it| it.is_empty()) {
+                progress::warn("no shell part has run; see /var/log/cloud-init.log");
+            }
         }
         Ok(())
     })

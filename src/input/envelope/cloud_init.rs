@@ -1,6 +1,6 @@
 //! Telling which parts are cloud-init's.
 
-use crate::input::encoding::{BYTE_ORDER_MARK, without_mark};
+use crate::input::encoding::without_mark;
 
 /// How cloud-init types a text by its first word.
 const MARKERS: [(&str, &str); 8] = [
@@ -13,7 +13,7 @@ const MARKERS: [(&str, &str); 8] = [
     ("#part-handler", "text/part-handler"),
     ("#upstart-job", "text/upstart-job"),
 ];
-const SCRIPT_TYPE: &str = "text/x-shellscript";
+pub const SCRIPT_TYPE: &str = "text/x-shellscript";
 const TEMPLATE_TYPE: &str = "text/jinja2";
 
 pub fn handles(content_type: &str) -> bool {
@@ -47,16 +47,4 @@ pub fn is_empty(body: &[u8]) -> bool {
     let rest = without_mark(body).trim_ascii();
     let rest = rest.strip_prefix(b"#cloud-config").unwrap_or(rest);
     matches!(rest.trim_ascii(), b"" | b"{}")
-}
-
-/// What an editor did that cloud-init will not undo, as we would.
-pub fn windows_damage(body: &[u8]) -> Option<&'static str> {
-    let first_line = body.split(|byte| *byte == b'\n').next()?;
-    if body.starts_with(BYTE_ORDER_MARK.as_bytes()) {
-        Some("a byte-order mark, which hides its first line from cloud-init")
-    } else if first_line.starts_with(b"#!") && first_line.ends_with(b"\r") {
-        Some("CRLF line ends, which can break its #! line")
-    } else {
-        None
-    }
 }

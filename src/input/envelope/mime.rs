@@ -5,7 +5,7 @@ use base64::engine::general_purpose::STANDARD;
 use mail_parser::decoders::quoted_printable::quoted_printable_decode;
 use mail_parser::parsers::MessageStream;
 
-use super::{MOST_PARTS, Part, Place, Recipient, cloud_init};
+use super::{MOST_PARTS, Part, Place, Recipient, cloud_init, unsaved};
 use crate::document::problem::Problem;
 use crate::input::encoding::{as_text, from_base64};
 
@@ -128,6 +128,21 @@ impl<'a> Entity<'a> {
     fn header(&self, wanted: &str) -> Option<&str> {
         let (_, line) = self.headers.iter().find(|(name, _)| name == wanted)?;
         Some(line.split_once(':')?.1.trim())
+    }
+
+    fn attribute(&self, header: &str, name: &str) -> Option<String> {
+        let field = format!("{}\n", self.header(header)?);
+        let parsed = MessageStream::new(field.as_bytes()).parse_content_type();
+        Some(parsed.as_content_type()?.attribute(name)?.to_owned())
+    }
+
+    /// Scripts of each frequency, such as `-per-boot`, have a folder of their own.
+    pub fn script_file(&self) -> Option<String> {
+        let filename = (self.attribute("content-disposition", "filename"))
+            .or_else(|| self.attribute("content-type", "name"))?;
+        let frequency = self.content_type.strip_prefix(cloud_init::SCRIPT_TYPE);
+        let name = unsaved::file_name(&filename);
+        Some(format!("{}/{name}", frequency.unwrap_or_default()))
     }
 
     pub fn kept_headers(&self) -> Vec<String> {

@@ -2,6 +2,7 @@
 
 mod cloud_init;
 mod mime;
+mod unsaved;
 
 use std::io::Read;
 
@@ -12,7 +13,6 @@ use super::problem::Problem;
 use super::source::SIZE_LIMIT;
 use crate::document::tree::Origin;
 
-pub use cloud_init::windows_damage;
 pub use mime::{NODEBOOT_TYPE, compose};
 
 const DEEPEST: usize = 8;
@@ -52,6 +52,8 @@ pub fn open(name: &str, bytes: &[u8], warnings: &mut Vec<String>) -> Result<Vec<
         depth: 0,
         recipient: None,
         headers: Vec::new(),
+        is_inline: false,
+        script_file: None,
     };
     let mut opener = Opener::default();
     if bytes.len() > SIZE_LIMIT {
@@ -62,8 +64,9 @@ pub fn open(name: &str, bytes: &[u8], warnings: &mut Vec<String>) -> Result<Vec<
         return Err(opener.flaws.swap_remove(0));
     }
     warnings.extend((opener.flaws.iter().chain(&opener.lost)).map(Problem::to_string));
-    // Without another part for cloud-init, nodeboot does not wait to hear of that.
+    // With no part for cloud-init, nothing depends on what it makes of the source.
     if (opener.parts.iter()).any(|part| part.recipient == Recipient::CloudInit) {
+        warnings.extend(opener.unsaved.iter().map(Problem::to_string));
         let message = "this script is empty, so cloud-init cannot run it and the boot fails";
         let warning = |origin| format!("{origin}: {message}; remove the part");
         warnings.extend(opener.empty_scripts.iter().map(warning));
@@ -83,6 +86,10 @@ struct Place<'a> {
     depth: usize,
     recipient: Option<Recipient>,
     headers: Vec<String>,
+    /// Whether they are a MIME part with no transfer encoding.
+    is_inline: bool,
+    /// Where cloud-init would save them as a script, if the headers say.
+    script_file: Option<String>,
 }
 
 impl Place<'_> {
@@ -132,6 +139,9 @@ struct Opener {
     flaws: Vec<Problem>,
     /// Text that no reader of MIME would see.
     lost: Vec<Problem>,
+    /// What cloud-init alone would lose.
+    unsaved: Vec<Problem>,
+    script_files: Vec<String>,
     has_own_part: bool,
     /// cloud-init tries to run these too, and fails.
     empty_scripts: Vec<Origin>,
@@ -155,6 +165,11 @@ impl Opener {
         }
         let text = without_mark(bytes);
         if mime::has_headers(text) {
+            if place.recipient.is_none()
+                && let Some((cause, fix)) = unsaved::of_envelope(bytes)
+            {
+                self.unsaved.push(place.problem(1, cause, fix));
+            }
             return self.entity(text, place);
         }
         let is_content = |bytes: &Vec<u8>| {
@@ -199,10 +214,12 @@ impl Opener {
             line: place.line + entity.header_lines,
             recipient: Some(entity.recipient()),
             headers: entity.kept_headers(),
+            script_file: entity.script_file(),
             ..place
         };
         self.has_own_part |= entity.recipient() == Recipient::Nodeboot;
         let decoded = entity.decode(&place, &mut self.flaws)?;
+        place.is_inline = decoded.is_none();
         if decoded.is_some() {
             place = place.decoded()?;
         }
@@ -235,6 +252,9 @@ impl Opener {
             (recipient, _) => recipient.unwrap_or(Recipient::Nodeboot),
         };
         if !cloud_init::is_empty(body) {
+            if recipient == Recipient::CloudInit {
+                self.foresee_loss(body, &place);
+            }
             self.parts.push(Part {
                 origin: place.origin(),
                 recipient,
@@ -245,6 +265,22 @@ impl Opener {
             self.empty_scripts.push(place.origin());
         }
         Ok(())
+    }
+
+    fn foresee_loss(&mut self, body: &[u8], place: &Place<'_>) {
+        if let Some((cause, fix)) = unsaved::of_part(body, place.is_inline) {
+            self.unsaved.push(place.problem(0, cause, fix));
+        }
+        if let Some(file) = &place.script_file
+            && cloud_init::type_of(body) == Some(cloud_init::SCRIPT_TYPE)
+        {
+            if self.script_files.contains(file) {
+                let cause = "cloud-init saves this script over an earlier one, which never runs";
+                let fix = "give each part a filename of its own";
+                self.unsaved.push(place.problem(0, cause, fix));
+            }
+            self.script_files.push(file.clone());
+        }
     }
 }
 

@@ -308,6 +308,15 @@ fn cloud_init_keeps_its_parts_wherever_taking_them_would_lose_or_repeat_any_work
 }
 
 #[test]
+fn a_boot_warns_if_cloud_init_has_saved_none_of_the_parts() {
+    let machine = node(OPT_IN, &["echo ran >> trace"]);
+    fs::remove_dir_all(machine.path(&format!("{FOLDER}/scripts"))).unwrap();
+    finish_cloud_init(&machine);
+    let ran = machine.nodeboot("run").exits(0);
+    ran.says("no shell part has run");
+}
+
+#[test]
 fn in_cloud_inits_last_stage_the_parts_go_to_whoever_has_the_semaphore_once_it_has_finished() {
     for (is_overwritten, trace) in [(true, ""), (false, "ran")] {
         let machine = node(OPT_IN, &["echo ran >> trace"]);

@@ -1,4 +1,5 @@
 use super::*;
+use crate::support::script_pairs;
 
 const OURS: &str = "application/x-nodeboot";
 const SCRIPT: (&str, &str) = (
@@ -40,14 +41,22 @@ fn what_old_editors_and_pasting_do_is_undone_or_named() {
 
 #[test]
 fn what_cloud_init_will_trip_over_is_warned_of() {
-    for (script, words) in [
-        ("\u{feff}#!/bin/sh\n", "byte-order mark"),
-        ("#!/bin/sh\r\n", "CRLF"),
-    ] {
-        let loaded = load(&[script]);
-        assert!(loaded.warnings.concat().contains(words));
-        assert_eq!(loaded.others_parts[0].body, script.as_bytes());
+    let script = "\u{feff}#!/bin/sh\r\n";
+    let loaded = load(&[script]);
+    assert!(loaded.warnings.concat().contains("byte-order mark"));
+    assert_eq!(loaded.others_parts[0].body, script.as_bytes());
+
+    for (user_data, words) in script_pairs::all() {
+        let warnings = load(&[&user_data]).warnings;
+        assert_eq!(warnings.len(), usize::from(words.is_some()), "{user_data}");
+        assert!(warnings.concat().contains(words.unwrap_or_default()));
     }
+}
+
+#[test]
+fn what_would_hide_parts_from_cloud_init_is_no_flaw_if_none_is_for_it() {
+    let user_data = format!("\n{}", multipart("b", &[(OURS, LABEL)]));
+    assert!(load(&[user_data]).warnings.is_empty());
 }
 
 #[test]

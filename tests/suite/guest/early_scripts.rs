@@ -5,6 +5,7 @@ use serde_json::Value;
 
 use super::site::{await_cloud_init, ec2, finished_run, with_endpoints};
 use crate::support::eks::multipart;
+use crate::support::script_pairs;
 use crate::testbed::guest::{GuestBuilder, System};
 
 /// The second part hangs until the third start, and fails then.
@@ -79,4 +80,21 @@ fn full_under_cloud_init_22_a_part_starts_again_after_a_kill_a_power_cut_or_a_fa
 fn full_under_cloud_init_25_a_part_starts_again_after_a_kill_a_power_cut_or_a_failure_and_no_more()
 {
     runs_each_part_to_its_end_once(System::Eks);
+}
+
+#[test]
+#[ignore = "needs QEMU; run tests/run --full"]
+fn full_both_cloud_inits_lose_the_scripts_that_nodeboot_warns_of_and_no_others() {
+    let pairs = script_pairs::all();
+    for system in [System::Debian12, System::Eks] {
+        let program = include_str!("count_saved_scripts.py");
+        let mut image = GuestBuilder::new(system).file("/srv/count.py", program);
+        for (index, (user_data, _)) in pairs.iter().enumerate() {
+            image = image.file(&format!("/srv/pairs/{index:02}"), user_data);
+        }
+        let counts = image.boot().sh("python3 /srv/count.py /srv/pairs/*");
+        let are_whole = Vec::from_iter(counts.lines().map(|count| count == "2"));
+        let expected = Vec::from_iter(pairs.iter().map(|(_, warning)| warning.is_none()));
+        assert_eq!(are_whole, expected);
+    }
 }

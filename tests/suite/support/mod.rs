@@ -7,6 +7,7 @@ mod machine;
 mod plan;
 mod process;
 pub mod runtime;
+pub mod script_pairs;
 pub mod units;
 mod vm;
 
