@@ -68,10 +68,13 @@ fn main() -> Result<ExitCode> {
 
     let is_row = |word: &&String| ROWS.iter().any(|(name, _)| name == word);
     anyhow::ensure!(wanted.iter().all(is_row), "no row has that name");
-    let mut figures = Vec::new();
+    println!("{}\n", binary.display());
+    let mut all_hold = true;
     for (name, row) in ROWS.iter().filter(|(name, _)| is_wanted(name)) {
-        figures.extend(row(&binary).with_context(|| format!("cannot measure {name}"))?);
+        let figures = row(&binary).with_context(|| format!("cannot measure {name}"))?;
+        // At once, since the boots take over an hour.
+        println!("{}", measure::table(&figures));
+        all_hold &= figures.iter().all(Figure::holds);
     }
-    println!("{}\n\n{}", binary.display(), measure::table(&figures));
-    Ok(ExitCode::from(u8::from(!figures.iter().all(Figure::holds))))
+    Ok(ExitCode::from(u8::from(!all_hold)))
 }
