@@ -10,7 +10,7 @@ from cloudinit.handlers.shell_script import ShellScriptPartHandler
 
 
 def count(raw, folder):
-    paths = SimpleNamespace(get_ipath_cur=lambda _: folder)
+    paths = SimpleNamespace(get_cpath=lambda _: folder, get_ipath_cur=lambda _: folder)
     registered = helpers.ContentHandlers()
     registered.register(ShellScriptPartHandler(paths))
     context = {
