@@ -139,6 +139,8 @@ impl Request {
     }
 }
 
+const SMALL_BODY: usize = 64 << 10;
+
 pub type Head = (StatusCode, HeaderMap);
 pub type Body = BoxStream<'static, Result<Bytes, Error>>;
 
@@ -161,6 +163,10 @@ impl Response {
         while let Some(chunk) = self.chunk().await? {
             if body.len() + chunk.len() > limit {
                 return Err(Error::TooLarge(limit));
+            }
+            // Growing in steps would scatter copies over the heap, and unused room is not resident.
+            if body.len() + chunk.len() > SMALL_BODY {
+                body.reserve_exact(limit - body.len());
             }
             body.extend_from_slice(&chunk);
         }
