@@ -1,5 +1,6 @@
 //! One filesystem to provide, and what the ledger says of it.
 
+use std::cell::LazyCell;
 use std::fs::Metadata;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -203,13 +204,13 @@ fn keep_unknown_binds(
     let Some(top) = places.first().cloned() else {
         return Ok(());
     };
-    let is_configured = |bind: &str| {
-        let mut points = run.spec.volumes.iter().flat_map(Volume::mount_points);
-        points.any(|it| Place::of(run, it).is_ok_and(|place| place.point.as_str() == bind))
-    };
+    let configured = LazyCell::new(|| {
+        let points = run.spec.volumes.iter().flat_map(Volume::mount_points);
+        Vec::from_iter(points.filter_map(|it| Place::of(run, it).ok()))
+    });
     let persists = !lines.is_empty();
     for bind in before.places.iter().skip(1) {
-        if is_configured(bind) {
+        if configured.iter().any(|place| place.point.as_str() == bind) {
             continue;
         }
         let line = (before.lines.iter()).find(|line| persists && line.target == *bind);
