@@ -2,6 +2,7 @@
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
+use mail_parser::HeaderValue;
 use mail_parser::decoders::quoted_printable::quoted_printable_decode;
 use mail_parser::parsers::MessageStream;
 
@@ -75,9 +76,7 @@ impl<'a> Entity<'a> {
             body: bytes,
         };
         entity.read_headers(place)?;
-        let field = format!("{}\n", entity.header("content-type").unwrap_or_default());
-        let parsed = MessageStream::new(field.as_bytes()).parse_content_type();
-        if let Some(parsed) = parsed.as_content_type() {
+        if let Some(parsed) = entity.parsed_header("content-type").as_content_type() {
             let subtype = parsed.subtype().unwrap_or_default();
             entity.content_type = format!("{}/{subtype}", parsed.ctype()).to_ascii_lowercase();
             if entity.content_type.starts_with("multipart/") {
@@ -130,9 +129,13 @@ impl<'a> Entity<'a> {
         Some(line.split_once(':')?.1.trim())
     }
 
+    fn parsed_header(&self, name: &str) -> HeaderValue<'static> {
+        let field = format!("{}\n", self.header(name).unwrap_or_default());
+        (MessageStream::new(field.as_bytes()).parse_content_type()).into_owned()
+    }
+
     fn attribute(&self, header: &str, name: &str) -> Option<String> {
-        let field = format!("{}\n", self.header(header)?);
-        let parsed = MessageStream::new(field.as_bytes()).parse_content_type();
+        let parsed = self.parsed_header(header);
         Some(parsed.as_content_type()?.attribute(name)?.to_owned())
     }
 
