@@ -141,9 +141,10 @@ impl<'a> Entity<'a> {
 
     /// Scripts of each frequency, such as `-per-boot`, have a folder of their own.
     pub fn script_file(&self) -> Option<String> {
-        let filename = (self.attribute("content-disposition", "filename"))
-            .or_else(|| self.attribute("content-type", "name"))?;
         let frequency = self.content_type.strip_prefix(cloud_init::SCRIPT_TYPE);
+        // cloud-init rewrites any other Content-Type of a script, and so drops its name.
+        let filename = (self.attribute("content-disposition", "filename"))
+            .or_else(|| frequency.and_then(|_| self.attribute("content-type", "name")))?;
         let name = unsaved::file_name(&filename);
         Some(format!("{}/{name}", frequency.unwrap_or_default()))
     }

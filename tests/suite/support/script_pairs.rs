@@ -38,5 +38,6 @@ pub fn all() -> Vec<(String, Option<&'static str>)> {
         (beside_ab(&named("ab.sh")), overwritten),
         (beside_ab(&named("a b.sh")), overwritten),
         (beside_ab(&format!("{SCRIPT}; name=ab.sh")), overwritten),
+        (beside_ab("Content-Type: text/plain; name=ab.sh"), None),
     ]
 }
