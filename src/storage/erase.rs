@@ -7,7 +7,7 @@ use super::decision::{Decision, FormatReason, Intent};
 use super::ledger::intent_key;
 use super::probe::ProbeResult;
 use super::run::Run;
-use crate::host::block::{Disk, access};
+use crate::host::block::{Disk, access, sampling};
 use crate::host::process::Program;
 use crate::host::progress::tolerate;
 
@@ -37,7 +37,7 @@ pub async fn begin(run: &Run<'_>, found: &ProbeResult, uuid: Uuid) -> Result<()>
 
 /// After a program has failed: if it wrote nothing, whatever comes later is someone else's.
 pub async fn abandon(run: &Run<'_>, device: &Disk) {
-    if access::sample(run.host, device)
+    if sampling::sample(run.host, device)
         .await
         .is_ok_and(|it| it.is_blank())
     {

@@ -9,10 +9,10 @@ use futures_util::future::try_join;
 use super::decision::{Decision, Evidence, History, Role, Use, decide};
 use super::owned_uuid;
 use super::signatures::{self, Batches, Kinds};
-use crate::host::block::access::{self, Sampling};
 use crate::host::block::mounts::Mounts;
 use crate::host::block::sample::Sample;
-use crate::host::block::{Disk, superblock::Superblock};
+use crate::host::block::sampling::{self, Sampling};
+use crate::host::block::{Disk, access, superblock::Superblock};
 use crate::host::process::Program;
 use crate::host::{Host, retry};
 use crate::spec::volume::Filesystem;
@@ -207,7 +207,7 @@ impl Probe<'_> {
 
 /// Whether nobody has put anything on a logical volume or an array since it was made.
 pub async fn is_unused(host: &Host, device: &Disk) -> Result<bool> {
-    let sample = access::sample(host, device).await?;
+    let sample = sampling::sample(host, device).await?;
     let is_signed = sample.superblock.is_some() || !signatures::of(host, device).await?.is_empty();
     Ok(!is_signed && !sample.has_header)
 }

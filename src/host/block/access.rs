@@ -6,14 +6,13 @@ use std::ops::Range;
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::Path;
 use std::time::Duration;
-use std::vec;
 
 use anyhow::{Context, Result, anyhow};
 use nix::fcntl::{OFlag, PosixFadviseAdvice, posix_fadvise};
 use tokio::time::timeout;
 
 use super::Disk;
-use super::sample::{self, Sample};
+use super::sample;
 use super::superblock::{self, Superblock};
 use crate::host::{Host, progress};
 
@@ -32,77 +31,12 @@ pub async fn bounded<T: Send + 'static>(
     answer.map_err(|_| anyhow!("no answer in {} seconds", TIMEOUT.as_secs()))?
 }
 
-fn open_uncached(node: &Path) -> io::Result<File> {
+/// Opens a disk with nothing of it left in the kernel's cache, and with no reading ahead.
+pub(super) fn open_uncached(node: &Path) -> io::Result<File> {
     let file = File::open(node)?;
     posix_fadvise(&file, 0, 0, PosixFadviseAdvice::POSIX_FADV_DONTNEED)?;
     posix_fadvise(&file, 0, 0, PosixFadviseAdvice::POSIX_FADV_RANDOM)?;
     Ok(file)
-}
-
-/// Reads the pieces that could prove the disk blank.
-pub async fn sample(host: &Host, disk: &Disk) -> Result<Sample> {
-    Sampling::begin(host, disk).await?.finish(host, disk).await
-}
-
-/// A sample of which only the first piece has been read.
-pub struct Sampling {
-    file: File,
-    buffer: Vec<u8>,
-    sample: Sample,
-    unread: vec::IntoIter<Range<u64>>,
-}
-
-impl Sampling {
-    /// Whoever reads the disk after this gets nothing stale from the kernel's cache.
-    pub async fn begin(host: &Host, disk: &Disk) -> Result<Self> {
-        bounded(host, disk, |node, size| {
-            let mut sampling = Self {
-                file: open_uncached(node)?,
-                buffer: vec![0; sample::PIECE as usize],
-                sample: Sample::default(),
-                unread: sample::pieces(size).into_iter(),
-            };
-            if let Some(first) = sampling.unread.next() {
-                sampling.read(first)?;
-            }
-            Ok(sampling)
-        })
-        .await
-    }
-
-    pub fn is_blank_so_far(&self) -> bool {
-        self.sample.is_blank()
-    }
-
-    pub async fn finish(mut self, host: &Host, disk: &Disk) -> Result<Sample> {
-        if self.sample.superblock.is_some() {
-            return Ok(self.sample);
-        }
-        bounded(host, disk, move |_, _| {
-            // They are asked for together, since each read of a network disk takes a while.
-            for Range { start, end } in self.unread.clone() {
-                let (start, length) = (start.cast_signed(), (end - start).cast_signed());
-                posix_fadvise(
-                    &self.file,
-                    start,
-                    length,
-                    PosixFadviseAdvice::POSIX_FADV_WILLNEED,
-                )?;
-            }
-            while let Some(piece) = self.unread.next() {
-                self.read(piece)?;
-            }
-            Ok(self.sample)
-        })
-        .await
-    }
-
-    fn read(&mut self, piece: Range<u64>) -> io::Result<()> {
-        let bytes = &mut self.buffer[..(piece.end - piece.start) as usize];
-        self.file.read_exact_at(bytes, piece.start)?;
-        self.sample.add(piece.start, bytes);
-        Ok(())
-    }
 }
 
 /// Reads only the superblock.
@@ -132,7 +66,7 @@ pub async fn is_claimed(host: &Host, disk: &Disk) -> Result<bool> {
     .await
 }
 
-/// Zeroes what [`sample`] reads. The start goes last, so that until then it says what the disk was.
+/// Zeroes what a sample reads. The start goes last, so that until then it says what the disk was.
 pub async fn zero_sampled(host: &Host, disk: &Disk) -> Result<()> {
     let zeroed = bounded(host, disk, |node, size| {
         let file = OpenOptions::new().write(true).open(node)?;

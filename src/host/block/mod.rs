@@ -3,6 +3,7 @@
 pub mod access;
 pub mod mounts;
 pub mod sample;
+pub mod sampling;
 pub mod superblock;
 
 use std::collections::BTreeSet;

@@ -76,6 +76,20 @@ fn a_disk_that_holds_anything_else_is_refused_by_name_and_left_as_it_was() {
 
 #[test]
 #[ignore = "needs root and loop devices; run tests/run"]
+fn raw_data_where_only_the_sample_looks_is_seen_with_either_size_of_sector() {
+    // In KiB: late in the first MiB, just before the middle, and early in the last MiB.
+    for at in [700, (160 << 10) - 30, (319 << 10) + 300] {
+        for sector in [512, 4096] {
+            let disk = Loop::holding(&format!(
+                "losetup --sector-size {sector} $D; echo raw | dd of=$D bs=1K seek={at}"
+            ));
+            assert_refused(&Rig::new(&data("xfs", "")), &disk, "data with no signature");
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs root and loop devices; run tests/run"]
 fn a_matching_filesystem_is_checked_and_reused() {
     for filesystem in ["xfs", "ext4"] {
         let (disk, rig) = (
