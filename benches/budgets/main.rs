@@ -60,6 +60,8 @@ fn main() -> Result<ExitCode> {
             .arg("root")
             .arg(std::env::current_exe()?)
             .args(&args);
+        // Cargo's folders would slow the start of each program that a row is compared with.
+        offline.env_remove("LD_LIBRARY_PATH");
         if is_wanted("boot") {
             offline.envs(boot::environment(&binary)?);
         }
