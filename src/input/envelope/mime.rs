@@ -139,12 +139,17 @@ impl<'a> Entity<'a> {
         Some(parsed.as_content_type()?.attribute(name)?.to_owned())
     }
 
+    /// Where cloud-init would save this as a script, if it were its part of that `number`, from 1.
     /// Scripts of each frequency, such as `-per-boot`, have a folder of their own.
-    pub fn script_file(&self) -> Option<String> {
+    pub fn script_file(&self, number: usize) -> Option<String> {
         let frequency = self.content_type.strip_prefix(cloud_init::SCRIPT_TYPE);
+        if frequency.is_none() && self.recipient() != Recipient::Anyone {
+            return None;
+        }
         // cloud-init rewrites any other Content-Type of a script, and so drops its name.
         let filename = (self.attribute("content-disposition", "filename"))
-            .or_else(|| frequency.and_then(|_| self.attribute("content-type", "name")))?;
+            .or_else(|| frequency.and_then(|_| self.attribute("content-type", "name")))
+            .unwrap_or_else(|| format!("part-{number:03}"));
         let name = unsaved::file_name(&filename);
         Some(format!("{}/{name}", frequency.unwrap_or_default()))
     }

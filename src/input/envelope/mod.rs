@@ -88,7 +88,7 @@ struct Place<'a> {
     headers: Vec<String>,
     /// Whether they are a MIME part with no transfer encoding.
     is_inline: bool,
-    /// Where cloud-init would save them as a script, if the headers say.
+    /// Where cloud-init would save them as a script, if their type allows that.
     script_file: Option<String>,
 }
 
@@ -214,7 +214,7 @@ impl Opener {
             line: place.line + entity.header_lines,
             recipient: Some(entity.recipient()),
             headers: entity.kept_headers(),
-            script_file: entity.script_file(),
+            script_file: entity.script_file(*count),
             ..place
         };
         self.has_own_part |= entity.recipient() == Recipient::Nodeboot;

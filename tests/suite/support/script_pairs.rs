@@ -22,6 +22,9 @@ pub fn all() -> Vec<(String, Option<&'static str>)> {
     };
     let named = |name| format!("{SCRIPT}\nContent-Disposition: attachment; filename=\"{name}\"");
     let beside_ab = |headers: &str| pair(headers, "#!/bin/sh\npwd", &named("ab.sh"));
+    let boothook = named("ab.sh").replace("x-shellscript", "cloud-boothook");
+    let with_boothook = format!("--B\n{boothook}\n\n#!/bin/sh\nid\n--B--");
+    let before_unnamed = |name| pair(&named(name), "#!/bin/sh\npwd", SCRIPT);
     let (plain, overwritten) = (inline("pwd"), Some("over an earlier one"));
     vec![
         (plain.clone(), None),
@@ -39,5 +42,12 @@ pub fn all() -> Vec<(String, Option<&'static str>)> {
         (beside_ab(&named("a b.sh")), overwritten),
         (beside_ab(&format!("{SCRIPT}; name=ab.sh")), overwritten),
         (beside_ab("Content-Type: text/plain; name=ab.sh"), None),
+        (beside_ab(SCRIPT).replace("--B--", &with_boothook), None),
+        (before_unnamed("part-001"), None),
+        (before_unnamed("part-002"), overwritten),
+        (
+            pair(SCRIPT, "#!/bin/sh\npwd", &named("part-001")),
+            overwritten,
+        ),
     ]
 }
