@@ -134,8 +134,8 @@ impl<'a> Parts<'a> {
     }
 
     fn fault(&self) -> Option<&'static str> {
-        let id = match (self.host, self.path, self.tag) {
-            (None, "sha256", Some(id)) | (None, id, None) => id,
+        let id = match (self.host, self.path, self.tag, self.digest) {
+            (None, "sha256", Some(id), None) | (None, id, None, None) => id,
             _ => "",
         };
         Some(if self.path.starts_with('/') && self.host.is_some() {
@@ -213,6 +213,10 @@ mod tests {
             (
                 &format!("r.example/app:4@{digest}"),
                 &format!("r.example/app@{digest}"),
+            ),
+            (
+                &format!("{}@{digest}", "b".repeat(64)),
+                &format!("docker.io/library/{}@{digest}", "b".repeat(64)),
             ),
         ] {
             assert_eq!(written.parse::<ImageName>().unwrap().in_full(), in_full);
