@@ -21,6 +21,8 @@ pub enum Case {
     Shell,
     /// With a pod whose image has to be fetched.
     Image,
+    /// The same with no `[images]`, so that the kubelet fetches it.
+    ImageUnlisted,
     /// With an image that no pod needs, whose registry refuses connections.
     RegistryDown,
     /// The same where the registry accepts them, and never answers.
@@ -93,7 +95,10 @@ impl Case {
             Self::Volume | Self::Shell => &[Side::Nodeboot, Side::Nodeadm, Side::WeightedFloor],
             Self::Declared => &[Side::Nodeboot, Side::Nodeadm],
             Self::DebianOrder => &[Side::Nodeboot, Side::Floor],
-            Self::RegistryDown | Self::RegistrySilent | Self::RegistryRefusing => &[Side::Nodeboot],
+            Self::ImageUnlisted
+            | Self::RegistryDown
+            | Self::RegistrySilent
+            | Self::RegistryRefusing => &[Side::Nodeboot],
             Self::Image | Self::SlowDisk | Self::OneProcess => {
                 &[Side::Nodeboot, Side::Nodeadm, Side::Floor]
             }
@@ -115,6 +120,14 @@ impl Case {
             self,
             Self::Image | Self::RegistryDown | Self::RegistrySilent | Self::RegistryRefusing
         )
+    }
+
+    /// The case with the same machine and no `[images]`. Setting up a slow link takes time too.
+    pub fn without_pulls(self) -> Self {
+        match self {
+            Self::Image => Self::ImageUnlisted,
+            _ => Self::Alone,
+        }
     }
 
     /// The moment by which the sides are compared.
@@ -196,7 +209,7 @@ impl Case {
                  grep -x team=search /etc/team.conf
                  grep mirror.invalid /etc/containerd/certs.d/docker.io/hosts.toml"
             }
-            Self::Image => slow::LINK_WAS_SLOW,
+            Self::Image | Self::ImageUnlisted => slow::LINK_WAS_SLOW,
             Self::RegistryDown => &says("connection refused"),
             Self::RegistrySilent => &says("the runtime to fetch|timeout"),
             Self::RegistryRefusing => &says("authorization failed|401"),

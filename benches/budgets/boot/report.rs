@@ -60,10 +60,13 @@ impl Results {
     /// nodeboot against each other side that was booted, and against itself with no `[images]`.
     pub fn figures(&self) -> Vec<Figure> {
         let figures = self.0.keys().filter_map(|&(case, side)| match side {
-            Side::Nodeboot if case.pulls() => Some(Figure {
-                budget: Some(BUDGET_FOR_PULLS),
-                ..self.compare(case, Moment::Ready, (Case::Alone, side), "no [images]")?
-            }),
+            Side::Nodeboot if case.pulls() => {
+                let other = (case.without_pulls(), side);
+                Some(Figure {
+                    budget: Some(BUDGET_FOR_PULLS),
+                    ..self.compare(case, Moment::Ready, other, "no [images]")?
+                })
+            }
             Side::Nodeboot => None,
             _ => Some(Figure {
                 budget: case.budget(side),

@@ -70,7 +70,7 @@ impl Site {
         let mut image = case.equip(image);
         let mut pod = sleeping_pod(POD, INSTANCE_ID);
         let pulled = format!("{}/{REPOSITORY}:{TAG}", self.registry_of(case)?);
-        if case == Case::Image {
+        if matches!(case, Case::Image | Case::ImageUnlisted) {
             image = slow::link(self.with_registry(image, PASSWORD), &self.registry)?;
             let container = &mut pod["spec"]["containers"][0];
             container["image"] = pulled.as_str().into();
