@@ -75,7 +75,7 @@ impl Machine {
         let host = self.root.host();
         let mut settings = plan::load(&sources::files(&host, &[])).spec.metadata;
         settings.timeout = settings.timeout.min(TIMEOUT);
-        platform::connect(&host, self.cloud()?, &self.endpoints(), &settings)
+        platform::connect(&host, self.cloud()?, &self.endpoints(), (&settings).into())
     }
 
     pub fn endpoints(&self) -> Endpoints {

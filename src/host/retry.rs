@@ -1,9 +1,10 @@
 //! The one retry policy, full jitter under a deadline, and the one way to poll.
 
+use std::cell::Cell;
 use std::time::Duration;
 
 use anyhow::{Error, Result};
-use tokio::time::{Instant, sleep, timeout_at};
+use tokio::time::{Instant, sleep, sleep_until};
 
 use super::progress;
 
@@ -78,6 +79,16 @@ impl Policy {
     pub async fn run<T>(
         self,
         what: &str,
+        attempt: impl AsyncFnMut() -> Result<T, Failure>,
+    ) -> Result<T> {
+        (self.run_until(&Cell::new(self.deadline), what, attempt)).await
+    }
+
+    /// The same with a `deadline` that an attempt may put off.
+    pub async fn run_until<T>(
+        self,
+        deadline: &Cell<Duration>,
+        what: &str,
         mut attempt: impl AsyncFnMut() -> Result<T, Failure>,
     ) -> Result<T> {
         let mut backoff = Backoff::new(self.first, self.longest);
@@ -96,14 +107,21 @@ impl Policy {
                 sleep(backoff.pause_after(error, began)).await;
             }
         };
-        timeout_at(began + self.deadline, trying)
-            .await
-            .unwrap_or_else(|_| {
-                let limit = humantime::format_duration(self.deadline);
-                let cause = last.unwrap_or_else(|| Error::msg("no answer"));
-                let words = format!("gave up on {what} after {limit} and {attempts} attempts");
-                Err(cause.context(GaveUp(words)))
-            })
+        tokio::select! {
+            biased;
+            outcome = trying => return outcome,
+            () = expiry(began, deadline) => {}
+        }
+        let limit = humantime::format_duration(deadline.get());
+        let cause = last.unwrap_or_else(|| Error::msg("no answer"));
+        let words = format!("gave up on {what} after {limit} and {attempts} attempts");
+        Err(cause.context(GaveUp(words)))
+    }
+}
+
+async fn expiry(began: Instant, deadline: &Cell<Duration>) {
+    while began.elapsed() < deadline.get() {
+        sleep_until(began + deadline.get()).await;
     }
 }
 

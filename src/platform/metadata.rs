@@ -1,6 +1,6 @@
 //! A cloud's metadata service: tokens, pacing, and trying again until a reply has its shape.
 
-use std::cell::{Cell, OnceCell, RefCell};
+use std::cell::{Cell, OnceCell};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -27,6 +27,35 @@ const TOKEN_TIMEOUT: Duration = Duration::from_millis(1500);
 const SILENCES_BEFORE_FALLBACK: u32 = 3;
 /// User data can really be empty, so an empty reply is believed once it has lasted this long.
 const EMPTY_USER_DATA_GRACE: Duration = Duration::from_secs(2);
+
+/// `[metadata]`, with a timeout that a command may have shortened.
+#[derive(Clone, Copy)]
+pub struct Settings {
+    pub tokens: Tokens,
+    /// How long one answer may take, retries included.
+    pub timeout: Duration,
+    /// While the machine has no route, `timeout` starts afresh, up to this in all.
+    pub offline_timeout: Duration,
+}
+
+impl From<&Metadata> for Settings {
+    fn from(given: &Metadata) -> Self {
+        Self {
+            tokens: given.tokens,
+            timeout: given.timeout.duration(),
+            offline_timeout: given.timeout.duration(),
+        }
+    }
+}
+
+impl Settings {
+    /// The deadline of a read that has just found no route, `elapsed` after it began.
+    fn deadline_when_offline(self, elapsed: Duration) -> Duration {
+        // Rounded up to whole seconds, since the figure goes into a message.
+        let restarted = Duration::from_secs(elapsed.as_secs() + 1).saturating_add(self.timeout);
+        restarted.min(self.offline_timeout)
+    }
+}
 
 /// How one cloud's service differs from the others'.
 pub struct Dialect {
@@ -63,15 +92,21 @@ pub struct Service {
     dialect: Dialect,
     client: Arc<dyn Client>,
     /// Tried in turn until one connects.
-    addresses: Vec<Url>,
+    addresses: Vec<Address>,
     turn: Cell<usize>,
     next_request: Cell<Instant>,
-    settings: RefCell<Metadata>,
+    settings: Cell<Settings>,
     /// Locked while a token is fetched, so that concurrent reads share one.
     session: Mutex<Option<Session>>,
     silences: Cell<u32>,
     went_without_token: Cell<bool>,
     has_retried: Cell<bool>,
+}
+
+struct Address {
+    url: Url,
+    /// Whether the last request to it found no route.
+    is_unrouted: Cell<bool>,
 }
 
 #[derive(Clone, PartialEq)]
@@ -88,7 +123,7 @@ impl Service {
         host: &Host,
         addresses: Vec<Url>,
         dialect: Dialect,
-        settings: &Metadata,
+        settings: Settings,
     ) -> Result<Self> {
         let first = addresses.first().context("no metadata address")?;
         // With no variables, metadata never goes through a proxy.
@@ -96,14 +131,18 @@ impl Service {
             connect_timeout: CONNECT_TIMEOUT,
             ..ClientSettings::new(first, Variables::default())
         })?;
+        let addresses = addresses.into_iter().map(|url| Address {
+            url,
+            is_unrouted: Cell::new(false),
+        });
         Ok(Self {
             host: host.clone(),
             dialect,
             client,
-            addresses,
+            addresses: addresses.collect(),
             turn: Cell::new(0),
             next_request: Cell::new(Instant::now()),
-            settings: RefCell::new(settings.clone()),
+            settings: Cell::new(settings),
             session: Mutex::new(None),
             silences: Cell::new(0),
             went_without_token: Cell::new(false),
@@ -116,14 +155,14 @@ impl Service {
         host: &Host,
         endpoint: Option<&Url>,
         dialect: Dialect,
-        settings: &Metadata,
+        settings: Settings,
     ) -> Result<Self> {
         let address = endpoint.cloned().map_or_else(|| LINK_LOCAL.parse(), Ok)?;
         Self::among(host, vec![address], dialect, settings)
     }
 
-    pub fn configure(&self, settings: &Metadata) -> Result<()> {
-        self.settings.replace(settings.clone());
+    pub fn configure(&self, settings: Settings) -> Result<()> {
+        self.settings.set(settings);
         if self.requires_token() && self.went_without_token.get() {
             bail!(
                 "the configuration requires metadata tokens, but was read without one, \
@@ -135,7 +174,7 @@ impl Service {
 
     /// How long one answer may take, retries included.
     pub fn timeout(&self) -> Duration {
-        self.settings.borrow().timeout.duration()
+        self.settings.get().timeout
     }
 
     /// An item that may well be absent: a 404 is its answer. `parse` rejects a wrong shape.
@@ -217,31 +256,45 @@ impl Service {
         path: &[&str],
         mut attempt: impl AsyncFnMut() -> Result<T, Failure>,
     ) -> Result<T> {
+        let (began, settings) = (Instant::now(), self.settings.get());
         let policy = Policy {
             first: Duration::from_millis(20),
             // Where requests are rationed, other programs on the machine need their share.
             longest: Duration::from_millis(500).max(self.dialect.spacing * 8),
-            deadline: self.timeout(),
+            deadline: settings.timeout,
         };
-        let grace_ends = Instant::now() + self.dialect.refusal_grace.min(policy.deadline / 2);
+        let deadline = Cell::new(policy.deadline);
+        let grace_ends = began + self.dialect.refusal_grace.min(policy.deadline / 2);
         let attempt = async || {
             let outcome = attempt().await.inspect_err(|_| self.has_retried.set(true));
+            if self.is_offline() {
+                deadline.set(settings.deadline_when_offline(began.elapsed()));
+            }
             outcome.map_err(|failure| failure.transient_before(grace_ends))
         };
-        policy.run(self.item_url(path)?.as_str(), attempt).await
+        let url = self.item_url(path)?;
+        policy.run_until(&deadline, url.as_str(), attempt).await
+    }
+
+    /// One address without a route says nothing: most machines have only IPv4 or only IPv6.
+    fn is_offline(&self) -> bool {
+        self.addresses.iter().all(|it| it.is_unrouted.get())
     }
 
     fn requires_token(&self) -> bool {
         (self.dialect.tokens.as_ref()).is_some_and(|scheme| {
             (scheme.required_by).is_some_and(|name| self.host.variables.is_true(name))
-                || self.settings.borrow().tokens == Tokens::Required
+                || self.settings.get().tokens == Tokens::Required
         })
     }
 
+    fn address(&self) -> Option<&Address> {
+        self.addresses.get(self.turn.get())
+    }
+
     fn url(&self, steps: &[&str]) -> Result<Url> {
-        let base = self.addresses.iter().cycle().nth(self.turn.get());
-        let base = base.context("no metadata address")?;
-        Ok(http::url_under(base, steps.iter().copied()))
+        let base = self.address().context("no metadata address")?;
+        Ok(http::url_under(&base.url, steps.iter().copied()))
     }
 
     fn item_url(&self, path: &[&str]) -> Result<Url> {
@@ -289,13 +342,16 @@ impl Service {
     }
 
     async fn send(&self, request: Request, timeout: Duration) -> Sent {
+        let address = self.address();
         let (now, due) = (Instant::now(), self.next_request.get());
         self.next_request.set(now.max(due) + self.dialect.spacing);
         if due > now {
             sleep_until(due).await;
         }
         let sent = request.send(&*self.client, timeout).await;
-        if matches!(sent, Err(http::Error::Offline(_) | http::Error::Connect(_))) {
+        let is_unrouted = matches!(sent, Err(http::Error::Offline(_)));
+        address.inspect(|it| it.is_unrouted.set(is_unrouted));
+        if is_unrouted || matches!(sent, Err(http::Error::Connect(_))) {
             self.turn.set((self.turn.get() + 1) % self.addresses.len());
         }
         sent
@@ -432,6 +488,30 @@ mod tests {
             let error = reply_of(sent.await).await.unwrap_err().into_error();
             assert!(error.to_string().starts_with("cannot connect: "), "{error}");
             assert_eq!(error.is::<Unsent>(), is_unsent, "{error}");
+        }
+    }
+
+    #[tokio::test]
+    async fn a_machine_is_offline_only_while_no_address_has_a_route() {
+        for (second, is_offline) in [("255.255.255.255:81", true), ("127.0.0.1:0", false)] {
+            let addresses = ["255.255.255.255", second].map(|it| format!("http://{it}"));
+            let addresses = addresses.map(|it| it.parse().unwrap()).to_vec();
+            let dialect = Dialect {
+                root: &[],
+                header: None,
+                query: |_| None,
+                tokens: None,
+                read_timeout: Duration::from_secs(60),
+                spacing: Duration::ZERO,
+                refusal_grace: Duration::ZERO,
+                failure_of: |status, _| usual_failure(status),
+            };
+            let settings = Settings::from(&Metadata::default());
+            let service = Service::among(&Host::new("/"), addresses, dialect, settings).unwrap();
+            for expected in [false, is_offline, is_offline] {
+                service.once(&["item"], scalar).await.unwrap_err();
+                assert_eq!(service.is_offline(), expected, "{second}");
+            }
         }
     }
 }

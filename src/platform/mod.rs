@@ -22,15 +22,16 @@ use crate::host::retry::Failure;
 use crate::input::BadConfiguration;
 use crate::spec::kubelet::PodNetwork;
 use crate::spec::remote::Remote;
-use crate::spec::{Cloud, ClusterToken, Fact, Facts, Lifecycle, Metadata, word};
+use crate::spec::{Cloud, ClusterToken, Fact, Facts, Lifecycle, word};
 use disk::DiskNamer;
 use hooks::Hooks;
+pub use metadata::Settings;
 use notice::{Notice, Notices};
 
 #[async_trait(?Send)]
 pub trait Platform {
     /// Takes up `[metadata]` as it stands once user data has been read, or says why it cannot.
-    fn configure(&self, settings: &Metadata) -> Result<()>;
+    fn configure(&self, settings: Settings) -> Result<()>;
 
     /// `None` means that the cloud said there is none, never that it could not be asked.
     async fn user_data(&self) -> Result<Option<Vec<u8>>>;
@@ -139,7 +140,7 @@ pub fn connect(
     host: &Host,
     cloud: Cloud,
     endpoints: &Endpoints,
-    settings: &Metadata,
+    settings: Settings,
 ) -> Result<Rc<dyn Platform>> {
     Ok(match cloud {
         Cloud::Aws => Rc::new(aws::Ec2::new(host, endpoints, settings)?),

@@ -3,6 +3,7 @@
 //! These have a binary of their own, and start no program. Until its `exec`, another test's child
 //! would keep a lock that a simulation has dropped, and virtual time would run on meanwhile.
 
+mod late_network;
 mod leaving;
 mod lives;
 mod waits;

@@ -144,7 +144,8 @@ async fn ask_cloud(options: Result<Options>, mut settings: Metadata) -> Result<O
         return Ok(None);
     }
     settings.timeout = METADATA_TIMEOUT;
-    let platform = platform::connect(&options.host, options.cloud, &options.endpoints, &settings)?;
+    let settings = (&settings).into();
+    let platform = platform::connect(&options.host, options.cloud, &options.endpoints, settings)?;
     let user_data = async {
         match (platform.user_data().await?, platform.provisioning()) {
             (None, Some(provisioning)) => provisioning.custom_data().await,

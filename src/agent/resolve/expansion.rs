@@ -4,7 +4,7 @@ use std::io::Read;
 
 use anyhow::Result;
 
-use super::{Listener, Resolver, shortened};
+use super::{Listener, Resolver};
 use crate::agent::derived_facts::Search;
 use crate::agent::failure::BootFailure;
 use crate::agent::fetch::Fetcher;
@@ -122,9 +122,7 @@ impl Resolver {
         let fetcher = Fetcher {
             options: &self.options,
             platform: &*self.platform,
-            timeout: shortened(&self.loaded.spec.metadata, self.timeout)
-                .timeout
-                .duration(),
+            timeout: self.settings().timeout,
             has_fallback: self.last_good.is_some(),
         };
         let fetched = progress::step(step, fetcher.fetch(references, &mut self.fetched)).await;

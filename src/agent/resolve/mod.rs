@@ -2,6 +2,7 @@
 //! stands in when either fails. Nothing here changes the machine.
 
 mod expansion;
+mod patience;
 mod reading;
 
 use std::collections::BTreeSet;
@@ -30,15 +31,11 @@ use crate::plan::inputs::{Inputs, Situation};
 use crate::plan::inventory::HostInventory;
 use crate::plan::systemd::{RUN_UNIT, WATCH_EXITED, WATCH_UNIT};
 use crate::plan::{self, End, Plan, flavor, gate};
-use crate::platform::{self, Platform};
+use crate::platform::{self, Platform, Settings};
 use crate::spec::system::System;
-use crate::spec::{Environment, Fact, Facts, Fetched, KeyProblem, Metadata, Secret, Span, Spec};
+use crate::spec::{Environment, Fact, Facts, Fetched, KeyProblem, Secret, Spec};
+use patience::Patience;
 use reading::OwnSources;
-
-/// How long metadata may keep a node waiting that could come back without it.
-const TIMEOUT_WITH_LAST_GOOD: Span = Span::seconds(20);
-/// The same for a node whose own files are already known to be wrong.
-const TIMEOUT_WITH_BAD_FILES: Span = Span::seconds(3);
 
 /// Told of the instance each time that more is known of it.
 pub type Listener<'a> = &'a dyn Fn(&Instance);
@@ -58,8 +55,8 @@ pub struct Resolver {
     options: Options,
     platform: Rc<dyn Platform>,
     last_good: Option<LastGood>,
-    /// Shortens `[metadata]`'s own until the facts are known.
-    timeout: Option<Span>,
+    /// Applies until the facts are known.
+    patience: Patience,
     own: OwnSources,
     has_work_for_cloud_init: bool,
     /// Each is known once the metadata service has given it.
@@ -75,6 +72,15 @@ pub struct Resolver {
 impl Resolver {
     /// Reads only the machine's own files.
     pub fn new(options: &Options) -> Result<Self> {
+        Self::read(options, options.is_by_unit)
+    }
+
+    /// The same for a command that nobody waits for, however it was started.
+    pub fn unattended(options: &Options) -> Result<Self> {
+        Self::read(options, true)
+    }
+
+    fn read(options: &Options, is_unattended: bool) -> Result<Self> {
         let own = OwnSources::read(options);
         let last_good = tolerate(LastGood::of_this_machine(&options.host)).flatten();
         let loaded = plan::load(&own.files);
@@ -83,21 +89,22 @@ impl Resolver {
                 "a configuration file has parts for cloud-init, which reads only user data",
             );
         }
-        let timeout = match &last_good {
-            Some(_) => Some(TIMEOUT_WITH_LAST_GOOD),
-            None => loaded.is_beyond_mending().then_some(TIMEOUT_WITH_BAD_FILES),
+        let patience = match &last_good {
+            Some(_) => Patience::LastGood,
+            None if loaded.is_beyond_mending() => Patience::BadFiles { is_unattended },
+            None => Patience::Full,
         };
-        let settings = shortened(&loaded.spec.metadata, timeout);
+        let settings = patience.settings(&loaded.spec.metadata);
         Ok(Self {
             platform: platform::connect(
                 &options.host,
                 options.cloud,
                 &options.endpoints,
-                &settings,
+                settings,
             )?,
             options: options.clone(),
             last_good,
-            timeout,
+            patience,
             own,
             // Under nodeadm the kubelet follows all that cloud-init does.
             has_work_for_cloud_init: Inventory::as_it_is(&options.host).has_unit(NODEADM_RUN_UNIT)
@@ -189,10 +196,11 @@ impl Resolver {
     /// Whether a node may boot from what [`Self::configure`] read.
     pub fn validate(&self) -> Result<(), BootFailure> {
         (self.validate_sources()).map_err(|bad| BootFailure::Refused(bad.into()))?;
-        let settings = shortened(&self.loaded.spec.metadata, self.timeout);
-        self.platform
-            .configure(&settings)
-            .map_err(BootFailure::Node)
+        (self.platform.configure(self.settings())).map_err(BootFailure::Node)
+    }
+
+    fn settings(&self) -> Settings {
+        self.patience.settings(&self.loaded.spec.metadata)
     }
 
     /// What an include or an override may yet mend is not held against it.
@@ -224,7 +232,7 @@ impl Resolver {
         let found = progress::step("facts", async {
             let (facts, target) = tokio::try_join!(search.facts(), target)?;
             progress::note(facts.summary());
-            self.platform.configure(&instance.spec.metadata)?;
+            self.platform.configure((&instance.spec.metadata).into())?;
             Ok((facts, target))
         });
         let (facts, target) = found.await.map_err(BootFailure::of_look_up)?;
@@ -312,7 +320,7 @@ impl Resolver {
             .all(|identity| identity.instance_id() == saved.facts.instance_id());
         is_ours.then(|| {
             // Nothing that was read without a token is used, so that is no longer an error.
-            let _ = self.platform.configure(&saved.spec.metadata);
+            let _ = self.platform.configure((&saved.spec.metadata).into());
             self.assemble(
                 saved.spec,
                 saved.facts,
@@ -365,11 +373,7 @@ impl Resolver {
             };
         }
         // Credentials must not be read in a way that the configuration forbids.
-        if self
-            .platform
-            .configure(&shortened(&spec.metadata, self.timeout))
-            .is_err()
-        {
+        if self.platform.configure(self.settings()).is_err() {
             sound = Spec::default();
         }
         let fetched = self.fetched.of(sound.references());
@@ -434,12 +438,4 @@ fn make(instance: &Instance, situation: &Situation) -> Result<Plan, Vec<KeyProbl
         &image,
         situation,
     ))
-}
-
-fn shortened(settings: &Metadata, timeout: Option<Span>) -> Metadata {
-    let timeout = timeout.map_or(settings.timeout, |timeout| timeout.min(settings.timeout));
-    Metadata {
-        timeout,
-        ..settings.clone()
-    }
 }

@@ -126,7 +126,7 @@ pub struct Watcher {
 impl Watcher {
     /// `None` where there is nothing to watch for.
     pub async fn new(options: &Options) -> Result<Option<Self>> {
-        let mut resolver = Resolver::new(options)?;
+        let mut resolver = Resolver::unattended(options)?;
         let mut instance = configure(&mut resolver).await;
         let has_lifecycle = instance
             .as_ref()

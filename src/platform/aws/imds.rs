@@ -10,14 +10,15 @@ pub use crate::platform::metadata::{Service as Imds, listing, scalar};
 
 use crate::host::Host;
 use crate::host::retry::Failure::{self, Permanent};
-use crate::platform::metadata::{Dialect, LINK_LOCAL as IPV4, TokenScheme, usual_failure};
-use crate::spec::Metadata;
+use crate::platform::metadata::{
+    Dialect, LINK_LOCAL as IPV4, Settings, TokenScheme, usual_failure,
+};
 
 const IPV6: &str = "http://[fd00:ec2::254]";
 
 impl Imds {
     /// EC2's.
-    pub fn new(host: &Host, endpoint: Option<&Url>, settings: &Metadata) -> Result<Self> {
+    pub fn new(host: &Host, endpoint: Option<&Url>, settings: Settings) -> Result<Self> {
         let addresses = match endpoint {
             Some(endpoint) => vec![endpoint.clone()],
             None if host.variables.is_true("AWS_EC2_METADATA_DISABLED") => {

@@ -23,7 +23,7 @@ use tokio::sync::OnceCell;
 use super::disk::DiskNamer;
 use super::hooks::Hooks;
 use super::notice::Notices;
-use super::{Endpoints, ManagedCluster, Platform, PodCapacity, Store, dmi};
+use super::{Endpoints, ManagedCluster, Platform, PodCapacity, Settings, Store, dmi};
 use crate::host::Host;
 use crate::host::retry::Failure;
 use crate::spec::kubelet::PodNetwork;
@@ -56,7 +56,7 @@ pub struct Ec2 {
 }
 
 impl Ec2 {
-    pub fn new(host: &Host, endpoints: &Endpoints, settings: &Metadata) -> Result<Self> {
+    pub fn new(host: &Host, endpoints: &Endpoints, settings: Settings) -> Result<Self> {
         let imds = Rc::new(Imds::new(host, endpoints.metadata.as_ref(), settings)?);
         Ok(Self {
             caller: Rc::new(Caller::new(imds.clone(), endpoints.api.clone())),
@@ -91,7 +91,7 @@ impl Ec2 {
 
 #[async_trait(?Send)]
 impl Platform for Ec2 {
-    fn configure(&self, settings: &Metadata) -> Result<()> {
+    fn configure(&self, settings: Settings) -> Result<()> {
         self.imds.configure(settings)
     }
 

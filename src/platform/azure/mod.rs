@@ -17,12 +17,12 @@ use hyper::StatusCode;
 use tokio::sync::OnceCell;
 
 use super::disk::DiskNamer;
-use super::metadata::{Dialect, Service, present, usual_failure};
+use super::metadata::{Dialect, Service, Settings, present, usual_failure};
 use super::notice::{Notice, Notices};
 use super::{Acknowledgements, Endpoints, Platform, Provisioning, Store, dmi};
 use crate::host::Host;
 use crate::host::retry::Failure::{self, Permanent, Transient};
-use crate::spec::{Fact, Facts, Lifecycle, Metadata};
+use crate::spec::{Fact, Facts, Lifecycle};
 use events::Events;
 use instance::Instance;
 
@@ -78,7 +78,7 @@ pub struct Azure {
 }
 
 impl Azure {
-    pub fn new(host: &Host, endpoints: &Endpoints, settings: &Metadata) -> Result<Self> {
+    pub fn new(host: &Host, endpoints: &Endpoints, settings: Settings) -> Result<Self> {
         let imds = Rc::new(Service::at(
             host,
             endpoints.metadata.as_ref(),
@@ -113,7 +113,7 @@ fn parse(body: &[u8]) -> Option<Rc<Instance>> {
 
 #[async_trait(?Send)]
 impl Platform for Azure {
-    fn configure(&self, settings: &Metadata) -> Result<()> {
+    fn configure(&self, settings: Settings) -> Result<()> {
         self.imds.configure(settings)
     }
 

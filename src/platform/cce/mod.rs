@@ -16,14 +16,14 @@ use serde_json::Value;
 
 use super::disk::{DiskIdentity, DiskNamer};
 use super::hooks::Hooks;
-use super::metadata::{Dialect, Service, TokenScheme, scalar, usual_failure};
+use super::metadata::{Dialect, Service, Settings, TokenScheme, scalar, usual_failure};
 use super::notice::{Kind, Notice, Notices, Target};
 use super::{Endpoints, Platform, PodCapacity, dmi};
 use crate::host::Host;
 use crate::host::block::Disk;
 use crate::host::retry::Failure::{self, Permanent};
 use crate::spec::kubelet::PodNetwork;
-use crate::spec::{Fact, Facts, Lifecycle, Metadata, Response};
+use crate::spec::{Fact, Facts, Lifecycle, Response};
 use scaling::{GroupHooks, Scaling};
 
 /// DMI's chassis asset tags. Flexible Engine has none that is known.
@@ -73,7 +73,7 @@ pub struct Cce {
 }
 
 impl Cce {
-    pub fn new(host: &Host, endpoints: &Endpoints, settings: &Metadata) -> Result<Self> {
+    pub fn new(host: &Host, endpoints: &Endpoints, settings: Settings) -> Result<Self> {
         let metadata = Rc::new(Service::at(
             host,
             endpoints.metadata.as_ref(),
@@ -88,7 +88,7 @@ impl Cce {
 
 #[async_trait(?Send)]
 impl Platform for Cce {
-    fn configure(&self, settings: &Metadata) -> Result<()> {
+    fn configure(&self, settings: Settings) -> Result<()> {
         self.metadata.configure(settings)
     }
 

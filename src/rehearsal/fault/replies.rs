@@ -21,6 +21,8 @@ pub enum Service {
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum BadReply {
+    /// The machine has no route, as before DHCP has ended.
+    Offline,
     Unreachable,
     Hang,
     /// The request takes effect, and its reply breaks off.
@@ -87,6 +89,7 @@ impl Client for FaultyClient {
                 let reset = Err(Error::Other("connection reset by peer".to_owned()));
                 return Ok((head, stream::iter([reset]).boxed()));
             }
+            Some(BadReply::Offline) => return Err(Error::Offline("network unreachable".into())),
             Some(BadReply::Unreachable) => return Err(Error::Connect("no route to host".into())),
             Some(BadReply::Hang) => Reply::silence(),
             Some(BadReply::Status(status)) => Reply::new(status, "<html>a proxy's page</html>"),

@@ -47,20 +47,12 @@ fn manager_of(guest: &Guest, interface: &str) -> String {
     ))
 }
 
-/// At a reboot, nodeboot waits 20 seconds for metadata, whatever its timeout. This image's network
-/// comes after cloud-init's first stage, which can take longer than that on a busy host.
-fn is_of_a_late_network(warning: &Value) -> bool {
-    let words = warning.as_str().unwrap();
-    words.starts_with("using the last good configuration") && words.contains("Network unreachable")
-}
-
 /// The boot has ended with nothing failed, and with a Ready Node that nodeadm had no part in.
 #[track_caller]
 fn assert_joined(eks: &EksSite, guest: &Guest, marks: &Marks) {
     let status = finished_run(guest);
     assert_eq!(status["result"], "in-service", "{status:#}");
-    let mut warnings = status["warnings"].as_array().unwrap().iter();
-    assert!(warnings.all(is_of_a_late_network), "{status:#}");
+    assert_eq!(status["warnings"], json!([]));
     await_cloud_init(guest);
     assert_eq!(guest.await_startup(), "running");
     let journal = guest.sh("journalctl -b -o cat _PID=1; dmesg");
@@ -271,4 +263,28 @@ fn full_write_files_replaces_containerds_configuration_and_wins() {
         let open = guest.sh("readlink /proc/$(systemctl show containerd -P MainPID)/fd/* || true");
         assert!(open.contains("/var/lib/their-containerd/"), "{open}");
     }
+}
+
+/// Holds the network back for longer than a joined node waits for metadata that is down.
+const LATE_NETWORK: &str = "[Service]
+TimeoutStartSec=infinity
+ExecStartPre=+/bin/sh -c 'until [ -e /run/nodeboot/boot.json ]; do sleep 1; done; sleep 30'";
+
+#[test]
+#[ignore = "needs QEMU and Kubernetes; run tests/run --full"]
+fn full_a_reboot_with_a_late_network_reads_the_user_data_of_today() {
+    let eks = EksSite::new(Version::Newest);
+    let user_data = multipart(&[&eks.node_config(KARPENTER)]);
+    let mut guest = eks.instance(packer_image(), &user_data).boot();
+    assert_joined(&eks, &guest, &karpenters_marks());
+    let folder = "/etc/systemd/system/systemd-networkd.service.d";
+    guest.sh(&format!(
+        "mkdir -p {folder}; cat > {folder}/late.conf <<'END'\n{LATE_NETWORK}\nEND"
+    ));
+    (eks.site).set_user_data(&user_data.replace("maxPods: 29", "maxPods: 31"));
+    reboot(&eks, &mut guest);
+    assert_joined(&eks, &guest, &karpenters_marks());
+    assert_eq!(eks.node()["status"]["capacity"]["pods"], "31");
+    let journal = guest.sh("journalctl -b -o cat -u nodeboot");
+    assert!(journal.contains("Network unreachable"), "{journal}");
 }
