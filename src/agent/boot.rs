@@ -101,6 +101,7 @@ async fn boot(
                 has_cloud_init_finished = waited.map_err(BootFailure::Node)?.is_some();
                 continue;
             }
+            Err(BootFailure::Refused(_)) if resolver.may_be_mended() => continue,
             planned => planned?,
         };
         match (planned.situation.mode, &planned.plan.end) {

@@ -264,11 +264,13 @@ impl Service {
             deadline: settings.timeout,
         };
         let deadline = Cell::new(policy.deadline);
-        let grace_ends = began + self.dialect.refusal_grace.min(policy.deadline / 2);
+        let grace = self.dialect.refusal_grace.min(policy.deadline / 2);
+        let mut grace_ends = began + grace;
         let attempt = async || {
             let outcome = attempt().await.inspect_err(|_| self.has_retried.set(true));
             if self.is_offline() {
                 deadline.set(settings.deadline_when_offline(began.elapsed()));
+                grace_ends = Instant::now() + grace;
             }
             outcome.map_err(|failure| failure.transient_before(grace_ends))
         };

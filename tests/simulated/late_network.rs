@@ -5,10 +5,11 @@ use std::time::Duration;
 use nodeboot::testing::faults::{BadReply, Fault, Service};
 use nodeboot::testing::simulation::Simulation;
 use nodeboot::testing::spec::Cloud;
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, timeout};
 
 use super::{CONFIGURATION, ec2, launched, report};
 
+const FILE: &str = "/etc/nodeboot/conf.d/file-0";
 const OFFLINE: Fault = Fault::Replies(Service::Metadata, BadReply::Offline, 100);
 const DOWN: Fault = Fault::Replies(Service::Metadata, BadReply::Unreachable, 100);
 
@@ -44,7 +45,7 @@ async fn reboot(cloud: Cloud, spells: &[(Fault, u64)]) -> String {
 
 fn with_bad_files() -> (tempfile::TempDir, Simulation) {
     let (root, simulation) = launched(Cloud::Aws);
-    let path = simulation.options.host.path("/etc/nodeboot/conf.d/file-0");
+    let path = simulation.options.host.path(FILE);
     std::fs::write(path, format!("nonsense = true{CONFIGURATION}")).unwrap();
     (root, simulation)
 }
@@ -72,6 +73,51 @@ async fn a_reboot_falls_back_20_seconds_after_the_route_came_and_at_the_timeout_
         assert!(warnings.contains("using the last good"), "{warnings}");
         assert!(warnings.contains(after), "{after}: {warnings}");
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn azures_grace_for_a_refusal_begins_with_the_route() {
+    let refusing = Fault::Replies(Service::Metadata, BadReply::Denied, 100);
+    let warnings = reboot(Cloud::Azure, &[(OFFLINE, 10), (refusing, 2)]).await;
+    assert_eq!(warnings, "[]");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_run_by_hand_on_a_joined_node_does_not_wait_for_a_route() {
+    let (root, mut simulation) = launched(Cloud::Aws);
+    simulation.with_kubelet(simulation.boot()).await.unwrap();
+    simulation.options.is_by_unit = false;
+    let outcome = through(&simulation, &[(OFFLINE, 999)], simulation.boot()).await;
+    outcome.unwrap();
+    let warnings = report(&root, "boot")["warnings"].to_string();
+    assert!(warnings.contains("after 20s "), "{warnings}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn bad_files_that_are_mended_before_the_network_comes_make_a_node() {
+    let (_root, simulation) = with_bad_files();
+    let mend = async {
+        sleep(Duration::from_secs(5)).await;
+        std::fs::write(simulation.options.host.path(FILE), CONFIGURATION).unwrap();
+    };
+    let boot = through(&simulation, &[(OFFLINE, 20)], simulation.boot());
+    tokio::join!(boot, mend).0.unwrap();
+    let completions = ec2(&simulation).model().group.completions();
+    assert_eq!(completions, ["ready CONTINUE"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn watch_stays_if_bad_files_are_mended_before_the_network_comes() {
+    let (_root, simulation) = launched(Cloud::Aws);
+    let write = |text| std::fs::write(simulation.options.host.path(FILE), text).unwrap();
+    write("nonsense = true");
+    let mend = async {
+        sleep(Duration::from_secs(5)).await;
+        write(CONFIGURATION);
+    };
+    let watch = timeout(Duration::from_secs(300), simulation.watch());
+    let (ended, ()) = tokio::join!(through(&simulation, &[(OFFLINE, 20)], watch), mend);
+    assert!(ended.is_err(), "{ended:?}");
 }
 
 #[tokio::test(start_paused = true)]

@@ -57,6 +57,7 @@ pub struct Resolver {
     last_good: Option<LastGood>,
     /// Applies until the facts are known.
     patience: Patience,
+    is_unattended: bool,
     own: OwnSources,
     has_work_for_cloud_init: bool,
     /// Each is known once the metadata service has given it.
@@ -91,10 +92,17 @@ impl Resolver {
         }
         let patience = match &last_good {
             Some(_) => Patience::LastGood,
-            None if loaded.is_beyond_mending() => Patience::BadFiles { is_unattended },
+            None if loaded.is_beyond_mending() => Patience::BadFiles,
             None => Patience::Full,
         };
-        let settings = patience.settings(&loaded.spec.metadata);
+        if is_unattended && patience == Patience::BadFiles {
+            // The error itself may be minutes away, behind a late network.
+            let bad = BadConfiguration::of(&loaded.problems);
+            tracing::warn!(
+                "the configuration is bad, so metadata is read only to answer hooks: {bad}"
+            );
+        }
+        let settings = patience.settings(&loaded.spec.metadata, is_unattended);
         Ok(Self {
             platform: platform::connect(
                 &options.host,
@@ -105,6 +113,7 @@ impl Resolver {
             options: options.clone(),
             last_good,
             patience,
+            is_unattended,
             own,
             // Under nodeadm the kubelet follows all that cloud-init does.
             has_work_for_cloud_init: Inventory::as_it_is(&options.host).has_unit(NODEADM_RUN_UNIT)
@@ -200,7 +209,7 @@ impl Resolver {
     }
 
     fn settings(&self) -> Settings {
-        self.patience.settings(&self.loaded.spec.metadata)
+        (self.patience).settings(&self.loaded.spec.metadata, self.is_unattended)
     }
 
     /// What an include or an override may yet mend is not held against it.
@@ -340,6 +349,13 @@ impl Resolver {
     /// Whether nothing is wrong but what is missing, which cloud-init may yet supply.
     pub fn lacks_source(&self) -> bool {
         self.validate().is_err() && self.awaits_source()
+    }
+
+    /// Whether files that were bad have been edited while a unit waited for the network.
+    pub fn may_be_mended(&self) -> bool {
+        self.is_unattended
+            && self.patience == Patience::BadFiles
+            && OwnSources::read(&self.options) != self.own
     }
 
     /// Whether the sources or the image have changed since `planned` was made.

@@ -8,28 +8,26 @@ use crate::spec::Metadata;
 const TIMEOUT_WITH_LAST_GOOD: Duration = Duration::from_secs(20);
 const TIMEOUT_WITH_BAD_FILES: Duration = Duration::from_secs(3);
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub(super) enum Patience {
     Full,
     /// The node could come back without metadata.
     LastGood,
-    /// The machine's own files are wrong, and metadata is needed only to answer the launch hook.
-    BadFiles {
-        is_unattended: bool,
-    },
+    /// The machine's own files are wrong, and metadata is needed only to answer hooks.
+    BadFiles,
 }
 
 impl Patience {
-    /// A late network is no outage of metadata, so it is waited for as on a first boot. Only
-    /// someone who is there to read what is wrong with the files is spared that.
-    pub fn settings(self, given: &Metadata) -> Settings {
+    /// nodeboot's units start before the network does. That is no outage of metadata, so they
+    /// wait for a route as on a first boot. Someone at a terminal is spared that.
+    pub fn settings(self, given: &Metadata, is_unattended: bool) -> Settings {
         let mut settings = Settings::from(given);
         settings.timeout = match self {
             Self::Full => settings.timeout,
             Self::LastGood => settings.timeout.min(TIMEOUT_WITH_LAST_GOOD),
-            Self::BadFiles { .. } => settings.timeout.min(TIMEOUT_WITH_BAD_FILES),
+            Self::BadFiles => settings.timeout.min(TIMEOUT_WITH_BAD_FILES),
         };
-        if matches!(self, Self::BadFiles { is_unattended } if !is_unattended) {
+        if !is_unattended {
             settings.offline_timeout = settings.timeout;
         }
         settings

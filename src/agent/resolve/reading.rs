@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Error, Result};
 
-use super::{Listener, Resolver};
+use super::{Listener, Patience, Resolver};
 use crate::agent::options::Options;
 use crate::agent::{handover, provisioning, sources};
 use crate::apply::cloud_init;
@@ -42,6 +42,9 @@ impl Resolver {
     pub fn reload(&mut self) {
         self.own = OwnSources::read(&self.options);
         self.load();
+        if self.patience == Patience::BadFiles && !self.loaded.is_beyond_mending() {
+            self.patience = Patience::Full;
+        }
     }
 
     pub(super) fn read_sources(&self, fetched: Option<&Fetched>) -> Loaded {

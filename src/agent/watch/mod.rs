@@ -128,6 +128,10 @@ impl Watcher {
     pub async fn new(options: &Options) -> Result<Option<Self>> {
         let mut resolver = Resolver::unattended(options)?;
         let mut instance = configure(&mut resolver).await;
+        if resolver.may_be_mended() {
+            resolver.reload();
+            instance = configure(&mut resolver).await;
+        }
         let has_lifecycle = instance
             .as_ref()
             .is_ok_and(|it| it.spec.lifecycle.is_some());
