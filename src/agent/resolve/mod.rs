@@ -353,9 +353,7 @@ impl Resolver {
 
     /// Whether files that were bad have been edited while a unit waited for the network.
     pub fn may_be_mended(&self) -> bool {
-        self.is_unattended
-            && self.patience == Patience::BadFiles
-            && OwnSources::read(&self.options) != self.own
+        self.is_unattended && self.patience == Patience::BadFiles && self.have_own_sources_changed()
     }
 
     /// Whether the sources or the image have changed since `planned` was made.
@@ -366,7 +364,7 @@ impl Resolver {
         };
         // Asking for a version starts a program, which is worth it only to avert a failure.
         let is_doomed = matches!(planned.plan.end, End::Failed(_));
-        OwnSources::read(&self.options) != self.own
+        self.have_own_sources_changed()
             || make(&planned.instance, &planned.situation).as_ref() != Ok(&planned.plan)
             || (is_doomed && Box::pin(search.has_other_versions()).await)
     }

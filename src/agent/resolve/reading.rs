@@ -47,6 +47,10 @@ impl Resolver {
         }
     }
 
+    pub(super) fn have_own_sources_changed(&self) -> bool {
+        OwnSources::read(&self.options) != self.own
+    }
+
     pub(super) fn read_sources(&self, fetched: Option<&Fetched>) -> Loaded {
         let instance = self.identity.as_ref().map(Facts::instance_id);
         let saved = self.own.call.iter().flatten();
