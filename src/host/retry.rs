@@ -81,13 +81,13 @@ impl Policy {
         what: &str,
         attempt: impl AsyncFnMut() -> Result<T, Failure>,
     ) -> Result<T> {
-        (self.run_until(&Cell::new(self.deadline), what, attempt)).await
+        self.run_until(&Cell::default(), what, attempt).await
     }
 
-    /// The same with a `deadline` that an attempt may put off.
+    /// The same, but an attempt may put the deadline off by setting a later one in `extended`.
     pub async fn run_until<T>(
         self,
-        deadline: &Cell<Duration>,
+        extended: &Cell<Duration>,
         what: &str,
         mut attempt: impl AsyncFnMut() -> Result<T, Failure>,
     ) -> Result<T> {
@@ -95,6 +95,7 @@ impl Policy {
         let mut attempts = 0_u32;
         let mut last = None;
         let began = Instant::now();
+        let deadline = || self.deadline.max(extended.get());
         let trying = async {
             loop {
                 attempts += 1;
@@ -107,21 +108,20 @@ impl Policy {
                 sleep(backoff.pause_after(error, began)).await;
             }
         };
+        let expiry = async {
+            while began.elapsed() < deadline() {
+                sleep_until(began + deadline()).await;
+            }
+        };
         tokio::select! {
             biased;
             outcome = trying => return outcome,
-            () = expiry(began, deadline) => {}
+            () = expiry => {}
         }
-        let limit = humantime::format_duration(deadline.get());
+        let limit = humantime::format_duration(deadline());
         let cause = last.unwrap_or_else(|| Error::msg("no answer"));
         let words = format!("gave up on {what} after {limit} and {attempts} attempts");
         Err(cause.context(GaveUp(words)))
-    }
-}
-
-async fn expiry(began: Instant, deadline: &Cell<Duration>) {
-    while began.elapsed() < deadline.get() {
-        sleep_until(began + deadline.get()).await;
     }
 }
 
@@ -170,6 +170,23 @@ mod tests {
         longest: Duration::from_secs(1),
         deadline: Duration::from_secs(30),
     };
+
+    #[tokio::test(start_paused = true)]
+    async fn an_attempt_can_put_the_deadline_off_but_never_bring_it_forward() {
+        for (asked, expected) in [(5, 30), (45, 45)] {
+            let (began, extended) = (Instant::now(), Cell::default());
+            let attempt = async || {
+                extended.set(Duration::from_secs(asked));
+                Err::<(), _>(Failure::Transient(Error::msg("busy")))
+            };
+            let error = POLICY
+                .run_until(&extended, "it", attempt)
+                .await
+                .unwrap_err();
+            assert_eq!(began.elapsed().as_secs(), expected);
+            assert!(error.to_string().contains(&format!("after {expected}s")));
+        }
+    }
 
     #[tokio::test(start_paused = true)]
     async fn a_transient_failure_ends_at_the_deadline_with_its_cause() {

@@ -1,5 +1,7 @@
 //! A cloud's metadata service: tokens, pacing, and trying again until a reply has its shape.
 
+mod shapes;
+
 use std::cell::{Cell, OnceCell};
 use std::sync::Arc;
 use std::time::Duration;
@@ -16,6 +18,7 @@ use crate::host::retry::{Policy, Unsent};
 use crate::host::variables::Variables;
 use crate::host::{Host, progress};
 use crate::spec::{Metadata, Tokens};
+pub use shapes::{listing, present, scalar, shaped, word};
 
 /// Where all three clouds put the service.
 pub const LINK_LOCAL: &str = "http://169.254.169.254";
@@ -263,19 +266,19 @@ impl Service {
             longest: Duration::from_millis(500).max(self.dialect.spacing * 8),
             deadline: settings.timeout,
         };
-        let deadline = Cell::new(policy.deadline);
+        let extended = Cell::default();
         let grace = self.dialect.refusal_grace.min(policy.deadline / 2);
         let mut grace_ends = began + grace;
         let attempt = async || {
             let outcome = attempt().await.inspect_err(|_| self.has_retried.set(true));
             if self.is_offline() {
-                deadline.set(settings.deadline_when_offline(began.elapsed()));
+                extended.set(settings.deadline_when_offline(began.elapsed()));
                 grace_ends = Instant::now() + grace;
             }
             outcome.map_err(|failure| failure.transient_before(grace_ends))
         };
         let url = self.item_url(path)?;
-        policy.run_until(&deadline, url.as_str(), attempt).await
+        policy.run_until(&extended, url.as_str(), attempt).await
     }
 
     /// One address without a route says nothing: most machines have only IPv4 or only IPv6.
@@ -442,36 +445,6 @@ pub fn usual_failure(status: StatusCode) -> Failure {
         408 | 429 | 500..=599 => Transient(anyhow!("HTTP {status}")),
         _ => Permanent(anyhow!("the metadata service answered HTTP {status}")),
     }
-}
-
-/// For an item that cannot be absent.
-pub fn present<T>(found: Option<T>) -> Result<T, Failure> {
-    found.ok_or_else(|| Transient(anyhow!("it is not there (HTTP 404)")))
-}
-
-/// For what a parser made of a reply.
-pub fn shaped<T>(parsed: Option<T>) -> Result<T, Failure> {
-    parsed.ok_or_else(|| Transient(anyhow!("the reply is empty or has the wrong shape")))
-}
-
-/// One line of text. An empty reply, or some other server's web page, is not one.
-pub fn scalar(body: &[u8]) -> Option<String> {
-    let text = str::from_utf8(body).ok()?.trim();
-    let is_plain = !text.is_empty() && !text.starts_with('<') && !text.contains(char::is_control);
-    is_plain.then(|| text.to_owned())
-}
-
-/// An id or a name of the cloud's own making.
-pub fn word(body: &[u8]) -> Option<String> {
-    let is_plain = |c: char| c.is_ascii_alphanumeric() || "-_.".contains(c);
-    scalar(body).filter(|text| text.chars().all(is_plain))
-}
-
-/// One item a line.
-pub fn listing(body: &[u8]) -> Option<Vec<String>> {
-    let lines = str::from_utf8(body).ok()?.lines();
-    let lines = lines.filter(|line| !line.trim().is_empty());
-    lines.map(|line| scalar(line.as_bytes())).collect()
 }
 
 #[cfg(test)]
