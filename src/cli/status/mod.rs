@@ -125,7 +125,7 @@ impl Shown {
             text += &format!("\nLifecycle: {}", word(&life.phase));
             text.extend(life.failure.map(|failure| match failure {
                 LaunchFailure::Undecided => {
-                    "; the launch failed, and is left to the hook's default result"
+                    "; the launch failed, and any hook is left to its default result"
                 }
                 LaunchFailure::Held => {
                     "; the launch failed, and the instance is held for inspection"
