@@ -115,7 +115,7 @@ async fn boot(
             }
             _ => {}
         }
-        if planned.plan.is_complete && planned.instance.spec.images.pull.is_empty() {
+        if planned.plan.withdraws_pulls {
             tolerate(Box::pin(images::withdraw(options)).await);
         }
         let launch = supervisor.begin(&planned).await;

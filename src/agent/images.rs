@@ -5,6 +5,7 @@
 
 use std::convert::Infallible;
 use std::future::pending;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -14,6 +15,7 @@ use super::options::Options;
 use super::recorder::Recorder;
 use super::report::{self, RunResult};
 use crate::apply::images::{Job, Pulls, pulling};
+use crate::apply::inspection::Change;
 use crate::host::lock::Lock;
 use crate::host::{Host, files, progress};
 
@@ -47,12 +49,21 @@ pub async fn finish(options: &Options) {
 /// For when no image is listed any more: stops the pulls of any run, and removes their report.
 pub async fn withdraw(options: &Options) -> Result<()> {
     options.pulls.cancel();
-    let report = report::path(&options.host, report::IMAGES);
-    if !report.exists() {
+    let Some(report) = report_left(&options.host) else {
         return Ok(());
-    }
+    };
     let _turn = take_turn(&options.host, Instant::now() + GIVING_WAY).await?;
     files::remove(&report)
+}
+
+/// What [`withdraw`] would do.
+pub fn inspect_withdrawal(host: &Host) -> Option<Change> {
+    let words = "stop any pulls of images, and remove their report";
+    report_left(host).map(|_| Change::Command(words.to_owned()))
+}
+
+fn report_left(host: &Host) -> Option<PathBuf> {
+    Some(report::path(host, report::IMAGES)).filter(|it| it.exists())
 }
 
 async fn follow(options: &Options) -> Infallible {

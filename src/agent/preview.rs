@@ -3,6 +3,7 @@
 use anyhow::Result;
 
 use super::failure::BootFailure;
+use super::images;
 use super::options::Options;
 use super::resolve::{Planned, Resolver};
 use crate::apply::inspection::Inspection;
@@ -20,11 +21,16 @@ impl Preview {
         let inspecting = timeline.record(async {
             let planned = Resolver::new(options)?.resolve(&|_| ()).await;
             let planned = planned.map_err(BootFailure::into_error)?;
-            let found = (planned
+            let mut found = (planned
                 .instance
                 .executor(&planned.life)
                 .inspect(&planned.plan))
             .await?;
+            if planned.plan.withdraws_pulls
+                && let Some(change) = images::inspect_withdrawal(&options.host)
+            {
+                found.changes.insert(0, change);
+            }
             (planned.plan.warnings.iter().chain(&found.warnings)).for_each(progress::warn);
             anyhow::Ok((planned, found))
         });

@@ -46,8 +46,8 @@ pub struct Plan {
     /// The phases whose steps may change what this Plan was made from.
     pub replan_after: Vec<Phase>,
     pub end: End,
-    /// What it lacks has left the configuration.
-    pub is_complete: bool,
+    /// No image is listed any more, so the pulls of an earlier run are stopped before the steps.
+    pub withdraws_pulls: bool,
     /// How long the steps may take, where an installer is waiting for this run.
     pub time_limit: Option<Duration>,
     /// Why a script's request for a reboot is to be turned down, if it is.

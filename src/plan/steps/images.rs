@@ -3,6 +3,7 @@
 use super::Builder;
 use crate::plan::flavor::Setup;
 use crate::plan::images;
+use crate::plan::inputs::BootMode;
 use crate::plan::resource::{Blame, Phase, Pull, Resource, Unit};
 use crate::plan::runtime;
 
@@ -16,6 +17,13 @@ impl Builder<'_> {
         };
         // The installer is not kept waiting. The run that it hands over to pulls them.
         images::pull(self.inputs, setup, unit).filter(|_| self.calling_installer().is_none())
+    }
+
+    /// An instance that is on its way out of service is left as it is.
+    pub(super) fn withdraws_pulls(&self) -> bool {
+        self.is_complete()
+            && self.inputs.spec.images.pull.is_empty()
+            && !matches!(self.situation.mode, BootMode::Leave | BootMode::Return)
     }
 
     /// With the kubelet down. A pool may stop the machine once the hook is answered, so this waits.

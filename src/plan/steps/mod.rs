@@ -83,7 +83,7 @@ pub(super) fn plan(inputs: &Inputs, node: Option<Node>, setup: Setup, declared: 
     ];
     let caller = builder.calling_installer();
     Plan {
-        is_complete: builder.is_complete(),
+        withdraws_pulls: builder.withdraws_pulls(),
         steps: builder.steps,
         replan_after: Vec::from_iter(replans.iter().filter(|it| it.1).map(|it| it.0)),
         end,

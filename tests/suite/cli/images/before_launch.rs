@@ -55,6 +55,15 @@ fn diff_shows_only_the_image_that_is_new() {
 }
 
 #[test]
+fn diff_tells_of_pulls_that_stop_only_when_the_list_is_emptied() {
+    let listed = format!("images.pull = ['a']\n{CLUSTER}");
+    on_files("diff", &[&listed, CLUSTER]).says("stop any pulls");
+    for same in [&listed, CLUSTER] {
+        on_files("diff", &[same, same]).never_says("stop any pulls");
+    }
+}
+
+#[test]
 fn a_rehearsed_pool_pulls_while_warming_and_again_only_off_instance_store() {
     let local = "[[volumes]]\ninstance-store = true\nmount = '/var/lib/containerd'\n";
     for (volume, second) in [("", "skipped"), (local, "done")] {

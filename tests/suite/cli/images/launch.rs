@@ -177,11 +177,20 @@ fn emptying_the_list_stops_an_earlier_runs_pulls_and_removes_their_report() {
     let config = machine.read("etc/nodeboot/config.toml");
     machine.configure(&config.replace(PULL_APP, ""));
     // It cannot know that the list is empty.
+    let partial = machine.nodeboot("plan --no-user-data").exits(0);
+    partial.never_says("stop any pulls");
     machine.nodeboot("run --no-user-data").exits(0);
+    for command in ["plan", "plan --diff", "plan --json"] {
+        machine.nodeboot(command).exits(0).says("stop any pulls");
+    }
     assert_eq!(report(&machine)["result"], "running");
     machine.nodeboot("run").exits(0);
     earlier.wait().exits(0).says("give way to a later run");
     assert_eq!(report(&machine), json!(null));
+    machine
+        .nodeboot("plan")
+        .exits(0)
+        .never_says("stop any pulls");
 }
 
 #[test]
