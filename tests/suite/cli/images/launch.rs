@@ -129,6 +129,22 @@ fn with_wait_a_pull_that_never_ends_leaves_the_launch_undecided_and_a_repeat_fin
 }
 
 #[test]
+fn a_restart_without_the_image_frees_a_boot_that_was_waiting_for_it() {
+    for (wait, target) in [(true, "InService"), (false, "Warmed:Stopped")] {
+        let (machine, runtime) = node(&format!("{PULL_APP}images.wait = {wait}\n"), target);
+        runtime.model().is_stalled = true;
+        let stuck = machine.start("run");
+        stuck.wait_for_log("waiting for the runtime to have 1 image(s)");
+        let config = machine.read("etc/nodeboot/config.toml");
+        machine.configure(&config.replace(PULL_APP, ""));
+        kill(Pid::from_raw(stuck.id() as i32), Signal::SIGTERM).unwrap();
+        stuck.wait();
+        machine.nodeboot("run").exits(0);
+        assert_eq!(machine.completions(), ["ready CONTINUE"]);
+    }
+}
+
+#[test]
 fn a_node_that_has_launched_comes_back_from_a_reboot_without_its_images_despite_wait() {
     let (machine, _first) = node(&format!("{PULL_APP}images.wait = true\n"), "InService");
     machine.nodeboot("run").exits(0);
