@@ -19,6 +19,8 @@ pub const TIMEOUT: Duration = Duration::from_secs(30 * 60);
 pub const RESULT: &str = "/run/cloud-init/result.json";
 /// A link to its folder for this instance.
 pub const INSTANCE: &str = "/var/lib/cloud/instance";
+/// In the instance's folder. While it is there, cloud-init runs none of the user data's scripts.
+pub const SCRIPTS_SEMAPHORE: &str = "sem/config_scripts_user";
 /// Where cloud-init keeps the user data as it came.
 pub const USER_DATA: &str = "/var/lib/cloud/instance/user-data.txt";
 

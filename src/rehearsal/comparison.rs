@@ -32,6 +32,7 @@ pub async fn compare(
         booted.is_ok(),
         "the old configuration does not boot on the simulated machine"
     );
+    simulation.finish_cloud_init()?;
     simulation.configure(new)?;
     Ok(Preview {
         warnings,

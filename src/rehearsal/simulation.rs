@@ -199,6 +199,13 @@ impl Simulation {
         }
     }
 
+    /// cloud-init's last stage marks the instance's scripts as run, unless nodeboot has taken them.
+    pub(super) fn finish_cloud_init(&self) -> Result<()> {
+        let folder = self.options.host.path(cloud_init::INSTANCE);
+        let semaphore = folder.join(cloud_init::SCRIPTS_SEMAPHORE);
+        files::write_new(&semaphore, b"", files::PUBLIC)
+    }
+
     /// The files stand for the user data, so cloud-init is taken to have been given them, and its
     /// scripts to have made the call that was foreseen in them.
     fn hand_to_cloud_init(&self, configuration: &Configuration) -> Result<()> {

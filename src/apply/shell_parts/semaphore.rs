@@ -7,11 +7,10 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 
-use crate::apply::cloud_init;
+use crate::apply::cloud_init::{self, SCRIPTS_SEMAPHORE};
 use crate::host::files;
 use crate::host::state::State;
 
-const NAME: &str = "sem/config_scripts_user";
 const INSTANCES: &str = "/var/lib/cloud/instances";
 
 fn claim(state: &State) -> Vec<u8> {
@@ -19,14 +18,16 @@ fn claim(state: &State) -> Vec<u8> {
 }
 
 pub fn is_set(folder: &Path) -> bool {
-    folder.join(NAME).symlink_metadata().is_ok()
+    folder.join(SCRIPTS_SEMAPHORE).symlink_metadata().is_ok()
 }
 
 /// The folder whose scripts are nodeboot's. A boot in which cloud-init is off, or finds no data
 /// source, has no link to it, and a script that is still owed must not be forgotten then.
 pub fn held_in(state: &State) -> Option<PathBuf> {
     let host = &state.host;
-    let is_ours = |folder: &PathBuf| matches!(files::read(&folder.join(NAME)), Ok(Some(it)) if it == claim(state));
+    let is_ours = |folder: &PathBuf| {
+        files::read(&folder.join(SCRIPTS_SEMAPHORE)).is_ok_and(|it| it == Some(claim(state)))
+    };
     let linked = Some(host.path(cloud_init::INSTANCE)).filter(is_ours);
     linked.or_else(|| files::list(&host.path(INSTANCES)).into_iter().find(is_ours))
 }
@@ -36,7 +37,7 @@ pub async fn set(state: &State, folder: &Path) -> Result<()> {
     if is_set(folder) {
         return Ok(());
     }
-    let (path, claim) = (folder.join(NAME), claim(state));
+    let (path, claim) = (folder.join(SCRIPTS_SEMAPHORE), claim(state));
     let writer = state.host.writer().await?;
     (writer.run(move || files::write_new(&path, &claim, files::PUBLIC))).await
 }

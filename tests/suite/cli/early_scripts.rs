@@ -402,3 +402,16 @@ fn a_rehearsal_plays_them_as_scripts() {
     let failing = on_files("rehearse --fault failing-script", &files);
     failing.says("user-data/part-001: it exited with status 1");
 }
+
+#[test]
+fn diff_runs_no_part_again_whoever_ran_it_in_the_old_boot() {
+    let [early, late] = [OPT_IN, ""].map(|setting| {
+        let config = format!("#nodeboot\n{setting}{CLUSTER}");
+        let parts = multipart(&[&config, "#!/bin/sh\necho once\n"]);
+        parts.replace("application/node.eks.aws", "application/toml")
+    });
+    for (old, new) in [(&late, &early), (&early, &late), (&early, &early)] {
+        let shown = on_files("diff", &[old, new]).exits(0);
+        shown.never_says("user-data/part-");
+    }
+}
