@@ -108,20 +108,22 @@ impl Policy {
                 sleep(backoff.pause_after(error, began)).await;
             }
         };
-        let expiry = async {
-            while began.elapsed() < deadline() {
-                sleep_until(began + deadline()).await;
-            }
-        };
         tokio::select! {
             biased;
             outcome = trying => return outcome,
-            () = expiry => {}
+            () = expiry(began, &deadline) => {}
         }
         let limit = humantime::format_duration(deadline());
         let cause = last.unwrap_or_else(|| Error::msg("no answer"));
         let words = format!("gave up on {what} after {limit} and {attempts} attempts");
         Err(cause.context(GaveUp(words)))
+    }
+}
+
+/// Not generic, so that the binary has one copy of it for all kinds of attempt.
+async fn expiry(began: Instant, deadline: &dyn Fn() -> Duration) {
+    while began.elapsed() < deadline() {
+        sleep_until(began + deadline()).await;
     }
 }
 
